@@ -1,0 +1,5 @@
+import sys
+
+from torchgate.cli import main
+
+sys.exit(main())

@@ -1,0 +1,170 @@
+"""The torchgate command."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import io
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from torchgate import __version__, checks, folder, gate, settings
+from torchgate.errors import UsageError
+from torchgate.recipe import Recipe
+from torchgate.reports import json_report, plan_report, text
+from torchgate.results import Results
+from torchgate.rules import conditions, files
+from torchgate.rules.model import Layer, Override
+from torchgate.verdict import judge, plural
+
+ACCEPTED, REJECTED, WRONG_USAGE = 0, 1, 2
+FORMATS = {"text": text.render, "json": json_report.render}
+SETTINGS = {
+    "profile": ("quick|core|full", "which suites to run if no --suite is given (default: full)"),
+    "jobs": ("N", "cores to fill (default: all that this process may use)"),
+    "max_failed_tests": ("N", "reject the run above this count (default: 10)"),
+    "allow_missing_failures": ("N|true", "broken suites to tolerate (default: 0)"),
+    "test_timeout": ("T", "limit for one test, such as 90s or 20m (default: 20m)"),
+    "suite_timeout": ("T", "limit for one suite (default: 4h, or 10s for each test if that is more)"),
+    "retries": ("N", "how often a failure is tried again (default: 2)"),
+    "deadline": ("T", "end the whole run in good order after this time"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        code: int = options.command(options)
+        return code
+    except gate.Interrupted as stop:
+        return _show(stop.results, "text") if stop.results else REJECTED
+    except KeyboardInterrupt:
+        return REJECTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return REJECTED
+    except (UsageError, OSError) as error:
+        print(f"torchgate: error: {text.printable(str(error))}", file=sys.stderr)
+        return WRONG_USAGE
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="torchgate", description="Decide whether a PyTorch installation is good.")
+    parser.add_argument("--version", action="version", version=f"torchgate {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = commands.add_parser("run", help="run PyTorch's tests and judge them")
+    _selection_options(run, required=True)
+    run.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new folder for results and logs")
+    run.add_argument("--overwrite", action="store_true", help="replace the results that DIR holds")
+    run.add_argument("--test", action="append", default=[], metavar="GLOB", help="run only these, as Class.test_name")
+    run.set_defaults(command=_run)
+
+    plan = commands.add_parser("plan", help="show what would run, and which rules decide")
+    plan.add_argument("easyconfig", nargs="?", type=Path, metavar="EASYCONFIG", help="take its rules and patches too")
+    _selection_options(plan, required=False)
+    plan.add_argument("--assume", action="append", default=[], metavar="KEY=VALUE", help="a fact of another machine")
+    plan.add_argument("--json", action="store_true")
+    plan.set_defaults(command=_plan)
+
+    check = commands.add_parser("check", help="look for mistakes in easyconfigs, rule files and patches")
+    check.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    check.add_argument("--source", type=Path, metavar="TREE", help="check suite names and patches against this tree")
+    check.add_argument("--python", help="with --source: list the tests with this Python, and check their names too")
+    check.set_defaults(command=_check)
+
+    report = commands.add_parser("report", help="show the results of a run")
+    report.add_argument("path", type=Path, metavar="PATH", help="a results folder")
+    report.add_argument("--format", type=str.lower, choices=FORMATS, default="text")
+    report.set_defaults(command=lambda options: _show(folder.load(options.path), options.format))
+
+    path = commands.add_parser("easyblock-path", help="print the file for eb --include-easyblocks")
+    path.set_defaults(command=_easyblock_path)
+    return parser
+
+
+def _selection_options(parser: argparse.ArgumentParser, required: bool) -> None:
+    parser.add_argument("--source", required=required, type=Path, metavar="TREE", help="PyTorch's source tree")
+    parser.add_argument("--python", default="python", help="the Python whose torch is tested (default: python)")
+    parser.add_argument("--suite", action="append", default=[], metavar="GLOB", help="run only these suites")
+    parser.add_argument("--rules", action="append", default=[], type=Path, metavar="FILE", help="a rule file")
+    for name, (metavar, description) in SETTINGS.items():
+        parser.add_argument(_flag(name), metavar=metavar, help=description)
+    parser.add_argument("--no-fork", dest="fork", action="store_const", const=False, help="start every process anew")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _configuration(options: argparse.Namespace) -> files.Configuration:
+    configuration = files.load(os.environ, options.rules)
+    given = {name: getattr(options, name) for name in settings.CONVERTERS if getattr(options, name) is not None}
+    values = {name: settings.convert(name, value, _flag(name)) for name, value in given.items()}
+    configuration.overrides.append(Override(Layer.COMMAND_LINE, "options", values))
+    return configuration
+
+
+def _python(name: str) -> str:
+    path = shutil.which(os.path.expanduser(name))
+    if path is None:
+        raise UsageError(f"--python: {name} is not a program that can be run")
+    return os.path.abspath(path)
+
+
+def _run(options: argparse.Namespace) -> int:
+    tests = [glob.strip().replace("::", ".") for glob in options.test]
+    configuration = _configuration(options)
+    request = gate.Request(options.source, _python(options.python), os.environ, configuration, options.suite, tests)
+    return _show(gate.run(request, options.out, options.overwrite), "text")
+
+
+def _plan(options: argparse.Namespace) -> int:
+    if not options.source and not options.easyconfig:
+        raise UsageError("plan needs an easyconfig, or --source and --python, or both")
+    assumed = conditions.assumptions(options.assume)
+    recipe = _read_easyconfig(options.easyconfig)[0] if options.easyconfig else None
+    configuration = recipe.add_to(_configuration(options)) if recipe else _configuration(options)
+    plan = None
+    if options.source:
+        python = _python(options.python)
+        plan = gate.plan(
+            gate.Request(options.source, python, os.environ, configuration, options.suite, assumed=assumed)
+        )
+    view = plan_report.view(configuration, plan, recipe, assumed)
+    sys.stdout.writelines(plan_report.as_json(view) if options.json else plan_report.as_text(view))
+    return ACCEPTED
+
+
+def _check(options: argparse.Namespace) -> int:
+    if options.python and not options.source:
+        raise UsageError("--python needs --source")
+    checker = checks.Checker(_read_easyconfig, options.source, options.python and _python(options.python))
+    findings = [finding for path in options.files for finding in checker.check(path)]
+    summary = f"{plural(len(findings), 'finding')} in {plural(len(options.files), 'file')}"
+    sys.stdout.writelines(f"{text.printable(line)}\n" for line in [*findings, summary])
+    return REJECTED if findings else ACCEPTED
+
+
+def _read_easyconfig(path: Path) -> tuple[Recipe, dict[str, Any]]:
+    if importlib.util.find_spec("easybuild") is None:
+        raise UsageError(f"reading {path} needs EasyBuild in torchgate's Python")
+    from torchgate.eb import parameters
+
+    return parameters.from_file(path)
+
+
+def _show(results: Results, form: str) -> int:
+    sys.stdout.writelines(FORMATS[form](results))
+    return ACCEPTED if judge(results).accepted else REJECTED
+
+
+def _easyblock_path(_: argparse.Namespace) -> int:
+    print(Path(__file__).parent / "eb" / "include" / "pytorch.py")
+    return 0

@@ -1,0 +1,90 @@
+"""The easyconfig parameters that torchgate adds, and how easyconfigs are read."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from easybuild.framework.easyconfig import CUSTOM
+from easybuild.framework.easyconfig.parser import EasyConfigParser
+from easybuild.tools.build_log import EasyBuildError
+
+from torchgate import recipe
+from torchgate.errors import UsageError
+from torchgate.rules import files
+
+PARAMETERS = {
+    "test_timeout": (None, "Limit for one test, in seconds or as 90s, 20m, 4h (default: 20m)"),
+    "suite_timeout": (None, "Limit for one suite (default: 4h, or 10s for each test if that is more)"),
+    "test_retries": (None, "How often a failed test is tried again (default: 2)"),
+    "test_profile": (None, "Which suites to run: quick, core or full (default: full)"),
+    "test_rules": (None, "List of torchgate rules, each a dict with suite, action, reason, and tests or when"),
+    "skip_patches": (None, "List of patches that apply under conditions, each a dict with name, checksum and when"),
+    "shipped_skip_patches": (True, "Apply those of torchgate's own skip patches whose conditions hold"),
+}
+_READ = (*PARAMETERS, *recipe.SETTINGS, "allow_extra_failures", "excluded_tests", "version", "sources", "patches")
+
+
+def declarations() -> dict[str, list[Any]]:
+    return {name: [default, description, CUSTOM] for name, (default, description) in PARAMETERS.items()}
+
+
+def adopt(cfg: Any) -> None:
+    """Under --easyblock, EasyBuild parses the file before it knows our parameters, and sets their values aside."""
+    if "excluded_tests" not in cfg:
+        raise UsageError(
+            f"{Path(cfg.path or cfg.name).name} is not written for the PyTorch easyblock. --easyblock applies to every "
+            "easyconfig of a command, those from --robot too; use --include-easyblocks=$(torchgate easyblock-path)"
+        )
+    for key in set(cfg.unknown_keys) - set(PARAMETERS):
+        for meant in difflib.get_close_matches(key.lower(), PARAMETERS, 1, 0.85):
+            raise UsageError(f"unknown parameter {key!r}; the nearest valid one is {meant!r}")
+    late = {name: declaration for name, declaration in declarations().items() if name not in cfg}
+    if late:
+        cfg.extra_options.update(declarations())  # so that they are dumped for a replay
+        cfg.extend_params(late)
+        cfg.set_keys({name: value for name, value in cfg.parser.get_config_dict().items() if name in late})
+
+
+def from_cfg(cfg: Any) -> recipe.Recipe:
+    software = {cfg["toolchain"]["name"]: cfg["toolchain"]["version"]}
+    for dependency in cfg.dependencies():
+        external = dependency.get("external_module_metadata") or {}
+        names, versions = external.get("name", [dependency["name"]]), external.get("version", [dependency["version"]])
+        software.update(zip(names, [*versions, *[None] * len(names)]))
+    with cfg.allow_unresolved_templates():
+        values = {name: cfg[name] for name in (*_READ, "install_src")}
+    return recipe.parse(values, software, Path(cfg.path or cfg.name).name)
+
+
+def from_file(path: Path) -> tuple[recipe.Recipe, dict[str, Any]]:
+    """Without configuring EasyBuild or needing its modules. Returns the raw values too."""
+    text = files.read_text(path)
+    try:
+        values = EasyConfigParser(rawcontent=text).get_config_dict(validate=False)
+        software = {values["toolchain"]["name"]: values["toolchain"]["version"]}
+        software.update(_software(values.get("dependencies", [])))
+        templates = {"%(name)s": values["name"], "%(version)s": values["version"]}
+        values["patches"] = [_fill(name, templates) for name in recipe.file_names(values.get("patches"))]
+        return recipe.parse(values, software, path.name), values
+    except KeyError as error:
+        raise UsageError(f"{path} is not an easyconfig: it has no {error}") from None
+    except (EasyBuildError, UsageError, TypeError, ValueError) as error:
+        raise UsageError(f"{path}: {getattr(error, 'msg', error)}") from None
+
+
+def _software(dependencies: Iterable[Any]) -> Iterable[tuple[str, str]]:
+    for dependency in dependencies:
+        name, version = (dependency["name"], dependency["version"]) if isinstance(dependency, dict) else dependency[:2]
+        if version == "EXTERNAL_MODULE":
+            module, _, version = name.partition("/")
+            name = {"rocm": "ROCm", "cuda": "CUDA"}.get(module.lower(), module)
+        yield name, str(version)
+
+
+def _fill(text: str, templates: dict[str, str]) -> str:
+    for template, value in templates.items():
+        text = text.replace(template, value)
+    return text

@@ -1,0 +1,106 @@
+"""What happened in a run. Pure data: the journal fills it, the verdict and the reports read it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple
+
+EXIT = "<exit>"
+
+
+class Outcome(str, Enum):
+    PASSED = "passed"
+    SKIPPED = "skipped"
+    XFAILED = "xfailed"
+    FLAKY = "flaky"
+    FAILED = "failed"
+    ERROR = "error"
+    CRASHED = "crashed"
+    TIMEOUT = "timeout"
+    NOT_RUN = "not-run"
+
+    @property
+    def counts(self) -> bool:
+        """Whether it is held against max_failed_tests."""
+        return self not in _HARMLESS
+
+
+_HARMLESS = frozenset({Outcome.PASSED, Outcome.SKIPPED, Outcome.XFAILED, Outcome.FLAKY})
+
+
+class Status(str, Enum):
+    RAN = "ran"
+    DECLINED = "declined"
+    BROKEN = "broken"
+    EXCLUDED = "excluded"
+
+
+class Result(NamedTuple):
+    """Where a test stands after all its attempts so far."""
+
+    outcome: Outcome
+    seconds: float = 0.0
+    message: str = ""  # a traceback, stacks, or the reason for a skip; for a flaky test, how it failed
+    attempts: int = 0
+
+    def after(self, attempt: Result) -> Result:
+        """Where it stands after one more attempt. Only a pass undoes a failure; a skip proves nothing."""
+        if self.attempts == 0:
+            return attempt._replace(attempts=1)
+        if attempt.outcome in (Outcome.PASSED, Outcome.XFAILED):
+            return Result(Outcome.FLAKY, attempt.seconds, f"{self.outcome.value}: {self.message}", self.attempts + 1)
+        stands = self if attempt.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN) else attempt
+        return stands._replace(attempts=self.attempts + 1)
+
+
+UNRUN = Result(Outcome.NOT_RUN, message="The run ended before this test had a result.")
+
+
+class Span(NamedTuple):
+    """The life of one process."""
+
+    start: float  # seconds into the run
+    seconds: float
+    cpu: float
+    memory: int  # peak, in bytes
+
+
+@dataclass
+class SuiteResult:
+    name: str
+    variant: str | None = None
+    status: Status = Status.BROKEN
+    reason: str = "The run ended before its tests were listed."
+    log: str | None = None
+    max_failed: int | None = None  # a limit of its own, in place of the run's
+    tests: dict[str, Result] = field(default_factory=dict)
+    spans: list[Span] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} [{self.variant}]" if self.variant else self.name
+
+    @property
+    def failed(self) -> int:
+        return sum(result.outcome.counts for result in self.tests.values())
+
+    def tally(self) -> Counter[Outcome]:
+        return Counter(result.outcome for result in self.tests.values())
+
+
+@dataclass
+class Results:
+    max_failed_tests: int = 10
+    allowed_broken: int | None = 0  # None: any number
+    interrupted: str = "the runner was killed, or is still running"  # empty after a run that came to its end
+    gpu_error: str = ""
+    seconds: float = 0.0
+    repeat: str = ""  # the start of a command that runs a test again
+    facts: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    suites: dict[tuple[str, str | None], SuiteResult] = field(default_factory=dict)
+
+    def tally(self) -> Counter[Outcome]:
+        return sum((suite.tally() for suite in self.suites.values()), Counter())

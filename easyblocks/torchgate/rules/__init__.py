@@ -1,0 +1,1 @@
+"""Rules: what is skipped or treated specially, where, and why."""

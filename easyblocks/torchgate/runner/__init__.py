@@ -1,0 +1,1 @@
+"""Runs suites: schedules them, supervises their processes, and writes the journal."""

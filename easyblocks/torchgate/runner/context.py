@@ -1,0 +1,57 @@
+"""What all the suites of a run share."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Callable
+
+from torchgate.journal import Journal
+from torchgate.results import Span, SuiteResult
+from torchgate.rules.policy import Policy
+from torchgate.runner.pool import Pool
+from torchgate.runner.process import Process
+from torchgate.runner.schedule import Grant
+from torchgate.runner.warm import WarmParent
+from torchgate.runner.workers import Workers
+from torchgate.settings import Settings
+from torchgate.worker.channel import Message
+
+
+@dataclass
+class Context:
+    settings: Settings
+    policy: Policy
+    journal: Journal
+    pool: Pool
+    workers: Workers
+    warm: WarmParent | None
+    out: Path
+    gpu_env: Callable[[Grant], dict[str, str]]
+    tests: list[str]  # globs; none means all
+    began: float = field(default_factory=time.monotonic)
+    progress: dict[str, float] = field(default_factory=dict)  # how much of each suite is done, from 0 to 1
+
+    @property
+    def may_fork(self) -> bool:
+        """No test may fail on the word of forked processes alone, so forking takes a retry to back it."""
+        return self.settings.fork and self.settings.retries > 0
+
+    def watch(self, process: Process, suite: SuiteResult) -> None:
+        """Have the process's time and memory recorded when it ends."""
+        start = time.monotonic()
+
+        def record(exit: Message) -> None:
+            times = (round(seconds, 3) for seconds in (start - self.began, time.monotonic() - start, exit["cpu"]))
+            with contextlib.suppress(OSError):  # a full disk stops the run at its next result
+                self.journal.span(suite, Span._make([*times, exit["memory"]]))
+
+        process.on_exit.append(record)
+
+
+def log_name(suite: str, variant: str | None) -> str:
+    name = suite + (f".{re.sub(r'[^A-Za-z0-9_=.-]+', '_', variant)[:100]}" if variant else "")
+    return f"logs/{name}.log"

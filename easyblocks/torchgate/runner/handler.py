@@ -1,0 +1,77 @@
+"""Runs a suite that has a special handler in the tree: the handler prepares, and we run whatever it would start."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torchgate.results import Status, SuiteResult
+from torchgate.runner.context import Context, log_name
+from torchgate.runner.pool import BEGUN, NEW
+from torchgate.runner.process import LATE, Process, ending, evidence
+from torchgate.runner.schedule import Need
+from torchgate.runner.suite import SuiteRun
+from torchgate.suites.model import Handler, Launch, Suite
+from torchgate.worker.channel import Message
+
+VARIANT = "handler"  # the entry that stands for the handler itself, until it has ended well
+
+
+async def run_handler(context: Context, suite: Suite, handler: Handler, record: SuiteResult) -> None:
+    # What a handler has built in the tree must last until its suite is over, so it holds the lock throughout.
+    async with context.pool.ticket(Need(cores=0, lock=suite.need.lock), (NEW, suite.urgency)):
+        suite = replace(suite, need=replace(suite.need, lock=None))
+        process = None
+        launches: list[Launch] = []
+        while True:
+            async with context.pool.ticket(suite.need, (BEGUN if process else NEW, suite.urgency)):
+                process = _go_on(context, suite, handler, record, process)
+                event = await _next_event(process, context.settings.test_timeout)
+            if event["event"] != "launch":
+                break
+            launch = handler.parse(event)
+            if not any(handler.same(launch, earlier) for earlier in launches):
+                variant = handler.variant(launch, launches)
+                launches.append(launch)
+                await _run_variant(context, suite, launch, variant, record.max_failed)
+        _conclude(context, record, event, await process.stop(stacks=event is LATE), bool(launches))
+
+
+def _go_on(context: Context, suite: Suite, handler: Handler, record: SuiteResult, process: Process | None) -> Process:
+    if process:
+        process.send()
+        return process
+    log = context.out / (record.log or "")
+    log.parent.mkdir(parents=True, exist_ok=True)
+    process = context.workers.start((), {**handler.env, **context.policy.for_suite(suite.name).env}, handler.cwd, log)
+    context.watch(process, record)
+    process.send(job="handler", suite=suite.name, args=handler.args, env={})
+    return process
+
+
+async def _next_event(process: Process, timeout: float) -> Message:
+    """Each command that the handler runs gets the time of a test."""
+    while (event := await process.next(timeout))["event"] == "busy":
+        pass
+    return event
+
+
+async def _run_variant(context: Context, suite: Suite, launch: Launch, variant: str | None, limit: int | None) -> None:
+    while (suite.name, variant) in context.journal.results.suites:
+        variant = f"{variant or ''}+"
+    record = context.journal.suite(suite.name, variant, log=log_name(suite.name, variant), max_failed=limit)
+    await SuiteRun(context, suite, launch, record).run()
+
+
+def _conclude(context: Context, record: SuiteResult, event: Message, exit: Message, launched: bool) -> None:
+    if event is LATE:
+        trouble = f"Its handler in run_test.py took more than {context.settings.test_timeout:g} s over one step."
+    elif event["event"] == "exit":
+        trouble = f"Its handler in run_test.py ended with {ending(exit)}."
+    else:
+        trouble = event["failure"] and f"Its handler in run_test.py says: {event['failure']}"
+    if trouble:
+        context.journal.status(record, Status.BROKEN, trouble + evidence(exit))
+    elif launched:
+        context.journal.drop(record)
+    else:
+        context.journal.status(record, Status.DECLINED, "Its handler in run_test.py started no tests.")

@@ -1,0 +1,138 @@
+"""The supervisor's end of one worker and its keeper."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import socket
+from collections import deque
+from typing import Any, Callable
+
+from torchgate.worker.channel import Message, encode
+
+LATE: Message = {"event": "late"}
+KILL_PATIENCE = 30  # seconds; a process that is stuck in a driver or on a dead file system cannot be killed
+_LOST = {"event": "exit", "code": -signal.SIGKILL, "stacks": "", "output": "", "cpu": 0.0, "memory": 0}
+
+
+class Process:
+    """Gives a worker's events in order. The last one is always ``exit``, and by then its whole tree has ended."""
+
+    def __init__(self, control: socket.socket, channel: socket.socket, forked: bool) -> None:
+        self.forked = forked
+        self.exit: Message | None = None
+        self.on_exit: list[Callable[[Message], None]] = []
+        self._loop = asyncio.get_running_loop()
+        self._control, self._channel = control, channel
+        self._buffers = {control: bytearray(), channel: bytearray()}
+        self._events: deque[Message] = deque()
+        self._wakeup = asyncio.Event()
+        self._pid: int | None = None
+        for end in self._buffers:
+            self._loop.add_reader(end, self._read, end)
+
+    async def __aenter__(self) -> Process:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+    def send(self, **message: Any) -> None:
+        with contextlib.suppress(OSError):  # if it has died, its exit event will say so
+            self._channel.sendall(encode(message))
+
+    def fork(self, control: socket.socket, channel: socket.socket) -> None:
+        with contextlib.suppress(OSError):  # if it has died, the new process is found lost
+            socket.send_fds(self._channel, [encode({"fork": True})], [control.fileno(), channel.fileno()])
+
+    async def next(self, timeout: float) -> Message:
+        """The next event, or LATE."""
+        if not self._events and self.exit is None:
+            self._wakeup.clear()
+            timer = self._loop.call_later(timeout, self._wakeup.set)
+            try:
+                await self._wakeup.wait()
+            finally:
+                timer.cancel()
+        return self._events.popleft() if self._events else self.exit or LATE
+
+    async def stop(self, stacks: bool = False) -> Message:
+        if self.exit is None:
+            with contextlib.suppress(OSError):
+                self._control.sendall(encode({"stacks": stacks}))
+        patience = self._loop.time() + KILL_PATIENCE
+        while self.exit is None:
+            if await self.next(patience - self._loop.time()) is LATE:
+                self._finish(_LOST)
+        return self.exit
+
+    def _read(self, end: socket.socket) -> bool:
+        try:
+            data = end.recv(1 << 18, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""
+        if not data:
+            self._loop.remove_reader(end)
+            if end is self._control:
+                self._finish(_LOST)
+            return False
+        self._buffers[end] += data
+        if b"\n" in data:
+            *lines, self._buffers[end] = self._buffers[end].split(b"\n")
+            for line in lines:
+                self._take(line)
+        return True
+
+    def _take(self, line: bytearray) -> None:
+        try:
+            event = json.loads(line)
+            kind = event["event"]
+        except (ValueError, KeyError, TypeError):
+            # A test wrote to a descriptor that is not its own. What follows cannot be trusted.
+            self._kill()
+            return
+        if kind == "born":
+            self._pid = event["pid"]
+        elif kind == "exit":
+            self._finish(event)
+        else:
+            self._events.append(event)
+            self._wakeup.set()
+
+    def _kill(self) -> None:
+        if self._pid and self.exit is None:
+            with contextlib.suppress(OSError):
+                os.killpg(self._pid, signal.SIGKILL)
+
+    def _finish(self, event: Message) -> None:
+        if self.exit is not None:
+            return
+        if event is _LOST:  # the keeper is gone, so its work falls to us
+            self._kill()
+        self.exit = event
+        while self._read(self._channel):
+            pass
+        for end in self._buffers:
+            self._loop.remove_reader(end)
+            end.close()
+        self._wakeup.set()
+        for callback in self.on_exit:
+            callback(event)
+
+
+def ending(exit: Message) -> str:
+    """How a process ended, in words."""
+    code = exit["code"]
+    if code >= 0:
+        return f"exit code {code}"
+    return f"signal {-code} ({signal.strsignal(-code)})"
+
+
+def evidence(exit: Message) -> str:
+    parts = [exit["stacks"].strip(), exit["output"].strip() and f"Its output ended with:\n{exit['output'].strip()}"]
+    return "".join(f"\n{part}" for part in parts if part)

@@ -1,0 +1,78 @@
+"""Decides what may start now. Pure: it knows neither processes nor clocks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+GPU_SHARES = 3  # run_test.py puts this many processes on one GPU
+
+
+@dataclass(frozen=True)
+class Machine:
+    cores: int
+    memory: int
+    gpus: int = 0
+
+
+@dataclass(frozen=True)
+class Need:
+    cores: int = 1
+    memory: int = 0
+    gpu_shares: int = 0
+    all_gpus: bool = False
+    lock: str | None = None  # no two holders run together
+    alone: bool = False
+
+
+@dataclass(frozen=True)
+class Grant:
+    need: Need  # cut down to what the machine has
+    gpus: tuple[int, ...] = ()
+
+
+def choose(machine: Machine, running: Sequence[Grant], waiting: Iterable[Need]) -> Iterator[tuple[int, Grant]]:
+    """Which of the waiting needs, most urgent first, can start, and on which GPUs.
+
+    A need that is only too large for what is free keeps its claim, so that smaller ones cannot starve it. One that
+    must be alone makes no claim: it runs when the machine has emptied by itself.
+    """
+    free = _Free(machine)
+    for grant in running:
+        free.take(grant)
+    for index, need in enumerate(waiting):
+        if free.cores <= 0:
+            return
+        if need.lock in free.locks or (need.alone and free.cores < machine.cores):
+            continue
+        grant = free.place(need)
+        if free.take(grant):
+            yield index, grant
+
+
+class _Free:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.cores, self.memory = machine.cores, machine.memory
+        self.shares = [GPU_SHARES] * machine.gpus
+        self.locks: set[str] = set()
+
+    def place(self, need: Need) -> Grant:
+        machine = self.machine
+        if need.alone:
+            need = replace(need, cores=machine.cores, memory=machine.memory, gpu_shares=GPU_SHARES, all_gpus=True)
+        need = replace(need, cores=min(need.cores, machine.cores), memory=min(need.memory, machine.memory))
+        gpus = range(machine.gpus if need.gpu_shares else 0)
+        return Grant(need, tuple(gpus if need.all_gpus or not gpus else [max(gpus, key=self.shares.__getitem__)]))
+
+    def take(self, grant: Grant) -> bool:
+        """Returns whether it was all there."""
+        need = grant.need
+        self.cores -= need.cores
+        self.memory -= need.memory
+        for gpu in grant.gpus:
+            self.shares[gpu] -= need.gpu_shares
+        if need.lock:
+            self.locks.add(need.lock)
+        enough_memory = self.memory >= 0 or not need.memory
+        return self.cores >= 0 and enough_memory and all(self.shares[gpu] >= 0 for gpu in grant.gpus)

@@ -1,0 +1,94 @@
+"""Starts workers, new or forked, each with a temporary folder and a port of its own."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from torchgate import worker
+from torchgate.errors import UsageError
+from torchgate.runner.process import Process
+from torchgate.worker.channel import encode
+
+BOOT = Path(worker.__file__).with_name("boot.py")
+LOG_LIMIT = 64 << 20
+LONGEST_TMPDIR = 32  # a Unix socket's path has 107 bytes, and multiprocessing adds about 40 to ours
+OWN_VARIABLES = ("TMPDIR", "TEMP", "TMP", "MASTER_PORT")
+
+
+class Workers:
+    """Leaving its ``async with`` ends every process that it started, and removes the scratch space."""
+
+    def __init__(self, python: str) -> None:
+        self._python = python
+        parent = tempfile.gettempdir()
+        self.scratch = Path(tempfile.mkdtemp(prefix="tg-", dir=parent if len(parent) <= LONGEST_TMPDIR else "/tmp"))
+        self._numbers = itertools.count()
+        self._ports: dict[Process, int] = {}
+        self._keepers: list[subprocess.Popen[bytes]] = []
+
+    async def __aenter__(self) -> Workers:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.gather(*(process.stop() for process in list(self._ports)))
+        for keeper in self._keepers:
+            keeper.kill()
+            keeper.wait()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def start(self, flags: Sequence[str], env: Mapping[str, str], cwd: str, log: Path) -> Process:
+        process, control, channel = self._prepare({}, cwd, log, forked=False)
+        with control, channel:
+            fds = [control.fileno(), channel.fileno()]
+            command = [self._python, *flags, str(BOOT), *map(str, fds)]
+            self._keepers = [keeper for keeper in self._keepers if keeper.poll() is None]
+            try:
+                with log.open("ab") as output:
+                    keeper = subprocess.Popen(
+                        command, env=env, pass_fds=fds, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                    )
+            except (FileNotFoundError, PermissionError) as error:
+                raise UsageError(f"cannot start the Python {self._python}: {error.strerror}") from None
+        self._keepers.append(keeper)
+        return process
+
+    def fork(self, template: Process, env: Mapping[str, str], cwd: str, log: Path) -> Process:
+        """The variables are set on top of the template's."""
+        process, control, channel = self._prepare(env, cwd, log, forked=True)
+        with control, channel:
+            template.fork(control, channel)
+        return process
+
+    def _prepare(
+        self, env: Mapping[str, str], cwd: str, log: Path, forked: bool
+    ) -> tuple[Process, socket.socket, socket.socket]:
+        scratch = self.scratch / str(next(self._numbers))
+        scratch.mkdir()
+        port = self._free_port()
+        own = dict(zip(OWN_VARIABLES, [str(scratch)] * 3 + [str(port)]))
+        (control, its_control), (channel, its_channel) = socket.socketpair(), socket.socketpair()
+        setup = {"env": {**env, **own}, "cwd": cwd, "scratch": str(scratch), "log": str(log), "log_limit": LOG_LIMIT}
+        control.sendall(encode(setup))
+        process = Process(control, channel, forked)
+        self._ports[process] = port
+        process.on_exit.append(lambda _: self._forget(process, scratch))
+        return process, its_control, its_channel
+
+    def _forget(self, process: Process, scratch: Path) -> None:
+        del self._ports[process]
+        shutil.rmtree(scratch, ignore_errors=True)
+
+    def _free_port(self) -> int:
+        while True:
+            with socket.socket() as probe:
+                probe.bind(("", 0))
+                port: int = probe.getsockname()[1]
+            if port not in self._ports.values():
+                return port

@@ -1,0 +1,94 @@
+"""The tunable values of a run, and their conversion from whatever form a user wrote them in."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Callable
+
+from torchgate.errors import UsageError, unknown
+
+PROFILES = ("quick", "core", "full")
+PREFIX = "TORCHGATE_"
+LONGEST_TIME = 365 * 86400
+
+
+@dataclass(frozen=True)
+class Settings:
+    max_failed_tests: int = 10
+    allow_missing_failures: int | None = 0  # None: any number
+    test_timeout: float = 20 * 60
+    suite_timeout: float | None = None
+    retries: int = 2
+    profile: str = "full"
+    jobs: int | None = None
+    fork: bool = True
+    deadline: float | None = None
+
+    def suite_limit(self, tests: int) -> float:
+        """By default, more than a slow but healthy machine needs."""
+        return self.suite_timeout or max(4 * 3600, 10 * tests)
+
+
+def count(value: object, least: int = 0) -> int:
+    if not re.fullmatch(r"[0-9]{1,12}", text := str(value).strip()) or int(text) < least:
+        raise UsageError(f"{value!r} is not a whole number of at least {least}")
+    return int(text)
+
+
+def duration(value: object) -> float:
+    match = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+) *([smh]?)", str(value).strip().lower())
+    seconds = float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]] if match else 0
+    if not 0 < seconds <= LONGEST_TIME:
+        raise UsageError(f"{value!r} is not a time between zero and a year; write seconds, or 90s, 20m, 4h")
+    return seconds
+
+
+def word(value: object, kind: str, valid: Collection[str]) -> str:
+    if (text := str(value).strip().lower()) not in valid:
+        raise unknown(kind, str(value), valid)
+    return text
+
+
+def switch(value: object) -> bool:
+    truths = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+    return truths[word(value, "truth value", truths)]
+
+
+def allowance(value: object) -> int | None:
+    """EasyBuild's True, False or a number."""
+    text = str(value).strip().lower()
+    return None if text == "true" else 0 if text == "false" else count(value)
+
+
+CONVERTERS: dict[str, Callable[[object], Any]] = {
+    "max_failed_tests": count,
+    "allow_missing_failures": allowance,
+    "test_timeout": duration,
+    "suite_timeout": duration,
+    "retries": count,
+    "profile": lambda value: word(value, "profile", PROFILES),
+    "jobs": lambda value: count(value, least=1),
+    "fork": switch,
+    "deadline": duration,
+}
+
+
+def convert(name: str, value: object, written_as: str) -> Any:
+    try:
+        return CONVERTERS[name](value)
+    except UsageError as error:
+        raise UsageError(f"{written_as}: {error}") from None
+
+
+def from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
+    names = {PREFIX + name.upper(): name for name in CONVERTERS}
+    values = {}
+    for variable, value in environ.items():
+        if variable in names and value.strip():
+            values[names[variable]] = convert(names[variable], value, variable)
+        elif variable.startswith(PREFIX) and variable not in (*names, PREFIX + "RULES"):
+            nearest = unknown("setting", variable.removeprefix(PREFIX), [*CONVERTERS, "rules"])
+            raise UsageError(f"environment variable {variable}: {nearest}")
+    return values

@@ -1,0 +1,55 @@
+"""A suite, and how it is started."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol, runtime_checkable
+
+from torchgate.runner.schedule import Need
+from torchgate.worker.channel import Message
+
+
+@dataclass(frozen=True)
+class Launch:
+    """``[LAUNCHER] python FLAGS [-m pytest] SCRIPT ARGS``"""
+
+    script: str
+    cwd: str
+    env: Mapping[str, str]
+    args: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    launcher: tuple[str, ...] = ()
+    bare_pytest: bool = False
+    per_test: bool = False  # a process for each test
+
+    @cached_property
+    def manner(self) -> Hashable:
+        """Equal for launches whose imports of torch come out the same."""
+        return self.cwd, frozenset(self.env.items()), self.args, self.flags
+
+
+@runtime_checkable
+class Handler(Protocol):
+    """Code of the tree's that prepares a suite, and starts it once or several times."""
+
+    cwd: str
+    env: Mapping[str, str]
+    args: Sequence[str]
+
+    def parse(self, command: Message) -> Launch: ...
+
+    def same(self, one: Launch, other: Launch) -> bool: ...
+
+    def variant(self, launch: Launch, earlier: Sequence[Launch]) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    start: Launch | Handler
+    need: Need = Need()
+    divisible: bool = True
+    seconds: float = 1.0  # expected
+    urgency: float = 1.0  # the expected seconds of all the work that cannot start before it ends, its own included

@@ -1,0 +1,107 @@
+"""Turns what run_test.py says of a suite into how we start it and what it needs."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torchgate.runner.schedule import GPU_SHARES, Need
+from torchgate.runner.workers import OWN_VARIABLES
+from torchgate.suites.model import Launch, Suite
+from torchgate.suites.timings import Timing
+from torchgate.worker.channel import Message
+
+GB = 1 << 30
+RANKS = 4  # the usual world size of a distributed test
+# run_test.py's own means of retrying, sharding and reporting. Ours replace them.
+_OURS = re.compile(r"-x|-f|--subprocess|--print-items|--(reruns|shard-id|num-shards|sc|scs|rs|run-parallel)=.*")
+_FIXED_PORT = re.compile(r"MASTER_PORT|tcp://[\w.]+:[0-9]|port\w* ?= ?[\"']?[0-9]{4,5}\b", re.IGNORECASE)
+
+# Each major component, in about three minutes on two cores. Suites that a release lacks are left out.
+QUICK = (
+    *("test_type_promotion", "test_shape_ops", "test_view_ops", "test_indexing", "test_complex"),  # tensors
+    *("nn/test_init", "nn/test_dropout", "nn/test_parametrization"),
+)
+
+
+def parse(command: Message) -> Launch:
+    return Launch(
+        script=command["script"],
+        cwd=command["cwd"],
+        env={name: value for name, value in command["env"].items() if name not in OWN_VARIABLES},
+        args=tuple(arg for arg in command["args"] if not _OURS.fullmatch(arg)),
+        flags=tuple(command["flags"]),
+        launcher=tuple(command["launcher"]),
+        bare_pytest=command["bare_pytest"],
+        per_test="--subprocess" in command["args"],
+    )
+
+
+@dataclass
+class TreeHandler:
+    cwd: str
+    env: Mapping[str, str]
+    args: Sequence[str]
+    scratch: Path
+
+    def parse(self, command: Message) -> Launch:
+        return parse(command)
+
+    def same(self, one: Launch, other: Launch) -> bool:
+        """Some handlers start a suite twice with nothing changed but a temporary folder, or once for each shard."""
+        return self._traits(one) == self._traits(other)
+
+    def variant(self, launch: Launch, earlier: Sequence[Launch]) -> str | None:
+        if launch.env.get("BACKEND") != self.env.get("BACKEND"):
+            by_file = launch.env.get("INIT_METHOD", "").startswith("file:")
+            return launch.env.get("BACKEND", "") + ("-init-file" if by_file else "")
+        first = self._traits(earlier[0]) if earlier else self._traits(launch)
+        return " ".join(trait for trait in self._traits(launch) if trait not in first) or None
+
+    def _traits(self, launch: Launch) -> list[str]:
+        changed = [f"{name}={value}" for name, value in sorted(launch.env.items()) if self.env.get(name) != value]
+        words = [*changed, *launch.launcher, launch.script, *launch.args]
+        return [re.sub(rf"{re.escape(str(self.scratch))}/[0-9]+/[^/]*", "TMP", word) for word in words]
+
+
+def suites(
+    described: Sequence[Message], handler: TreeHandler, timings: Mapping[str, Timing], rocm: bool
+) -> list[Suite]:
+    made = [_suite(each, handler, timings.get(each["name"]), rocm) for each in described]
+    queues: Counter[str | None] = Counter()
+    for suite in made:
+        queues[suite.need.lock] += round(suite.seconds)
+    return [
+        replace(suite, urgency=suite.seconds + (queues[suite.need.lock] if suite.need.lock else 0)) for suite in made
+    ]
+
+
+def _suite(described: Message, handler: TreeHandler, timing: Timing | None, rocm: bool) -> Suite:
+    name = described["name"]
+    path = Path(handler.cwd, f"{name}.py")
+    text = path.read_text(errors="replace") if path.is_file() else ""
+    need = _need(described, text, rocm)
+    return Suite(
+        name=name,
+        start=parse(described["launch"]) if described["launch"] else handler,
+        need=replace(need, memory=round(1.2 * timing.memory) * need.cores) if timing else need,
+        divisible=not described["indivisible"] and need.lock is None,
+        seconds=timing.seconds if timing else 1 + len(text) / 2000,
+    )
+
+
+def _need(described: Message, text: str, rocm: bool) -> Need:
+    """run_test.py runs its serial suites one at a time. Each kind has its own reason, and only that is kept."""
+    if "distributed" in described["name"]:
+        lock = "ports" if _FIXED_PORT.search(text) else None
+        return Need(cores=RANKS, memory=4 * GB, gpu_shares=GPU_SHARES, all_gpus=True, lock=lock)
+    if not described["serial"]:
+        return Need(memory=GB, gpu_shares=GPU_SHARES if rocm else 1)  # sharing a GPU has hung AMD's driver
+    # On ROCm a worker sees only the GPUs that it holds, and the serial suites are those that may want several.
+    need = Need(memory=2 * GB, gpu_shares=GPU_SHARES, all_gpus=rocm)
+    if described["needs_memory"] and not described["indivisible"]:
+        return replace(need, memory=6 * GB)
+    return replace(need, lock="tree")  # they build or write files in the tree

@@ -1,0 +1,59 @@
+"""How long suites take and how much memory they need: shipped figures, overlaid with this site's earlier runs."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from torchgate.results import Outcome, Results, Status
+
+FORMAT = 1
+SHIPPED = Path(__file__).with_name("timings.json")
+
+
+class Timing(NamedTuple):
+    seconds: float
+    memory: int  # the peak of one process, in bytes
+
+
+def site_file(environ: Mapping[str, str], accelerator: str) -> Path:
+    return Path(environ.get("XDG_CACHE_HOME") or "~/.cache", "torchgate", f"timings-{accelerator}.json").expanduser()
+
+
+def load(path: Path) -> dict[str, Timing]:
+    return {**(_read(SHIPPED) or {}), **(_read(path) or {})}
+
+
+def learn(path: Path, results: Results) -> None:
+    """Timings only order the work, so a file that cannot be read or written costs nothing else."""
+    timings = _read(path)
+    if timings is None:
+        return
+    measured: dict[str, Timing] = {}
+    for suite in results.suites.values():
+        if suite.spans and suite.status in (Status.RAN, Status.DECLINED) and not suite.tally()[Outcome.NOT_RUN]:
+            seconds, memory = measured.get(suite.name, (0, 0))
+            seconds += suite.spans[-1].cpu + sum(result.seconds for result in suite.tests.values())
+            measured[suite.name] = Timing(round(seconds + 0.1, 1), max(memory, *(span.memory for span in suite.spans)))
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_text(json.dumps({"format": FORMAT, "suites": {**timings, **measured}}, sort_keys=True))
+        draft.replace(path)
+
+
+def _read(path: Path) -> dict[str, Timing] | None:
+    """None for a file of a later torchgate's, which must be left alone."""
+    try:
+        document = json.loads(path.read_bytes())
+        if document["format"] != FORMAT:
+            return None
+        return {
+            name: Timing(max(0.1, seconds), max(0, memory)) for name, (seconds, memory) in document["suites"].items()
+        }
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return {}

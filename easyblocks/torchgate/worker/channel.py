@@ -1,0 +1,41 @@
+"""A worker's end of its connection to the supervisor: one JSON object a line, and sometimes file descriptors."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from typing import Any
+
+Message = dict[str, Any]
+
+
+def encode(message: Message) -> bytes:
+    return json.dumps(message).encode() + b"\n"
+
+
+class Channel:
+    def __init__(self, fd: int) -> None:
+        os.set_inheritable(fd, False)
+        self.socket = socket.socket(fileno=fd)
+        self.socket.setblocking(True)
+        self.fds: list[int] = []
+        self._buffer = b""
+        self._owner = os.getpid()
+
+    def send(self, event: str, **fields: Any) -> None:
+        if os.getpid() != self._owner:
+            # A test forked, and its child fell back into the test loop. Only the original may report.
+            os._exit(0)
+        self.socket.sendall(encode({"event": event, **fields}))
+
+    def receive(self) -> Message:
+        while b"\n" not in self._buffer:
+            data, fds, _, _ = socket.recv_fds(self.socket, 1 << 16, 2)
+            if not data:
+                raise EOFError("the supervisor has gone")
+            self._buffer += data
+            self.fds += fds
+        line, _, self._buffer = self._buffer.partition(b"\n")
+        message: Message = json.loads(line)
+        return message

@@ -1,0 +1,77 @@
+"""What the tested PyTorch says about itself and about the GPUs that it sees."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import os
+import platform
+from typing import Any
+
+from .channel import Message
+
+FEATURES = {
+    "mkl": "_C.has_mkl",
+    "mkldnn": "backends.mkldnn.is_available",
+    "openmp": "_C.has_openmp",
+    "lapack": "_C.has_lapack",
+    "nnpack": "_nnpack_available",
+    "xnnpack": "backends.xnnpack.enabled",
+    "kineto": "autograd.kineto_available",
+    "distributed": "distributed.is_available",
+    "gloo": "distributed.is_gloo_available",
+    "mpi": "distributed.is_mpi_available",
+    "nccl": "distributed.is_nccl_available",
+    "ucc": "distributed.is_ucc_available",
+    "cudnn": "backends.cudnn.is_available",
+    "magma": "cuda.has_magma",
+}
+QUANTIZED_ENGINES = ("fbgemm", "qnnpack")
+CPP_TESTS = "cpp_tests"
+
+
+def build() -> Message:
+    """Facts that need no driver."""
+    import torch
+
+    features = [name for name, path in FEATURES.items() if _holds(torch, path)]
+    features += [name for name in QUANTIZED_ENGINES if name in torch.backends.quantized.supported_engines]
+    if os.path.exists(os.path.join(os.path.dirname(torch.__file__), "lib", "libtorchbind_test.so")):
+        features.append(CPP_TESTS)
+    # Reversed, so that the one that comes first on the path wins.
+    distributions = reversed(list(importlib.metadata.distributions()))
+    return {
+        "pytorch": str(torch.__version__),
+        "python": platform.python_version(),
+        "accelerator": "rocm" if torch.version.hip else "cuda" if torch.version.cuda else "cpu",
+        "toolkit": torch.version.hip or torch.version.cuda,
+        "features": features,
+        "packages": {
+            data["Name"]: data["Version"] for data in (each.metadata for each in distributions) if "Name" in data
+        },
+    }
+
+
+def devices() -> Message:
+    """Initialise the GPUs, which can fail or hang."""
+    import torch
+
+    try:
+        if not (torch.version.hip or torch.version.cuda):
+            return {"gpus": [], "error": ""}
+        torch.cuda.init()
+        return {"gpus": [_gpu(torch, index) for index in range(torch.cuda.device_count())], "error": ""}
+    except Exception as error:
+        return {"gpus": [], "error": f"{type(error).__name__}: {error}"}
+
+
+def _gpu(torch: Any, index: int) -> Message:
+    (torch.ones(1, device=f"cuda:{index}") + 1).item()
+    gpu = torch.cuda.get_device_properties(index)
+    arch = getattr(gpu, "gcnArchName", "").split(":")[0] if torch.version.hip else f"sm_{gpu.major}{gpu.minor}"
+    return {"model": gpu.name, "arch": arch}
+
+
+def _holds(value: Any, path: str) -> bool:
+    for name in path.split("."):
+        value = getattr(value, name, None)
+    return bool(value() if callable(value) else value)

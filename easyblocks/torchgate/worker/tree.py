@@ -1,0 +1,148 @@
+"""Asks the tree's own run_test.py which suites there are, and how it would start each one.
+
+run_test.py is imported and left to prepare each suite, whatever that takes. Only the moment at which it starts a
+suite's process is intercepted, so a handler that we have never seen needs no code here.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import importlib.util
+import io
+import json
+import os
+import subprocess
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any, Callable
+from unittest import mock
+
+from .channel import Channel, Message
+
+
+def describe(job: Message) -> Message:
+    runner, options = _load(job)
+    selected = list(dict.fromkeys(str(name).split(".")[0] for name in runner.get_selected_tests(options)))
+    suites = [_describe_suite(runner, options, name) for name in selected]
+    return {"suites": suites, "unselected": [name for name in runner.TESTS if name not in selected]}
+
+
+def _describe_suite(runner: Any, options: Any, name: str) -> Message:
+    launches: list[Message] = []
+    if name not in runner.CUSTOM_HANDLERS:
+        with _intercepted(runner, name, launches.append, lambda: None), contextlib.redirect_stderr(io.StringIO()):
+            _run(runner, options, name)
+    return {
+        "name": name,
+        "launch": launches[0] if len(launches) == 1 else None,
+        "serial": runner.must_serial(name) if hasattr(runner, "must_serial") else name in runner.CUSTOM_HANDLERS,
+        "needs_memory": name in getattr(runner, "CI_SERIAL_LIST", ()),
+        "indivisible": name in getattr(runner, "RUN_PARALLEL_BLOCKLIST", ()),
+        "core": name in getattr(runner, "CORE_TEST_LIST", ()),
+    }
+
+
+def run_handler(channel: Channel, job: Message) -> None:
+    """Let a special handler work. At each suite that it starts, it waits until the supervisor has run that."""
+
+    def launch(command: Message) -> None:
+        channel.send("launch", **command)
+        channel.receive()
+
+    runner, options = _load(job)
+    with _intercepted(runner, job["suite"], launch, lambda: channel.send("busy")):
+        failure = _run(runner, options, job["suite"])
+    channel.send("handled", failure=str(getattr(failure, "message", failure) or ""))
+
+
+def _load(job: Message) -> tuple[Any, Any]:
+    os.environ.update(job["env"])
+    path = os.path.abspath("run_test.py")
+    sys.argv[:] = [path, *job["args"]]
+    sys.path.insert(0, os.getcwd())
+    if importlib.util.find_spec("pkg_resources") is None:
+        # Gone from setuptools. run_test.py imports it only to look for pytest plugins that we do without.
+        sys.modules["pkg_resources"] = types.ModuleType("pkg_resources")
+    runner = importlib.import_module("run_test")
+    options = runner.parse_args()
+    # What main() does between reading its options and running the suites.
+    options.pipe_logs = False
+    if getattr(options, "dynamo", False):
+        os.environ["PYTORCH_TEST_WITH_DYNAMO"] = "1"
+    elif getattr(options, "inductor", False):
+        os.environ["PYTORCH_TEST_WITH_INDUCTOR"] = "1"
+    if not getattr(options, "no_translation_validation", True):
+        os.environ["PYTORCH_TEST_WITH_TV"] = "1"
+    return runner, options
+
+
+def _run(runner: Any, options: Any, name: str) -> Any:
+    options = copy.copy(options)
+    under_pytest = getattr(runner, "can_run_in_pytest", getattr(runner, "USE_PYTEST_LIST", ()).__contains__)
+    options.pytest = getattr(options, "pytest", False) or under_pytest(name)
+    suite = runner.ShardedTest(name, 1, 1, None) if hasattr(runner, "ShardedTest") else name
+    return runner.run_test_module(suite, os.getcwd(), options)
+
+
+@contextlib.contextmanager
+def _intercepted(runner: Any, name: str, launch: Callable[[Message], None], busy: Callable[[], None]) -> Iterator[None]:
+    real_init = subprocess.Popen.__init__
+
+    def init(self: Any, args: Any, *more: Any, **options: Any) -> None:
+        command = _as_launch(args, name)
+        if command is None:
+            busy()
+            real_init(self, args, *more, **options)
+            return
+        launch({**command, **_surroundings(options.get("cwd"), options.get("env"))})
+        real_init(self, ["/bin/sh", "-c", ":"], *more, **options)  # a handler goes on only after a success
+
+    def doctest_module(package: str, config: Message, exclude: Any = (), **_: Any) -> Message:
+        script = os.path.join(os.path.dirname(__file__), "doctests.py")
+        arguments = json.dumps([package, {"analysis": "auto", "style": "auto", **config}, list(exclude)])
+        launch({**_command([], [], script, [arguments]), **_surroundings(None, None)})
+        return {}
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(subprocess.Popen, "__init__", init))
+        for attribute in ("Pool", "get_context"):
+            stack.enter_context(mock.patch.object(runner, attribute, _InlinePool, create=True))
+        if "doctest" in name and importlib.util.find_spec("xdoctest"):
+            stack.enter_context(mock.patch("xdoctest.runner.doctest_module", doctest_module))
+        yield
+
+
+def _as_launch(args: Any, suite: str) -> Message | None:
+    """The parts of ``[LAUNCHER...] PYTHON [FLAG...] [-m pytest] FILE [ARG...]``, if FILE holds tests."""
+    words = [] if isinstance(args, (str, bytes, os.PathLike)) else [os.fsdecode(word) for word in args]
+    python = next((at for at, word in enumerate(words) if word in (sys.executable, "python", "python3")), len(words))
+    script = next((at for at in range(python + 1, len(words)) if words[at].endswith(".py")), None)
+    if script is None or not (words[script] == f"{suite}.py" or "test" in os.path.basename(words[script])):
+        return None
+    return _command(list(filter(None, words[:python])), words[python + 1 : script], words[script], words[script + 1 :])
+
+
+def _command(launcher: list[str], flags: list[str], script: str, args: list[str]) -> Message:
+    bare_pytest = flags[-2:] == ["-m", "pytest"]
+    flags = flags[:-2] if bare_pytest else flags
+    return {"launcher": launcher, "flags": flags, "script": script, "args": args, "bare_pytest": bare_pytest}
+
+
+def _surroundings(cwd: Any, env: Any) -> Message:
+    return {"cwd": os.path.abspath(cwd or "."), "env": dict(env or os.environ)}
+
+
+class _InlinePool:
+    """Stands in for multiprocessing's pools and contexts, whose processes would escape the interception."""
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        self.Pool = _InlinePool
+        self.close = self.join = self.terminate = lambda: None
+
+    def apply_async(self, function: Any, args: Any = (), kwds: Any = None, callback: Any = None) -> Any:
+        value = function(*args, **(kwds or {}))
+        if callback:
+            callback(value)
+        return types.SimpleNamespace(get=lambda *_: value)
