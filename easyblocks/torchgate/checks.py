@@ -94,8 +94,7 @@ class Checker:
                     yield other.name, sibling
 
     def _skip_patch(self, patch: patches.SkipPatch, path: Path) -> Iterator[str]:
-        if not path.exists():
-            yield f"skip_patches: {patch.name} is not beside the easyconfig"
+        if not path.exists():  # EasyBuild finds it elsewhere, or says so before the build
             return
         if patch.checksum != patches.read(path).checksum:
             yield f"skip_patches: the checksum of {patch.name} should be {patches.read(path).checksum}"

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from torchgate.recipe import Recipe
 from torchgate.rules import excludes
+from torchgate.rules.conditions import release
 from torchgate.rules.model import Rule
 
 _SKIPS = re.compile(r"skip|xfail|disable.*test|remove.*test", re.IGNORECASE)
@@ -25,12 +26,14 @@ def find(recipe: Recipe, siblings: Mapping[str, Recipe], catalogue: Sequence[Rul
             yield f"lacks {skip}, which {len(holders)} of its {len(siblings)} siblings have, such as {holders[0]}"
     applied = {_essence(name) for name in recipe.patches}
     excluded = tuple(filter(None, map(excludes.prefix_of, recipe.rules)))
-    for rule in catalogue:
+    for rule in sorted(catalogue, key=lambda rule: rule.action != "skip"):
         known = [name for source in rule.sources for name in re.findall(r"\S+\.patch", source)]
         covered = {*map(_essence, known)} & (applied | said) or all(name.startswith(excluded) for name in rule.suites)
         if known and not covered and rule.when.unknowns(recipe.facts) is not None:
+            said.update(map(_essence, known))
+            fitting = [name for name in known if _release(name) <= _release(f"-{recipe.facts.pytorch}")] or known
             what = " ".join([*rule.suites, *rule.tests])
-            yield f"lacks {known[-1]}, which the stock easyblock needs for {what}: {rule}"
+            yield f"lacks {max(fitting, key=_release)}, which the stock easyblock needs for {what}: {rule}"
 
 
 def _skips(recipe: Recipe) -> dict[str, str]:
@@ -41,3 +44,7 @@ def _skips(recipe: Recipe) -> dict[str, str]:
 def _essence(patch: str) -> str:
     """The same skip is often a file for each release."""
     return re.sub(r"^pytorch-[0-9.]+[_-]", "", patch.lower()).replace("_", "-")
+
+
+def _release(patch: str) -> list[int]:
+    return [int(number) for number in re.findall("[0-9]+", release(patch.partition("-")[2]))]

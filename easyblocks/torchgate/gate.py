@@ -100,7 +100,7 @@ async def _plan(request: Request, workers: Workers, env: dict[str, str]) -> Plan
     chosen = [suite for suite in tree["suites"] if suite["name"] in wanted and suite["name"] not in excluded]
     handler = pytorch.TreeHandler(str(tests), {**env, **extra}, request.run_test_args, workers.scratch)
     known = timings.load(_timings_file(request, facts))
-    return Plan(facts, settings, policy, pytorch.suites(chosen, handler, known, rocm), excluded)
+    return Plan(facts, settings, policy, pytorch.suites(chosen, handler, known, facts), excluded)
 
 
 def _timings_file(request: Request, facts: host.Facts) -> Path:

@@ -19,6 +19,7 @@ class Journal:
         self.results = Results()
         # Unbuffered, so that a killed runner loses nothing; exclusive, so that two cannot share a folder.
         self._file = (folder / FILE).open("xb", buffering=0)
+        self._failure: OSError | None = None
         self._write("format", None, format=FORMAT)
 
     def run(self, **fields: Any) -> None:
@@ -52,8 +53,13 @@ class Journal:
     def _write(self, kind: str, suite: tuple[str, str | None] | None, **fields: Any) -> None:
         record = {"record": kind, "suite": suite, **fields}
         line = json.dumps(record).encode() + b"\n"
-        while line:
-            line = line[self._file.write(line) :]
+        try:
+            while line and not self._failure:  # whatever followed half a line could not be read back
+                line = line[self._file.write(line) :]
+        except OSError as error:
+            self._failure = OSError(error.errno, error.strerror, str(self._file.name))
+        if self._failure:
+            raise self._failure
         _apply(self.results, record)
 
 

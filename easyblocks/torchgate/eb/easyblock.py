@@ -6,6 +6,7 @@ import contextlib
 import inspect
 import os
 import platform
+import re
 import shlex
 import shutil
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from typing import Any
 
 from easybuild.easyblocks.generic.pythonpackage import PythonPackage
 from easybuild.tools import config
-from easybuild.tools.build_log import EasyBuildError, print_msg, print_warning
+from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
 from easybuild.tools.run import RunShellCmdError
 
@@ -135,6 +136,12 @@ class EB_PyTorch(stock.module.EB_PyTorch):
         except UsageError as error:
             self.report_test_failure(f"torchgate: {error}")
 
+    def set_pylibdirs(self) -> None:
+        super().set_pylibdirs()
+        # The sanity check needs this template, which EasyBuild defines only where Python is a dependency.
+        for version in re.findall(r"python([0-9]+\.[0-9]+)", self.pylibdir):
+            self.cfg.template_values.setdefault("pyshortver", version)
+
     def configure_step(self) -> None:
         if self._recipe.from_wheel:
             PythonPackage.configure_step(self)
@@ -214,9 +221,7 @@ class EB_PyTorch(stock.module.EB_PyTorch):
         return host.cores()
 
     def _report(self, results: Results) -> list[str]:
-        summary = "".join(text.render(results))
-        self.log.info("Summary of PyTorch's tests:\n%s", summary)
-        print_msg("%s", summary, prefix=False, silent=self.silent)
+        self._say("summary of PyTorch's tests\n" + "".join(text.render(results)))
         return judge(results).reasons
 
     def install_step(self) -> None:
@@ -242,7 +247,10 @@ class EB_PyTorch(stock.module.EB_PyTorch):
             self._say(f"results and logs are kept in {kept}")
 
     def _say(self, message: str) -> None:
-        print_msg("torchgate: %s", message, log=self.log, silent=self.silent)
+        """Not through which breaks lines at 80 columns in a batch log, paths and the count line too."""
+        self.log.info("torchgate: %s", message)
+        if not self.silent:
+            print(f"== torchgate: {message}", flush=True)
 
 
 def _is_wheel(source: dict[str, Any]) -> bool:

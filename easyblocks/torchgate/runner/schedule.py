@@ -59,9 +59,11 @@ class _Free:
 
     def place(self, need: Need) -> Grant:
         machine = self.machine
+        # A quarter of the cores at most, or a small machine would stand half idle while a wide need waits.
+        cores = min(need.cores, max(1, machine.cores // 4))
+        need = replace(need, cores=cores, memory=min(need.memory, machine.memory))
         if need.alone:
             need = replace(need, cores=machine.cores, memory=machine.memory, gpu_shares=GPU_SHARES, all_gpus=True)
-        need = replace(need, cores=min(need.cores, machine.cores), memory=min(need.memory, machine.memory))
         gpus = range(machine.gpus if need.gpu_shares else 0)
         return Grant(need, tuple(gpus if need.all_gpus or not gpus else [max(gpus, key=self.shares.__getitem__)]))
 

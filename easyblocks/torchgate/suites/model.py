@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, runtime_checkable
 
@@ -53,3 +54,15 @@ class Suite:
     divisible: bool = True
     seconds: float = 1.0  # expected
     urgency: float = 1.0  # the expected seconds of all the work that cannot start before it ends, its own included
+
+
+def with_urgency(suites: Sequence[Suite], gpus: bool) -> list[Suite]:
+    """Suites that exclude each other form a queue, and each of them is as urgent as the whole queue is long."""
+
+    def queue(suite: Suite) -> str | None:
+        return "all GPUs" if gpus and suite.need.all_gpus else suite.need.lock
+
+    lengths: dict[str | None, float] = defaultdict(float)
+    for suite in filter(queue, suites):
+        lengths[queue(suite)] += suite.seconds
+    return [replace(suite, urgency=suite.seconds + lengths[queue(suite)]) for suite in suites]

@@ -61,7 +61,7 @@ class Probe:
         else:
             unusable = not gpus and host.gpu_is_visible(build["accelerator"], self._env)
             error = (devices["error"] or "it finds none") if unusable else ""
-        present = {"gpus": len(gpus), **{f"gpu_{key}": _distinct(gpus, key) for key in ("arch", "model")}}
+        present: Message = {"gpus": len(gpus), **{f"gpu_{key}": _distinct(gpus, key) for key in ("arch", "model")}}
         return host.Facts(**(build | host.cpu_facts() | present)), error
 
     async def suites(self, args: Sequence[str], env: Mapping[str, str]) -> Message:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from torchgate.host import Facts
 from torchgate.runner.schedule import GPU_SHARES, Need
 from torchgate.runner.workers import OWN_VARIABLES
-from torchgate.suites.model import Launch, Suite
+from torchgate.suites.model import Launch, Suite, with_urgency
 from torchgate.suites.timings import Timing
 from torchgate.worker.channel import Message
 
@@ -68,15 +68,10 @@ class TreeHandler:
 
 
 def suites(
-    described: Sequence[Message], handler: TreeHandler, timings: Mapping[str, Timing], rocm: bool
+    described: Sequence[Message], handler: TreeHandler, timings: Mapping[str, Timing], facts: Facts
 ) -> list[Suite]:
-    made = [_suite(each, handler, timings.get(each["name"]), rocm) for each in described]
-    queues: Counter[str | None] = Counter()
-    for suite in made:
-        queues[suite.need.lock] += round(suite.seconds)
-    return [
-        replace(suite, urgency=suite.seconds + (queues[suite.need.lock] if suite.need.lock else 0)) for suite in made
-    ]
+    made = [_suite(each, handler, timings.get(each["name"]), facts.accelerator == "rocm") for each in described]
+    return with_urgency(made, bool(facts.gpus))
 
 
 def _suite(described: Message, handler: TreeHandler, timing: Timing | None, rocm: bool) -> Suite:

@@ -37,7 +37,8 @@ def learn(path: Path, results: Results) -> None:
     for suite in results.suites.values():
         if suite.spans and suite.status in (Status.RAN, Status.DECLINED) and not suite.tally()[Outcome.NOT_RUN]:
             seconds, memory = measured.get(suite.name, (0, 0))
-            seconds += suite.spans[-1].cpu + sum(result.seconds for result in suite.tests.values())
+            waited = sum(result.seconds for result in suite.tests.values())
+            seconds += max(waited, sum(span.cpu for span in suite.spans))
             measured[suite.name] = Timing(round(seconds + 0.1, 1), max(memory, *(span.memory for span in suite.spans)))
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -29,8 +29,12 @@ class Channel:
             os._exit(0)
         self.socket.sendall(encode({"event": event, **fields}))
 
+    @property
+    def has_message(self) -> bool:
+        return b"\n" in self._buffer
+
     def receive(self) -> Message:
-        while b"\n" not in self._buffer:
+        while not self.has_message:
             data, fds, _, _ = socket.recv_fds(self.socket, 1 << 16, 2)
             if not data:
                 raise EOFError("the supervisor has gone")

@@ -131,6 +131,8 @@ def _watch(worker: int, control: Channel, log: Log) -> tuple[int, resource.struc
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     orders = [control.socket.fileno()]
+    if control.has_message:  # it came with the set-up, so the socket will not announce it
+        _stop(worker, control)
     while True:
         pid, status, usage = os.wait4(-1, os.WNOHANG)
         if pid == worker:

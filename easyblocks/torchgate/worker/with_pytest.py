@@ -24,7 +24,8 @@ def hook(session: Session) -> None:
         pytest.main = _real_main  # a test may run suites of its own
         with_unittest.unhook()
         # PyTorch 1.13 loses its arguments here, which would collect the whole tree.
-        code = _real_main([*map(str, args or sys.argv), *OPTIONS], [*(plugins or []), Plugin(session)])
+        args = args or [arg for arg in sys.argv if arg != "--use-pytest"]
+        code = _real_main([*map(str, args), *OPTIONS], [*(plugins or []), Plugin(session)])
         if not session.listed:
             session.fault(f"pytest ended with exit code {int(code)} before it had collected the tests")
         hook(session)

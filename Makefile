@@ -1,0 +1,32 @@
+PYTHON ?= python3
+WORK ?= work
+BIN = .venv/bin
+
+.PHONY: demo test real benchmark
+
+demo: .venv/eb
+	PYTHON=$(PYTHON) scripts/demo.sh $(WORK)/demo
+
+test: .venv/test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod $(BIN)/pytest
+
+real: .venv/test
+	$(BIN)/python scripts/fetch.py releases $(WORK)/releases
+	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod RELEASES=$(WORK)/releases scripts/offline.sh $(BIN)/pytest tests/real
+
+benchmark: .venv/test
+	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.simulate
+	scripts/offline.sh $(BIN)/python -m benchmarks.speed $(WORK)/releases/2.6.0
+
+.venv/eb .venv/test: .venv/%: setup.cfg
+	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 9))' || \
+	    { echo "Missing: Python 3.9+ with venv (Debian: python3-venv). To choose one: make PYTHON=..." >&2; exit 2; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet 'pip>=21.3'
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

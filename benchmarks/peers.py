@@ -1,0 +1,96 @@
+"""Runs suites of a real PyTorch under torchgate and under its peers, and gives each one's outcomes and time."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+SHORT = [
+    *["dynamo/test_subgraphs", "nn/test_init", "test_type_promotion", "test_overrides", "torch_np/test_reductions"],
+    *["test_pytree", "test_shape_ops", "test_dlpack", "test_futures", "test_complex"],
+]
+MIXED = [
+    *[*SHORT, "test_view_ops", "test_functionalization", "test_scatter_gather_ops", "nn/test_parametrization"],
+    *["torch_np/numpy_tests/core/test_numeric", "nn/test_dropout", "test_autocast", "test_numpy_interop"],
+    *["test_type_info", "distributed/_tensor/experimental/test_register_sharding"],
+]
+# The peers have no words for the rest, and run_test.py does not tell a retried pass from any other.
+COARSE = {"flaky": "passed", "error": "failed", "crashed": "failed", "timeout": "failed"}
+
+
+class Ran(NamedTuple):
+    outcomes: dict  # (suite, test): outcome
+    seconds: float
+    results: dict = None  # torchgate's results.json
+
+
+def differences(ours, theirs):
+    tests = sorted(ours.outcomes.keys() | theirs.outcomes.keys())
+    pairs = {test: (ours.outcomes.get(test), theirs.outcomes.get(test)) for test in tests}
+    return {test: pair for test, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _key(suite, test):
+    return suite, re.sub(r"0x[0-9a-f]{7,}", "0x...", test.partition("#")[0])
+
+
+class Release:
+    def __init__(self, folder):
+        self.tree, self.python = folder / "tree", str(folder / "env/bin/python")
+        self.env = {**os.environ, "PATH": f"{folder}/env/bin:{os.environ['PATH']}"}
+
+    def command(self, name, *args):
+        return [sys.executable, "-m", "torchgate", name, "--source", self.tree, "--python", self.python, *args]
+
+    def torchgate(self, suites, *args):
+        """With no rules, which the peers do not have either, and without timings from earlier runs."""
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "all.toml").write_text('[[rule]]\nsuite = "*"\naction = "run"\nreason = "As the peers do"')
+            selection = [word for suite in suites for word in ("--suite", suite)]
+            command = self.command(
+                "run", "--out", f"{scratch}/out", "--rules", f"{scratch}/all.toml", *selection, *args
+            )
+            seconds = _timed(command, env={**self.env, "XDG_CACHE_HOME": scratch})
+            results = json.loads(Path(scratch, "out/results.json").read_text())
+        tests = [(suite["name"], test) for suite in results["suites"] for test in suite["tests"]]
+        outcomes = {_key(name, test["id"]): COARSE.get(test["outcome"], test["outcome"]) for name, test in tests}
+        return Ran(outcomes, seconds, results)
+
+    def run_test(self, suites):
+        """As the stock easyconfigs start it."""
+        return self._peer(suites, "run_test.py", "--continue-through-error", "--verbose", "--include", *suites)
+
+    def script(self, suite):
+        return self._peer([suite], f"{suite}.py")
+
+    def xdist(self, suites):
+        return self._peer(suites, "-m", "pytest", "-n", str(len(os.sched_getaffinity(0))), *(f"{s}.py" for s in suites))
+
+    def selected_by_run_test(self):
+        code = "import run_test as r; print(*(getattr(t, 'name', t) for t in r.get_selected_tests(r.parse_args())))"
+        output = subprocess.check_output([self.python, "-c", code], cwd=self.tree / "test", text=True)
+        return set(output.splitlines()[-1].split())
+
+    def _peer(self, suites, *args):
+        with tempfile.TemporaryDirectory() as scratch:
+            record = Path(scratch, "record")
+            record.touch()
+            env = {"RECORD": str(record), "RECORD_ROOT": str(self.tree / "test"), "PYTEST_PLUGINS": "sitecustomize"}
+            env.update(PYTHONPATH=str(Path(__file__).with_name("recorder")), TMPDIR=scratch, XDG_CACHE_HOME=scratch)
+            # The stock easyblock's environment
+            env.update(SANDCASTLE="1", SKIP_TEST_BOTTLENECK="1", OMP_NUM_THREADS="4", PYTHONUNBUFFERED="1")
+            env.update(MAX_JOBS=str(len(os.sched_getaffinity(0))))
+            seconds = _timed([self.python, *args], env=self.env | env, cwd=self.tree / "test")
+            rows = map(json.loads, record.read_text().splitlines())
+            return Ran({_key(suite, test): outcome for suite, test, outcome in rows if suite in suites}, seconds)
+
+
+def _timed(command, **options):
+    began = time.monotonic()
+    subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    return time.monotonic() - began

@@ -1,0 +1,50 @@
+"""Writes down each test's outcome under run_test.py and other peers. It shares no code with torchgate."""
+
+import json
+import os
+import sys
+import unittest
+
+
+def record(suite, test, outcome):
+    with open(os.environ["RECORD"], "a") as file:
+        file.write(json.dumps([suite, test, outcome]) + "\n")
+
+
+def watch(method, outcome):
+    real = getattr(unittest.TextTestResult, method)
+
+    def watched(self, test, *args):
+        if hasattr(test, "_testMethodName") and not (method == "addSubTest" and args[1] is None):
+            suite = os.path.relpath(os.path.abspath(sys.argv[0]), os.environ["RECORD_ROOT"])[:-3]
+            record(suite, f"{type(test).__name__}.{test._testMethodName}", outcome)
+        return real(self, test, *args)
+
+    setattr(unittest.TextTestResult, method, watched)
+
+
+for name in ("addFailure", "addError", "addSubTest", "addUnexpectedSuccess"):
+    watch(name, "failed")
+watch("addSuccess", "passed")
+watch("addSkip", "skipped")
+watch("addExpectedFailure", "xfailed")
+
+ROOT = []
+SPOILT = set()
+
+
+def pytest_configure(config):
+    ROOT.append(config.rootpath)
+
+
+def pytest_runtest_logreport(report):
+    if report.when == "setup":
+        SPOILT.discard(report.nodeid)
+    if report.failed or report.outcome == "rerun":
+        SPOILT.add(report.nodeid)
+    elif report.nodeid in SPOILT or hasattr(report, "context") or (report.passed and report.when != "call"):
+        return
+    path, _, test = report.nodeid.partition("::")
+    outcome = "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
+    suite = os.path.relpath(ROOT[0] / path, os.environ["RECORD_ROOT"])[:-3]
+    record(suite, test.replace("::", "."), "failed" if outcome == "rerun" else outcome)

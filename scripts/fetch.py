@@ -1,0 +1,100 @@
+"""Fetches real PyTorch and its tests, through apt, pip and micromamba as they are configured.
+
+fetch.py debian FOLDER                 PyTorch 2.6.0's source archive; prints its name
+fetch.py releases FOLDER [VERSION...]  FOLDER/VERSION/env and FOLDER/VERSION/tree for each release
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+COMMON = "expecttest hypothesis psutil pyyaml parameterized"
+PYTEST = (
+    "pytest==8.3.5 pytest-rerunfailures==15.0 pytest-subtests==0.13.1 pytest-flakefinder pytest-xdist "
+    "unittest-xml-reporting setuptools<80"
+)
+PYTEST_7 = "pytest==7.4.4 pytest-rerunfailures==13.0 pytest-shard pytest-flakefinder pytest-xdist"
+OLD = "numpy<1.23 scipy<1.9 setuptools<70 pytest<8 expecttest==0.1.3 six"
+# Version: where the library comes from, and what else its tests and run_test.py need.
+RELEASES = {
+    "1.12.0": ("cpu_py310h75c9ab6_2", OLD),
+    "1.12.1": ("cpu_py310h02c325b_1", OLD),
+    "1.13.1": ("apt", f"numpy<1.25 scipy<1.12 unittest-xml-reporting {PYTEST_7}"),
+    "2.1.2": ("cpu_mkl_py312he7b903e_104", f"numpy<2 scipy optree setuptools<80 {PYTEST_7}"),
+    "2.6.0": ("pip", f"numpy scipy optree xdoctest ninja {PYTEST}"),
+    "2.7.1": ("cpu_mkl_py313_h58dab0e_103", f"scipy optree {PYTEST}"),
+    "2.8.0": ("cpu_generic_py311_h63106fc_0", f"scipy optree {PYTEST}"),
+    "2.13.0": ("pip", f"numpy {PYTEST}"),  # no tests are to be had, but our fault suites run on it
+}
+DEBIAN_SUITES = {"1.13.1": "bookworm", "2.6.0": "trixie"}
+
+
+def run(*command: object) -> None:
+    if not shutil.which(str(command[0])):
+        sys.exit(f"Missing: the program {command[0]}")
+    subprocess.run([str(word) for word in command], check=True, stdout=sys.stderr)
+
+
+def debian_archive(version: str, folder: Path) -> Path:
+    """Through a private source list, so that the machine's own lists stay as they are."""
+    archive = folder / f"pytorch_{version}+dfsg.orig.tar.xz"
+    if archive.exists():
+        return archive
+    if not shutil.which("apt-get"):
+        sys.exit("Missing: apt-get")
+    targets = subprocess.run(["apt-get", "update", "--print-uris"], capture_output=True, text=True).stdout
+    mirror = re.search(r"^'(\S+/debian)/dists/", targets, re.MULTILINE)
+    if mirror is None:
+        sys.exit("Missing: a Debian mirror in apt's configuration")
+    with tempfile.TemporaryDirectory() as private:
+        Path(private, "lists/partial").mkdir(parents=True)
+        Path(private, "sources.list").write_text(f"deb-src {mirror[1]} {DEBIAN_SUITES[version]} main\n")
+        places = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "none", "State::Lists": "lists", "Cache": "."}
+        apt = ["apt-get", "-qq", *(f"-oDir::{key}={private}/{place}" for key, place in places.items())]
+        # The exit code says little: Debian's own patches, which we do not need, may be gone from the mirror.
+        for step in (["update"], ["source", "--download-only", "pytorch"]):
+            said = subprocess.run([*apt, *step], cwd=private, capture_output=True, text=True).stderr
+        if not Path(private, archive.name).exists():
+            sys.exit(f"apt did not get {archive.name}: {said}")
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.move(f"{private}/{archive.name}", archive)
+    return archive
+
+
+def release(version: str, folder: Path) -> None:
+    origin, packages = RELEASES[version]
+    env, tree = folder / "env", folder / "tree"
+    if (folder / "done").exists():
+        return
+    shutil.rmtree(tree, ignore_errors=True)
+    if origin == "apt":
+        if subprocess.run(["/usr/bin/python3", "-c", "import torch, ensurepip"], capture_output=True).returncode:
+            run("apt-get", "install", "-y", "-qq", "python3-torch", "python3-venv")
+        run("/usr/bin/python3", "-m", "venv", "--system-site-packages", env)
+    elif origin == "pip":
+        run(sys.executable, "-m", "venv", env)
+        packages += f" torch=={version}"
+    else:
+        run("micromamba", "create", "-q", "-y", "-p", env, "-c", "conda-forge", f"pytorch={version}={origin}", "pip")
+        package = json.loads(next(env.glob(f"conda-meta/pytorch-{version}-*.json")).read_text())
+        shutil.copytree(Path(package["extracted_package_dir"], "info/test"), tree)
+    if version in DEBIAN_SUITES:
+        tree.mkdir()
+        run("tar", "xf", debian_archive(version, folder), "-C", tree, "--strip-components=1")
+    run(env / "bin/python", "-m", "pip", "install", "--quiet", *COMMON.split(), *packages.split())
+    (folder / "done").touch()
+
+
+if __name__ == "__main__":
+    what, where, *versions = sys.argv[1:]
+    if what == "debian":
+        print(debian_archive("2.6.0", Path(where)).name)
+    else:
+        for each in versions or RELEASES:
+            release(each, Path(where, each).absolute())

@@ -1,0 +1,84 @@
+"""The real eb and Lmod, on a small stand-in for PyTorch's sources."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import textwrap
+from pathlib import Path
+
+from tests.harness import STANDIN, Tree, torchgate
+
+STOCK = Path(sysconfig.get_path("data"), "easybuild/easyconfigs/p/PyTorch")
+CLASS = "torchgate.eb.easyblock.EB_PyTorch"
+INCLUDE = f"--include-easyblocks={torchgate('easyblock-path').stdout.strip()}"
+SETUP = """
+import os, setuptools
+open(os.environ["STATE"] + "/built", "w").write(os.environ.get("USE_TOY", ""))
+setuptools.setup(name="torch", version="2.6.0", packages=setuptools.find_packages(include=["torch*"]))
+"""
+EASYCONFIG = """
+name = 'PyTorch'
+version = '2.6.0'
+homepage = 'https://example.org'
+description = 'A stand-in'
+toolchain = SYSTEM
+sources = ['pytorch.tar.gz']
+dependencies = [('blas/1', EXTERNAL_MODULE)]
+runtest = 'cd test && GREETING="%(name)s says hello" %(python)s run_test.py --verbose %(excluded_tests)s'
+sanity_pip_check = False
+shipped_skip_patches = False
+moduleclass = 'ai'
+"""
+
+
+class Site(Tree):
+    def __init__(self, folder):
+        super().__init__(folder)
+        del self.env["PYTHONPATH"]
+        self.env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        self.env["MODULEPATH"] = str(folder / "external")
+        self.env.setdefault("LMOD_CMD", "/usr/share/lmod/lmod/libexec/lmod")
+        self.installed = folder / "prefix/software/PyTorch/2.6.0"
+        shutil.copytree(STANDIN / "site/torch", self.root / "torch")
+        self.write("../setup.py", SETUP)
+        self.write("../tools/setup_helpers/cmake.py", "")
+        self.write("../../external/blas/1.lua", 'setenv("EBROOTOPENBLAS", "/usr")')
+        self.add(test_1="assert os.environ['GREETING'] == 'PyTorch says hello' and 'site-packages' in torch.__file__")
+
+    def easyconfig(self, more=""):
+        with tarfile.open(self.folder / "pytorch.tar.gz", "w:gz") as archive:
+            archive.add(self.root, "pytorch")
+        path = self.folder / "PyTorch-2.6.0.eb"
+        path.write_text(EASYCONFIG + textwrap.dedent(more))
+        return path
+
+    def command(self, *args):
+        options = [
+            f"--prefix={self.folder}/prefix",
+            f"--tmpdir={self.folder}/tmp",
+            "--output-style=no_color",
+            "--disable-trace",
+        ]
+        options += ["--allow-use-as-root-and-accept-consequences", "--ignoreconfigfiles=/none", "--disable-rpath"]
+        return [sys.executable, "-m", "easybuild.main", *options, *map(str, args)]
+
+    def eb(self, *args, **env):
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.run(self.command(*args), env=self.env | env, cwd=self.folder, timeout=900, **streams)
+
+    def install(self, more="", *args, **env):
+        return self.eb(self.easyconfig(more), INCLUDE, *args, **env)
+
+    @property
+    def built(self):
+        return (self.state / "built").exists()
+
+    def results(self):
+        return json.loads((self.installed / "easybuild/torchgate/results.json").read_text())
+
+    def outcomes(self):
+        return {test["id"]: test["outcome"] for suite in self.results()["suites"] for test in suite["tests"]}

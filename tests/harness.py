@@ -1,0 +1,128 @@
+"""A tree of suites that a test writes, and the real torchgate command to run on it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parent.parent
+STANDIN = ROOT / "tests/standin"
+HEAD = """\
+import atexit, ctypes, os, signal, subprocess, sys, tempfile, threading, time, unittest
+from pathlib import Path
+{before}
+import torch
+from torch.testing._internal.common_utils import TestCase, run_tests
+STATE = Path(os.environ["STATE"])
+def first_time(name):
+    marker = STATE / f"{{Path(__file__).stem}}.{{name}}"
+    return not marker.exists() and not marker.touch()
+"""
+
+
+def torchgate(*args, env=None, **options):
+    command = [sys.executable, "-m", "torchgate", *map(str, args)]
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=1500, **options)
+
+
+def clean_environment(home):
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("TORCHGATE", "EASYBUILD", "XDG"))}
+    return {**env, "XDG_CACHE_HOME": f"{home}/cache", "XDG_CONFIG_HOME": f"{home}/config"}
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+class Run:
+    def __init__(self, done, out):
+        self.code, self.stdout, self.stderr, self.out = done.returncode, done.stdout, done.stderr, out
+        assert "Traceback" not in self.stderr, self.stderr
+
+    @property
+    def json(self):
+        assert (self.out / "results.json").exists(), self.stderr
+        return json.loads((self.out / "results.json").read_text())
+
+    def suite(self, name="test_a", variant=None):
+        (suite,) = (each for each in self.json["suites"] if (each["name"], each["variant"]) == (name, variant))
+        return suite
+
+    def tests(self, name="test_a", variant=None):
+        return {test["id"]: test for test in self.suite(name, variant)["tests"]}
+
+    def outcomes(self, name="test_a", variant=None):
+        return {name: test["outcome"] for name, test in self.tests(name, variant).items()}
+
+    def tally(self, name="test_a", variant=None):
+        return dict(Counter(self.outcomes(name, variant).values()))
+
+
+class Tree:
+    def __init__(self, folder, framework="unittest", python=None):
+        self.folder, self.root, self.state = folder, folder / "tree", folder / "state"
+        self.python = python or sys.executable
+        shutil.copytree(STANDIN / "tree", self.root, ignore=shutil.ignore_patterns("__pycache__"))
+        self.state.mkdir()
+        self.env = {**clean_environment(folder), "STATE": str(self.state), "STANDIN_FRAMEWORK": framework}
+        if python:
+            (self.root / "version.txt").unlink()
+        else:
+            self.env.update(PYTHONPATH=str(STANDIN / "site"), STANDIN_IMPORTS=str(folder / "imports"))
+        self._runs = 0
+
+    def write(self, name, text):
+        path = self.root / "test" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def add(self, body="", name="test_a", before="", main="run_tests()", **tests):
+        """Keyword arguments are the bodies of tests in a class T."""
+        methods = "".join(f"    def {test}(self):\n{_indent(code, 8)}\n" for test, code in tests.items())
+        parts = [HEAD.format(before=before), textwrap.dedent(body), methods and f"class T(TestCase):\n{methods}"]
+        self.write(f"{name}.py", "\n".join([*parts, f'if __name__ == "__main__":\n{_indent(main, 4)}\n']))
+
+    def rules(self, text):
+        path = self.folder / "rules.toml"
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def arguments(self, *args):
+        self._runs += 1
+        self.out = self.folder / f"out{self._runs}"
+        return ["run", "--source", self.root, "--python", self.python, "--out", self.out, "--jobs", 2, *args]
+
+    def run(self, *args, **env):
+        return Run(torchgate(*self.arguments(*args), env={**self.env, **env}), self.out)
+
+    def start(self, *args, **options):
+        command = [sys.executable, "-m", "torchgate", *map(str, self.arguments(*args))]
+        return subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE, text=True, **options)
+
+    def plan(self, *args, **env):
+        done = torchgate("plan", "--source", self.root, "--python", self.python, "--json", *args, env=self.env | env)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def imports(self):
+        return len((self.folder / "imports").read_text().split())
+
+    def survivors(self):
+        """The processes that any of this tree's runs has left."""
+        processes = psutil.process_iter(["environ", "status"])
+        return [each for each in processes if (each.info["environ"] or {}).get("STATE") == str(self.state)]
+
+
+def _indent(code, width):
+    return textwrap.indent(textwrap.dedent(code).strip("\n"), " " * width)

@@ -1,0 +1,125 @@
+"""torchgate against run_test.py and plain unittest, on each release that can be had."""
+
+import json
+import shutil
+import subprocess
+from collections import Counter
+
+import pytest
+from torchgate.host import Facts
+from torchgate.rules import patches
+
+from benchmarks.peers import MIXED, Release, differences
+from tests.harness import ROOT
+
+VERSIONS = ["1.12.1", "1.13.1", "2.1.2", "2.6.0", "2.7.1", "2.8.0"]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_suite_list_is_run_tests(release, version):
+    plan = json.loads(subprocess.check_output(release(version).command("plan", "--json")))
+    ours = {suite["name"] for suite in plan["suites"] if "run_test.py leaves it out" not in suite["reason"]}
+    assert ours == release(version).selected_by_run_test()
+    assert len(ours) > 200
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_few_suites_have_run_tests_outcomes(release, version):
+    suites = ["test_complex", "test_type_info", "distributions/test_utils"]
+    ours = release(version).torchgate(suites)
+    assert {suite for suite, _ in ours.outcomes} == set(suites)
+    assert differences(ours, release(version).run_test(suites)) == {}
+
+
+def test_the_mixed_set_has_run_tests_outcomes(release):
+    ours = release("2.6.0").torchgate(MIXED)
+    assert ours.results["total"] == 4309
+    assert differences(ours, release("2.6.0").run_test(MIXED)) == {}
+
+
+@pytest.mark.parametrize("suite, total", [("test_fx", 1019), ("test_package", 132), ("test_public_bindings", 2)])
+def test_suites_of_1_13_are_counted_as_plain_unittest_counts_them(release, suite, total):
+    ours = release("1.13.1").torchgate([suite], "--retries", "0")
+    assert ours.results["total"] == total
+    assert differences(ours, release("1.13.1").script(suite)) == {}
+
+
+@pytest.mark.parametrize("limit, verdict", [("72", "accepted"), ("71", "rejected")])
+def test_three_rows_of_a_public_run_of_1_12_0(release, limit, verdict):
+    rows = {
+        "test_package": (131, 46, 23),
+        "test_sort_and_select": (91, 1, 13),
+        "test_tensor_creation_ops": (546, 25, 60),
+    }
+    results = release("1.12.0").torchgate(rows, "--max-failed-tests", limit).results
+    tallies = {suite["name"]: Counter(test["outcome"] for test in suite["tests"]) for suite in results["suites"]}
+    assert {name: (sum(tally.values()), tally["error"], tally["skipped"]) for name, tally in tallies.items()} == rows
+    assert (results["failed"], results["verdict"]) == (72, verdict)
+
+
+@pytest.mark.parametrize(
+    "suite, variant",
+    [
+        ("distributed/algorithms/quantization/test_quantization", "gloo"),
+        ("distributed/test_c10d_spawn_gloo", None),
+        ("distributed/test_store", None),
+        ("test_cpp_extensions_aot_ninja", None),
+    ],
+)
+def test_suites_with_special_handlers_run_test_by_test(release, suite, variant):
+    results = release("2.6.0").torchgate([suite]).results
+    (entry,) = (each for each in results["suites"] if each["variant"] == variant)
+    assert sum(test["outcome"] == "passed" for test in entry["tests"]) > 1
+    assert "broken" not in [each["status"] for each in results["suites"]]
+
+
+@pytest.mark.parametrize("version", ["1.12.0", *VERSIONS])
+def test_catalogue_rules_name_what_exists(release, version):
+    catalogue = sorted(ROOT.glob("easyblocks/torchgate/rules/catalogue/*.toml"))
+    done = subprocess.run(release(version).command("check", *catalogue), capture_output=True, text=True)
+    assert done.stdout.splitlines() == [f"0 findings in {len(catalogue)} files"]
+
+
+def patched(original, folder, patch):
+    (folder / "env").symlink_to(original.tree.with_name("env"))
+    shutil.copytree(
+        original.tree, folder / "tree", symlinks=True, ignore=shutil.ignore_patterns("aten", "csrc", "build")
+    )
+    (path,) = ROOT.glob(f"patches/*{patch}*")
+    subprocess.run(["patch", "-p1", "--fuzz=0", "-i", path], cwd=folder / "tree", check=True)
+    return Release(folder)
+
+
+def test_each_patch_applies_to_the_trees_in_its_range(release):
+    for patch in patches.shipped():
+        covered = [each for each in VERSIONS if patch.when.unknowns(Facts(pytorch=each)) is not None]
+        assert covered
+        assert all(patches.fits(patches.SHIPPED / patch.name, release(each).tree) for each in covered)
+
+
+@pytest.mark.parametrize("version", ["2.6.0", "2.7.1"])
+def test_the_tensorboard_patch_mends_a_broken_suite(release, tmp_path, version):
+    sides = release(version), patched(release(version), tmp_path, "tensorboard")
+    assert [side.torchgate(["test_tensorboard"]).results["suites"][0]["status"] for side in sides] == ["broken", "ran"]
+
+
+def test_the_numpy_patch_mends_its_tests(release, tmp_path):
+    sides = release("2.6.0"), patched(release("2.6.0"), tmp_path, "numpy")
+    ran = [side.torchgate(["test_linalg"], "--test", "*.test_norm_matrix_degenerate_shapes*") for side in sides]
+    assert [set(each.outcomes.values()) for each in ran] == [{"failed"}, {"passed"}]
+
+
+A100_CHECK = """
+import sys, unittest, torch
+torch.cuda.is_available = lambda: True
+torch.cuda.get_device_capability = lambda *_: (int(sys.argv[1]), 0)
+import test_sharded_tensor as suite
+print(getattr(suite.TestShardedTensorFromLocalShards.test_init_from_local_shards, "__unittest_skip_why__", ""))
+"""
+
+
+@pytest.mark.parametrize("major, skips", [("8", True), ("7", False)])
+def test_the_a100_patch_skips_on_a_stand_in_for_that_gpu_only(release, tmp_path, major, skips):
+    folder = patched(release("1.12.1"), tmp_path, "A100").tree / "test/distributed/_shard/sharded_tensor"
+    said = subprocess.check_output([release("1.12.1").python, "-c", A100_CHECK, major], cwd=folder, text=True)
+    assert ("A100" in said) == skips

@@ -1,0 +1,93 @@
+"""torchgate check and torchgate plan on easyconfigs, the stock ones among them."""
+
+import json
+
+from tests.eb import STOCK
+from tests.harness import ROOT, torchgate
+
+A100_PATCH = "PyTorch-1.11.1_skip-test_init_from_local_shards.patch"
+OUR_A100_PATCH = "PyTorch-1.12.1_skip-init-from-local-shards-on-A100.patch"
+CUDA = STOCK / "PyTorch-1.12.1-foss-2022a-CUDA-11.7.0.eb"
+
+
+def findings(*args, **options):
+    done = torchgate("check", *args, **options)
+    lines = done.stdout.splitlines()[:-1]
+    assert done.returncode == bool(lines), done.stderr
+    return lines
+
+
+def plan(*args):
+    return json.loads(torchgate("plan", "--json", *args).stdout)
+
+
+def skips_a100_test(view):
+    applied = [rule for rule in view["rules"] if rule["action"] == "skip" and not rule["depends_on"]]
+    return any(test.endswith(".test_init_from_local_shards") for rule in applied for test in rule["tests"])
+
+
+def test_the_stock_easyconfigs_known_mistakes_are_found():
+    lines = findings(*sorted(STOCK.glob("*.eb")))
+    assert sum("malformed suite name 'inductor/test_flex_decoding '" in line for line in lines) == 6
+    (leak,) = (line for line in lines if "memory-leak" in line)
+    assert "2.1.2-foss-2022b-CUDA-12.0.0.eb: lacks" in leak and "5 of its 5 siblings" in leak
+
+
+def test_without_its_a100_patch_an_easyconfig_is_pointed_at_and_still_skips_the_test(tmp_path):
+    lacking = tmp_path / CUDA.name
+    lacking.write_text(CUDA.read_text().replace(f"    '{A100_PATCH}',\n", ""))
+    assert findings(CUDA) == []
+    assert all(A100_PATCH in line for line in findings(lacking)) and findings(lacking)
+    assert skips_a100_test(plan(lacking, "--assume", "gpu_arch=sm_80"))
+    assert not skips_a100_test(plan(lacking, "--assume", "gpu_arch=sm_70"))
+    cpu = plan(STOCK / "PyTorch-1.12.1-foss-2022a.eb")
+    assert not skips_a100_test(cpu)
+    assert [view["patches"] for view in (plan(lacking), plan(CUDA), cpu)] == [[OUR_A100_PATCH], [], []]
+
+
+def test_the_plan_names_the_rule_and_its_layer():
+    text = torchgate("plan", STOCK / "PyTorch-2.6.0-foss-2024a.eb").stdout
+    assert "doctests*: Excluded as doctests (easyconfig: excluded_tests[''])" in text
+    assert "(catalogue: " in text
+
+
+def test_our_own_files_are_clean():
+    ours = [*ROOT.glob("patches/*"), *ROOT.glob("easyconfigs/*.eb"), *ROOT.glob("easyblocks/**/catalogue/*")]
+    assert findings(*ours) == []
+
+
+def test_names_are_checked_against_a_tree_and_against_its_listed_tests(tree):
+    tree.add(test_1="first_time('ran')")
+    rule = '[[rule]]\nsuite = "{}"\ntests = ["{}"]\naction = "skip"\nreason = "r"\nwhen = {{ {} }}\n'.format
+    cases = [("test_a", "T.test_1", 'accelerator = "rocm"'), ("test_aa", "T.*", ""), ("test_a", "T.test_2", "")]
+    path = tree.rules("".join(rule(*case) for case in [*cases, ("test_old", "T.*", 'pytorch = "1.13"')]))
+    assert findings(path) == []
+    assert findings(path, "--source", tree.root) == [
+        f"{path}, rule 2: unknown suite 'test_aa'; the nearest valid one is 'test_a'"
+    ]
+    listed = findings(path, "--source", tree.root, "--python", tree.python, env=tree.env)
+    assert [line.split("dead rule: ")[1].split()[0] for line in listed] == ["test_aa", "T.test_2"]
+    assert not list(tree.state.iterdir())
+
+
+def test_a_patch_that_lacks_a_header_or_does_not_apply_is_found(tree):
+    tree.write("test_a.py", "one\n")
+    diff = "--- a/test/test_a.py\n+++ b/test/test_a.py\n@@ -1 +1 @@\n-{}\n+two\n".format
+    good, bare = tree.write("../good.patch", "Why.\n" + diff("one")), tree.write("../bare.patch", diff("other"))
+    assert findings(good, bare, "--source", tree.root) == [
+        f"{bare}: the patch lacks a header that says why it is needed",
+        f"{bare}: the patch does not apply to {tree.root}",
+    ]
+
+
+def test_a_rule_that_cannot_hold_for_its_easyconfig_is_dead(tmp_path):
+    path = tmp_path / "x.eb"
+    rules = [{"suite": "test_a", "action": "skip", "reason": "r", "when": {"pytorch": ">=2"}}]
+    path.write_text("\ufeff" + f"{CUDA.read_text()}\ntest_rules = {rules}\n".replace("\n", "\r\n"))
+    assert findings(path) == [f"{path}: test_rules, entry 1: dead rule, since its range leaves out 1.12.1"]
+
+
+def test_a_file_that_is_no_easyconfig_is_a_finding(tmp_path):
+    for text in ("name = ", "name = 'x'", "1 / 0"):
+        (tmp_path / "x.eb").write_text(text)
+        assert len(findings(tmp_path / "x.eb")) == 1

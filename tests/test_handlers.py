@@ -1,0 +1,86 @@
+"""Suites that run_test.py starts in a special way. None of these handlers is known to torchgate."""
+
+BACKENDS = """
+    import shutil, tempfile
+    def backends(name, folder, options):
+        for backend in ["gloo", "gloo", "nccl"]:
+            temp = tempfile.mkdtemp()
+            code = run_test(name, folder, options, env={**os.environ, "BACKEND": backend, "TEMP_DIR": temp})
+            shutil.rmtree(temp)
+            if code:
+                return code
+    CUSTOM_HANDLERS["test_a"] = backends
+"""
+
+
+def handle(tree, expression):
+    tree.write("handlers.py", f"CUSTOM_HANDLERS['test_a'] = lambda name, folder, options: {expression}")
+
+
+def test_a_file_under_two_backends_gives_two_entries(each_tree):
+    each_tree.write("handlers.py", BACKENDS)
+    each_tree.add(
+        test_1="assert os.environ['BACKEND'] != 'gloo'", test_2="assert os.path.isdir(os.environ['TEMP_DIR'])"
+    )
+    run = each_tree.run()
+    assert [(suite["variant"], run.tally("test_a", suite["variant"])) for suite in run.json["suites"]] == [
+        ("gloo", {"failed": 1, "passed": 1}),
+        ("nccl", {"passed": 2}),
+    ]
+    assert run.json["failed"] == 1
+
+
+def test_a_process_for_each_test_goes_on_after_a_failure(each_tree):
+    handle(each_tree, "run_test(name, folder, options, extra=['--subprocess'])")
+    own_process = "assert not hasattr(T, 'used')\nT.used = True"
+    each_tree.add(test_1="self.fail()", test_2=own_process, test_3=own_process)
+    assert each_tree.run().tally() == each_tree.run("--no-fork").tally() == {"failed": 1, "passed": 2}
+
+
+def test_a_handler_builds_before_its_suite_and_cleans_up_after_it(each_tree):
+    build, clean = "subprocess.call(['touch', 'built'])", "os.remove('built')"
+    handle(each_tree, f"{build} or subprocess.call([sys.executable, 'test_a.py']) or {clean}")
+    each_tree.add(test_1="assert os.path.exists('built')\nassert not first_time('')")
+    assert each_tree.run().tally() == {"flaky": 1}
+    assert not (each_tree.root / "test/built").exists()
+
+
+def test_unknown_variants_are_named_by_what_differs(tree):
+    handle(tree, "sum(run_test(name, folder, options, env={**os.environ, 'MODE': mode}) for mode in 'ab')")
+    tree.add(test_1="assert os.environ['MODE'] == 'a'")
+    run = tree.run()
+    assert (run.tally(), run.tally(variant="MODE=b")) == ({"passed": 1}, {"failed": 1})
+
+
+def test_launches_from_a_pool_are_seen(tree):
+    handle(tree, "get_context('spawn').Pool(2).apply_async(run_test, (name, folder, options)).get()")
+    tree.add(test_1="self.fail()")
+    assert tree.run().tally() == {"failed": 1}
+
+
+def test_under_a_launcher_the_worst_rank_counts(each_tree):
+    each_tree.write("launcher", 'RANK=0 "$@" & RANK=1 "$@"; code=$?; wait $! && exit $code')
+    handle(each_tree, "run_test(name, folder, options, launcher=['sh', 'launcher'])")
+    rank = "int(os.environ['RANK'])"
+    each_tree.add(test_1=rank, test_2=f"assert {rank}", test_3=f"{rank} and os._exit(0)", test_4="self.skipTest('')")
+    assert list(each_tree.run().outcomes().values()) == ["passed", "failed", "error", "skipped"]
+
+
+def test_a_handler_that_fails_or_hangs_breaks_its_suite(tree):
+    tree.add(test_1="pass")
+    for expression in ["subprocess.call(['false'])", "1 / 0", "os._exit(0)", "subprocess.call(['sleep', '999'])"]:
+        handle(tree, f"run_test(name, folder, options) or {expression}")
+        run = tree.run("--test-timeout", "4s")
+        assert (run.code, run.tally(), run.suite(variant="handler")["status"]) == (1, {"passed": 1}, "broken")
+    assert not tree.survivors()
+
+
+def test_doctests_are_counted_one_by_one(tree):
+    example = 'def {}():\n    """\n    Example:\n        >>> {}\n        2\n    """\n'
+    tree.write("documented.py", example.format("good", "1 + 1") + example.format("bad", "1 + 2"))
+    call = "xdoctest.runner.doctest_module('documented.py', config={'style': 'google'}, argv=[]).get('n_failed')"
+    tree.write("handlers.py", f"import xdoctest\nCUSTOM_HANDLERS['doctests'] = lambda *_: {call}")
+    assert tree.run().outcomes("doctests") == {
+        "Doctest.test_documented.good:0": "passed",
+        "Doctest.test_documented.bad:0": "failed",
+    }

@@ -1,0 +1,205 @@
+"""Limits, interruptions, and the surroundings that tests get."""
+
+import json
+import os
+import resource
+import signal
+import subprocess
+
+import pytest
+
+from tests.harness import torchgate, wait_for
+
+HANG = "(STATE / 'hanging').touch()\nsubprocess.Popen(['sleep', '999'], start_new_session=True)\ntime.sleep(999)"
+
+
+def test_the_limit_is_inclusive(each_tree):
+    each_tree.add(test_1="self.fail()", test_2="1 / 0", test_3="self.skipTest('no GPU')", test_4="pass")
+    accepted, rejected = each_tree.run("--max-failed-tests", 2), each_tree.run("--max-failed-tests", 1)
+    assert (accepted.code, accepted.json["failed"], accepted.json["total"]) == (0, 2, 4)
+    assert accepted.tests()["T.test_3"]["message"] == "no GPU"
+    assert "torchgate: accepted: 2 failed tests (out of 4), limit 2" in accepted.stdout
+    assert rejected.code == 1
+    assert rejected.stdout.startswith(
+        "REJECTED: 2 failed tests, more than max_failed_tests = 1\n1 test failure, 1 test error (out of 4)\n"
+    )
+
+
+def test_the_printed_command_repeats_a_failure(tree):
+    tree.add(test_1="pass", test_2="self.fail()")
+    lines = tree.run().stdout.splitlines()
+    command = lines[lines.index("To repeat a failure:") + 1].replace("torchgate", f"{tree.python} -m torchgate", 1)
+    again = subprocess.run(command, shell=True, env={**tree.env, "TMPDIR": str(tree.state)}, capture_output=True)
+    assert b"1 test failure, 0 test errors (out of 1)" in again.stdout
+
+
+@pytest.mark.parametrize("retries, attempts", [(0, 1), (1, 2), (2, 3)])
+def test_retries_come_after_all_first_attempts(each_tree, retries, attempts):
+    note = "with open(STATE / 'order', 'a') as file: file.write('{}')\n"
+    each_tree.add(test_1=note.format("f") + "self.fail()", test_2=note.format("p"))
+    each_tree.run("--retries", retries, "--jobs", 1)
+    assert (each_tree.state / "order").read_text() == "fp" + "f" * (attempts - 1)
+
+
+def test_a_timeout_is_retried_once(tree):
+    tree.add(test_1="time.sleep(999)")
+    assert tree.run("--test-timeout", "3s", "--retries", 5).tests()["T.test_1"]["attempts"] == 2
+
+
+def test_tests_beyond_the_suites_limit_are_not_run_and_count(each_tree):
+    each_tree.add(test_1="assert not first_time('')", test_2="time.sleep(999)", test_3="pass")
+    run = each_tree.run("--suite-timeout", "5s", "--jobs", 1)
+    assert run.outcomes() == {"T.test_1": "flaky", "T.test_2": "timeout", "T.test_3": "not-run"}
+    assert run.json["failed"] == 2
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_a_stopped_runner_rejects_and_leaves_nothing_running(each_tree, number):
+    each_tree.add(test_1="self.fail()", test_2=HANG, test_3="pass")
+    runner = each_tree.start("--jobs", 1, preexec_fn=lambda: [signal.signal(each, signal.SIG_DFL) for each in (1, 2)])
+    journal = each_tree.out / "journal.jsonl"
+    wait_for(lambda: (each_tree.state / "hanging").exists() and '"failed"' in journal.read_text())
+    runner.send_signal(number)
+    runner.communicate(timeout=60)
+    assert runner.returncode == (-9 if number == signal.SIGKILL else 1)
+    wait_for(lambda: not each_tree.survivors(), seconds=20 * (number == signal.SIGKILL))
+    report = torchgate("report", each_tree.out, "--format", "json")
+    for results in (json.loads(report.stdout), json.loads((each_tree.out / "results.json").read_text())):
+        assert results["verdict"] == "rejected"
+        assert "interrupted" in results["reasons"][0]
+    assert [test["outcome"] for test in json.loads(report.stdout)["suites"][0]["tests"]] == ["failed"] + ["not-run"] * 2
+    assert report.returncode == 1
+
+
+def test_a_deadline_ends_the_run_with_a_report(tree):
+    tree.add(test_1="pass", test_2=HANG)
+    run = tree.run("--deadline", "6s")
+    assert run.json["reasons"] == ["the run was interrupted: it reached its deadline of 6 s"]
+    assert run.outcomes() == {"T.test_1": "passed", "T.test_2": "not-run"}
+    assert not tree.survivors()
+
+
+def test_a_run_without_a_test_is_rejected(each_tree):
+    each_tree.add(test_1="pass", main="pass")
+    each_tree.add(name="test_empty")
+    run = each_tree.run()
+    assert [suite["status"] for suite in run.json["suites"]] == ["declined", "declined"]
+    assert run.json["reasons"] == ["no test ran at all"]
+
+
+def test_allow_missing_failures_covers_broken_suites(tree):
+    tree.add(test_1="pass")
+    tree.add("1 / 0", "test_b")
+    tree.add("1 / 0", "test_c")
+    assert [tree.run("--allow-missing-failures", value).code for value in ("false", 1, 2, "True")] == [1, 1, 0, 0]
+
+
+def test_the_main_block_runs_first(each_tree):
+    each_tree.add(test_1="self.assertTrue(T.strict)", main="T.strict = True\nrun_tests()")
+    assert each_tree.run().tally() == {"passed": 1}
+
+
+def test_tests_that_a_suite_runs_in_its_own_way_are_counted(tree):
+    load = "unittest.TextTestRunner().run(unittest.defaultTestLoader.loadTestsFromTestCase(T))"
+    tree.add(test_1="self.fail()", main=load)
+    tree.add(name="test_twice", test_1="pass", main=f"{load}\n{load}")
+    tree.add("def test_plain(): assert False", "test_bare", main="import pytest\npytest.main([__file__])")
+    run = tree.run()
+    assert run.tally() == {"failed": 1}
+    assert run.outcomes("test_bare") == {"test_plain": "failed"}
+    assert run.suite("test_twice")["status"] == "broken"
+
+
+def test_a_failing_module_teardown_counts(each_tree):
+    each_tree.add("def tearDownModule(): 1 / 0", test_1="pass", test_2="pass")
+    assert each_tree.run().outcomes() == {"T.test_1": "passed", "T.test_2": "error"}
+
+
+def test_names_with_addresses_survive_a_new_process(each_tree):
+    each_tree.add(
+        "class T(TestCase): pass\nkept = [object(), object()]\nfor each in kept: setattr(T, f'test_{each}', T.fail)"
+    )
+    tests = each_tree.run().tests()
+    assert sorted(tests) == ["T.test_<object object at 0x...>", "T.test_<object object at 0x...>#2"]
+    assert [test["attempts"] for test in tests.values()] == [3, 3]
+
+
+def test_a_test_that_a_new_process_does_not_list_still_counts(each_tree):
+    each_tree.add(
+        test_1="os._exit(0)", test_2="pass", test_3="pass", main="first_time('') or delattr(T, 'test_2')\nrun_tests()"
+    )
+    assert each_tree.run("--retries", 0).outcomes() == {
+        "T.test_1": "crashed",
+        "T.test_2": "not-run",
+        "T.test_3": "passed",
+    }
+
+
+def test_a_suite_that_cannot_be_started_again_loses_no_test(tree):
+    tree.add("assert first_time('')", test_1="os._exit(0)", test_2="pass")
+    assert tree.run("--no-fork").outcomes() == {"T.test_1": "crashed", "T.test_2": "not-run"}
+
+
+def test_tests_do_not_see_the_job_or_the_real_home(each_tree, tmp_path):
+    each_tree.add(
+        test_job="self.assertEqual([name for name in os.environ if name.startswith('SLURM_') or name == 'CI'], [])",
+        test_stock="self.assertEqual([os.environ[name] for name in ('SANDCASTLE', 'MAX_JOBS', 'OMP_NUM_THREADS')], list('124'))",
+        test_home="(Path.home() / '.triton').mkdir()",
+        test_files="import resource\nself.assertEqual(*resource.getrlimit(resource.RLIMIT_NOFILE))",
+        test_path="import importlib.util\nself.assertIsNone(importlib.util.find_spec('with_pytest'))",
+    )
+    each_tree.env.update(SLURM_PROCID="3", CI="true", HOME=str(tmp_path), OMP_NUM_THREADS="1")
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    runner = each_tree.start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (200, hard)))
+    assert "0 failed tests (out of 5)" in runner.communicate()[0]
+    assert not (tmp_path / ".triton").exists()
+
+
+def test_suites_side_by_side_have_their_own_folder_and_port(each_tree, tmp_path):
+    body = """
+        import socket
+        with socket.socket() as tcp, socket.socket(socket.AF_UNIX) as unix:
+            tcp.bind(("127.0.0.1", int(os.environ["MASTER_PORT"])))
+            unix.bind(tempfile.gettempdir() + "/" + "s" * 45)
+            first_time("here")
+            while len(list(STATE.glob("*.here"))) < 2: time.sleep(0.01)
+    """
+    each_tree.add(test_1=body)
+    each_tree.add(name="test_b", test_1=body)
+    long = tmp_path / ("long" * 25)
+    long.mkdir()
+    run = each_tree.run("--test-timeout", "20s", TMPDIR=str(long))
+    assert run.tally() == run.tally("test_b") == {"passed": 1}
+
+
+def test_workers_are_sized_to_the_affinity_mask(tree):
+    tree.add(test_1="pass")
+    one_core = {min(os.sched_getaffinity(0))}
+    arguments = ["plan", "--source", tree.root, "--python", tree.python, "--json"]
+    done = torchgate(*arguments, env=tree.env, preexec_fn=lambda: os.sched_setaffinity(0, one_core))
+    assert json.loads(done.stdout)["settings"]["jobs"] == 1
+
+
+def test_a_flood_of_output_is_cut(each_tree):
+    each_tree.add(test_1="for _ in range(2000): print('x' * 1_000_000)\nprint('the end')")
+    run = each_tree.run()
+    log = (run.out / "logs/test_a.log").read_bytes()
+    assert run.tally() == {"passed": 1}
+    assert len(log) < 65 << 20
+    assert b"log cut" in log[-5000:] and b"the end" in log[-5000:]
+    records = map(json.loads, (run.out / "journal.jsonl").read_text().splitlines())
+    assert max(record.get("memory", 0) for record in records) < 300 << 20
+
+
+def test_a_serial_test_has_the_machine_to_itself(each_tree):
+    busy = "(STATE / 'busy').touch()\ntime.sleep(1)\n(STATE / 'busy').unlink()\n(STATE / 'done').touch()"
+    alone = "self.assertEqual([path.name for path in STATE.iterdir()], ['done'])"
+    each_tree.add(test_1=alone, main="import pytest\npytest.mark.serial(T.test_1)\nrun_tests()")
+    each_tree.add(name="test_b", test_1=busy)
+    assert each_tree.run("--retries", 0).tally() == {"passed": 1}
+
+
+def test_a_test_that_was_killed_for_memory_is_retried_alone(tree):
+    tree.add(test_1="(STATE / 'done').exists() or os.kill(os.getpid(), 9)")
+    tree.add(name="test_b", test_1="time.sleep(4)\n(STATE / 'done').touch()")
+    assert tree.run().tally() == {"flaky": 1}

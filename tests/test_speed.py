@@ -1,0 +1,146 @@
+"""Forking, splitting and batching: that they happen, and that they change no outcome."""
+
+import json
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.harness import Tree
+
+IS_FORKED = "torch.IMPORTED_BY != os.getpid()"
+NOTE_PID = "(STATE / f'{type(self).__name__}.{os.getpid()}').touch()\n    time.sleep(0.25)"
+
+
+def many(count, body, cls="T", extra=""):
+    return f"class {cls}(TestCase):\n    {extra or 'pass'}\ndef body(self):\n    {body}\n" + (
+        f"for n in range({count}): setattr({cls}, f'test_{{n:03}}', body)\ndel body\n"
+    )
+
+
+def test_torch_is_imported_once_for_the_probe_and_once_for_all_suites(each_tree):
+    for number in range(6):
+        each_tree.add(name=f"test_{number}", test_1="pass")
+    assert each_tree.run().json["total"] == 6
+    assert each_tree.imports() == 2
+
+
+def test_the_switch_turns_forking_off(tree):
+    tree.add(test_1=f"self.assertFalse({IS_FORKED})")
+    assert tree.run("--no-fork").tally() == tree.run(TORCHGATE_FORK="off").tally() == {"passed": 1}
+    assert tree.run("--retries", 0).tally() == {"passed": 1}
+
+
+def test_no_failure_rests_on_forked_processes_alone(each_tree):
+    each_tree.add(test_1=f"self.assertFalse({IS_FORKED})")
+    each_tree.add(f"atexit.register(lambda: {IS_FORKED} and os.abort())", "test_b", test_1="pass")
+    each_tree.add(f"assert not {IS_FORKED}", "test_c", test_1="pass")
+    for retries in (1, 2):
+        run = each_tree.run("--retries", retries)
+        assert run.tally() == {"flaky": 1}
+        assert run.outcomes("test_b") == {"T.test_1": "passed", "<exit>": "flaky"}
+        assert run.tally("test_c") == {"passed": 1}
+
+
+def test_a_suite_that_prepares_for_its_imports_gets_a_new_interpreter(each_tree):
+    each_tree.add(before="sys.argv.append('--executor=old')", test_1="assert '--executor=old' in torch.ARGV_AT_IMPORT")
+    each_tree.write("helper.py", "import os\nos.environ['SETTING'] = 'on'")
+    each_tree.add(name="test_b", before="import helper", test_1="assert torch.SETTING_AT_IMPORT == 'on'")
+    run = each_tree.run()
+    assert run.tally() == run.tally("test_b") == {"passed": 1}
+
+
+def test_a_process_with_threads_or_a_gpu_is_not_forked(each_tree):
+    check = "self.assertEqual(LISTED_BY, os.getpid())"
+    thread = "threading.Thread(target=time.sleep, args=[999], daemon=True).start()"
+    each_tree.add(f"LISTED_BY = os.getpid()\n{thread}", test_1=check)
+    each_tree.add("LISTED_BY = os.getpid()\ntorch.cuda.in_use = True", "test_b", test_1=check)
+    run = each_tree.run()
+    assert run.tally() == run.tally("test_b") == {"passed": 1}
+
+
+def test_a_long_suite_is_split_without_another_import_but_not_through_a_fixture(each_tree):
+    fixture = "setUpClass = classmethod(lambda cls: None)"
+    imported = "with open(STATE / 'imports', 'a') as file: file.write('.')\n"
+    each_tree.add(imported + many(20, NOTE_PID, "A") + many(24, NOTE_PID, "B", fixture))
+    assert each_tree.run().tally() == {"passed": 44}
+    assert len({path.suffix for path in each_tree.state.glob("[AB].*")}) > 1
+    assert len(list(each_tree.state.glob("B.*"))) == 1
+    assert (each_tree.state / "imports").read_text() == "."
+
+
+def test_a_suite_that_the_tree_says_must_not_be_split_is_not(tree):
+    tree.add(many(16, NOTE_PID), "test_indivisible")
+    assert tree.run().tally("test_indivisible") == {"passed": 16}
+    assert len(list(tree.state.iterdir())) == 1
+
+
+def test_mass_failure_costs_few_imports(tree):
+    tree.add(many(400, "self.fail()"))
+    assert tree.run().tally() == {"failed": 400}
+    assert tree.imports() == 3
+    assert tree.run("--no-fork").tally() == {"failed": 400}
+    assert tree.imports() - 3 <= 12
+
+
+def test_a_broken_gpu_context_has_no_victims(each_tree):
+    later = {f"test_{number}": "torch.cuda.synchronize()" for number in range(2, 20)}
+    each_tree.add(test_1="torch.cuda.in_use = torch.cuda.broken = True\ntorch.cuda.synchronize()", **later)
+    assert each_tree.run("--retries", 0).tally() == {"error": 1, "passed": 18}
+
+
+def test_victims_of_two_spoilers_are_told_apart_without_forks(each_tree):
+    spoil, victim = "T.spoilt = True\nself.fail()", "assert not hasattr(T, 'spoilt')"
+    each_tree.add(test_1=spoil, test_2=victim, test_3=spoil, test_4=victim)
+    assert each_tree.run("--no-fork", "--retries", 1).tally() == {"failed": 2, "flaky": 2}
+
+
+def test_durations_are_learned_and_the_longest_suite_starts_first(tree):
+    note = "with open(STATE / 'order', 'a') as file: file.write(Path(__file__).stem[-1])\n"
+    tree.add("#" * 9000, test_1=note)
+    tree.add(name="test_b", test_1=note + "time.sleep(2)")
+    tree.run("--jobs", 1)
+    tree.run("--jobs", 1)
+    assert (tree.state / "order").read_text() == "abba"
+
+
+def test_a_timings_file_of_a_later_format_is_left_alone(tree):
+    tree.add(test_1="pass")
+    path = tree.folder / "cache/torchgate/timings-cpu.json"
+    path.parent.mkdir(parents=True)
+    path.write_text('{"format": 2}')
+    assert (tree.run().code, json.loads(path.read_text())) == (0, {"format": 2})
+
+
+KINDS = {
+    "passed": "time.sleep(0.2)",
+    "skipped": "self.skipTest('no')",
+    "failed": "self.fail()",
+    "error": "1 / 0",
+    "crashed": "os._exit(0)",
+    "timeout": "time.sleep(999)",
+    "flaky": "first_time(self.id()) and os.abort()",
+}
+
+
+@settings(max_examples=8)
+@given(
+    suites=st.lists(
+        st.lists(st.sampled_from([*KINDS, *["passed"] * 12]), min_size=4, max_size=25), min_size=1, max_size=2
+    ),
+    framework=st.sampled_from(["unittest", "pytest"]),
+    retries=st.integers(0, 2),
+    fork=st.booleans(),
+)
+def test_any_mix_of_faults_gives_each_test_its_one_outcome(tmp_path_factory, suites, framework, retries, fork):
+    tree = Tree(tmp_path_factory.mktemp("mix"), framework)
+    for number, kinds in enumerate(suites):
+        tree.add(name=f"test_{number}", **{f"test_{at:02}": KINDS[kind] for at, kind in enumerate(kinds)})
+    hangs = [f'"T.test_{at:02}"' for kinds in suites for at, kind in enumerate(kinds) if kind == "timeout"]
+    rule = f'[[rule]]\nsuite="*"\ntests=[{",".join(hangs)}]\naction="timeout"\ntimeout=1.5\nreason="hangs"'
+    run = tree.run(
+        "--jobs", 4, "--retries", retries, "--rules", tree.rules(rule * bool(hangs)), TORCHGATE_FORK=str(fork)
+    )
+    for number, kinds in enumerate(suites):
+        expected = [kind if retries or kind != "flaky" else "crashed" for kind in kinds]
+        assert [test["outcome"] for test in run.suite(f"test_{number}")["tests"]] == expected
+    assert not tree.survivors()
