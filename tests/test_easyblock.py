@@ -114,7 +114,7 @@ def test_under_the_easyblock_option_a_misspelt_parameter_and_other_software_are_
     assert "'test_timeout'" in failed(site.eb(site.easyconfig("test_timout = 5"), f"--easyblock={CLASS}"))
     other = site.write(
         "../../toy-1.eb",
-        "easyblock = 'ConfigureMake'\nname = 'toy'\nversion = '1'\nhomepage = 'h'\ndescription = 'd'\ntoolchain = SYSTEM\n",
+        "easyblock = 'ConfigureMake'\nname = 'toy'\nversion = '1'\nhomepage = description = '-'\ntoolchain = SYSTEM\n",
     )
     assert "toy-1.eb is not written for the PyTorch easyblock" in failed(site.eb(other, f"--easyblock={CLASS}"))
 
@@ -233,6 +233,7 @@ def test_our_easyconfigs_pass_check_contrib_and_a_dry_run(site):
 
 
 def test_the_included_file_tells_an_old_python_what_to_do(site):
-    code = f"import runpy, sys, easybuild.tools.build_log; sys.version_info = (3, 6); runpy.run_path({INCLUDE.partition('=')[2]!r})"
+    path = INCLUDE.partition("=")[2]
+    code = f"import runpy, sys, easybuild.tools.build_log; sys.version_info = (3, 6); runpy.run_path({path!r})"
     assert "Set EB_PYTHON" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    assert Path(INCLUDE.partition("=")[2]).resolve() == (ROOT / "easyblocks/pytorch.py").resolve()
+    assert Path(path).resolve() == (ROOT / "easyblocks/pytorch.py").resolve()

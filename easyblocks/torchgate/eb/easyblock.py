@@ -247,7 +247,7 @@ class EB_PyTorch(stock.module.EB_PyTorch):
             self._say(f"results and logs are kept in {kept}")
 
     def _say(self, message: str) -> None:
-        """Not through which breaks lines at 80 columns in a batch log, paths and the count line too."""
+        """Not through print_msg, which breaks lines at 80 columns in a batch log, paths and the count line too."""
         self.log.info("torchgate: %s", message)
         if not self.silent:
             print(f"== torchgate: {message}", flush=True)
