@@ -2,7 +2,7 @@ PYTHON ?= python3
 WORK ?= work
 BIN = .venv/bin
 
-.PHONY: demo test real benchmark
+.PHONY: demo test real benchmark survey
 
 demo: .venv/eb
 	PYTHON=$(PYTHON) scripts/demo.sh $(WORK)/demo
@@ -20,8 +20,12 @@ real: .venv/test
 benchmark: .venv/test
 	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0
 	$(BIN)/python -m benchmarks.scale
-	$(BIN)/python -m benchmarks.simulate
+	$(BIN)/python -m benchmarks.simulate $(WORK)/releases/2.6.0
 	scripts/offline.sh $(BIN)/python -m benchmarks.speed $(WORK)/releases/2.6.0
+
+survey: .venv/test
+	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0
+	scripts/offline.sh $(BIN)/python -m benchmarks.survey $(WORK)/releases/2.6.0 $(WORK)/survey
 
 .venv/eb .venv/test: .venv/%: setup.cfg
 	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 9))' || \

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,7 @@ COARSE = {"flaky": "passed", "error": "failed", "crashed": "failed", "timeout": 
 class Ran(NamedTuple):
     outcomes: dict  # (suite, test): outcome
     seconds: float
+    cpu: float  # of a peer
     results: dict = None  # torchgate's results.json
 
 
@@ -33,6 +35,11 @@ def differences(ours, theirs):
     tests = sorted(ours.outcomes.keys() | theirs.outcomes.keys())
     pairs = {test: (ours.outcomes.get(test), theirs.outcomes.get(test)) for test in tests}
     return {test: pair for test, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def outcomes_in(results):
+    tests = [(suite["name"], test) for suite in results["suites"] for test in suite["tests"]]
+    return {_key(name, test["id"]): COARSE.get(test["outcome"], test["outcome"]) for name, test in tests}
 
 
 def _key(suite, test):
@@ -55,18 +62,16 @@ class Release:
             command = self.command(
                 "run", "--out", f"{scratch}/out", "--rules", f"{scratch}/all.toml", *selection, *args
             )
-            seconds = _timed(command, env={**self.env, "XDG_CACHE_HOME": scratch})
+            times = _timed(command, env={**self.env, "XDG_CACHE_HOME": scratch})
             results = json.loads(Path(scratch, "out/results.json").read_text())
-        tests = [(suite["name"], test) for suite in results["suites"] for test in suite["tests"]]
-        outcomes = {_key(name, test["id"]): COARSE.get(test["outcome"], test["outcome"]) for name, test in tests}
-        return Ran(outcomes, seconds, results)
+        return Ran(outcomes_in(results), *times, results)
 
     def run_test(self, suites):
         """As the stock easyconfigs start it."""
         return self._peer(suites, "run_test.py", "--continue-through-error", "--verbose", "--include", *suites)
 
-    def script(self, suite):
-        return self._peer([suite], f"{suite}.py")
+    def script(self, suite, *args, **env):
+        return self._peer([suite], f"{suite}.py", *args, **env)
 
     def xdist(self, suites):
         return self._peer(suites, "-m", "pytest", "-n", str(len(os.sched_getaffinity(0))), *(f"{s}.py" for s in suites))
@@ -76,7 +81,7 @@ class Release:
         output = subprocess.check_output([self.python, "-c", code], cwd=self.tree / "test", text=True)
         return set(output.splitlines()[-1].split())
 
-    def _peer(self, suites, *args):
+    def _peer(self, suites, *args, **more):
         with tempfile.TemporaryDirectory() as scratch:
             record = Path(scratch, "record")
             record.touch()
@@ -85,12 +90,12 @@ class Release:
             # The stock easyblock's environment
             env.update(SANDCASTLE="1", SKIP_TEST_BOTTLENECK="1", OMP_NUM_THREADS="4", PYTHONUNBUFFERED="1")
             env.update(MAX_JOBS=str(len(os.sched_getaffinity(0))))
-            seconds = _timed([self.python, *args], env=self.env | env, cwd=self.tree / "test")
+            times = _timed([self.python, *args], env=self.env | env | more, cwd=self.tree / "test")
             rows = map(json.loads, record.read_text().splitlines())
-            return Ran({_key(suite, test): outcome for suite, test, outcome in rows if suite in suites}, seconds)
+            return Ran({_key(suite, test): outcome for suite, test, outcome in rows if suite in suites}, *times)
 
 
 def _timed(command, **options):
-    began = time.monotonic()
+    began, cpu = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
-    return time.monotonic() - began
+    return time.monotonic() - began, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu

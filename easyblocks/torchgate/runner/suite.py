@@ -119,7 +119,8 @@ class SuiteRun:
                     if worthwhile:
                         spare = spare or self._ticket(SPARE)
                         spare.priority = (SPARE, seconds)
-                    await crew.wait(0.1, spare.granted if spare else None)
+                    patience = min(0.1 + (self.budget.spent - listing_seconds) / 50, 5)
+                    await crew.wait(patience, spare.granted if spare else None)
             finally:
                 if spare:
                     spare.close()

@@ -1,0 +1,74 @@
+"""What rules and supervision cost in large runs. Usage: python -m benchmarks.scale [TESTS...]"""
+
+import contextlib
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import psutil
+from torchgate.host import Facts
+from torchgate.rules import excludes, files
+from torchgate.rules.model import Layer
+from torchgate.rules.policy import Policy
+
+from tests.harness import Tree
+
+SUITE_SIZE = 30_000  # about that of PyTorch's largest
+NAME = "test_reference_numerics_op{:05}_cpu_float32"
+
+
+def rules(folder):
+    """10,000 rules on 300,000 tests: names, prefixes and infixes, and a tenth of them for every suite."""
+    suites, tests = [f"test_{n}" for n in range(10)], [f"TestOpsCPU.{NAME.format(n)}" for n in range(SUITE_SIZE)]
+    forms = [f"TestOpsCPU.{NAME}", "TestOpsCPU.test_reference_numerics_op{:05}_*", "*_op{:05}_*"]
+    rule = '[[rule]]\nsuite = "{}"\ntests = "{}"\nwhen = {{ pytorch = ">=2.1" }}\naction = "skip"\nreason = "Slow"\n'
+    path = folder / "rules.toml"
+    path.write_text(
+        "".join(rule.format(suites[n % 10] if n % 10 else "*", forms[n % 3].format(n)) for n in range(10_000))
+    )
+    began = time.monotonic()
+    configuration = files.Configuration()
+    configuration.read(path, Layer.SITE)
+    policy = Policy(configuration.rules_for(Facts(pytorch="2.6.0")), suites, excludes.DisabledTests())
+    decided = sum(len(policy.for_tests(suite, tests)) for suite in suites)
+    assert (decided, policy.remarks()) == (19_000, [])
+    return time.monotonic() - began
+
+
+def supervision(folder, tests):
+    """Empty tests, so that all of the time is overhead. Returns seconds, and the supervisor's CPU time and memory."""
+    tree = Tree(folder)
+    body = f"class TestOpsCPU(TestCase): pass\nfor n in range({SUITE_SIZE}): "
+    for number in range(tests // SUITE_SIZE):
+        tree.add(f"{body}setattr(TestOpsCPU, {NAME!r}.format(n), lambda self: None)", f"test_{number}")
+    began, run = time.monotonic(), tree.start(stderr=subprocess.DEVNULL)
+    with contextlib.suppress(psutil.Error, TypeError, OSError):
+        while run.poll() is None:
+            cpu = sum(psutil.Process(run.pid).cpu_times()[:2])
+            peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{run.pid}/status").read_text())[1]) / 1024
+            time.sleep(0.05)
+    assert f"accepted: 0 failed tests (out of {tests})" in run.communicate()[0]
+    return time.monotonic() - began, cpu, peak
+
+
+def medians(function, rounds, *args):
+    results = []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            results.append(function(Path(folder), *args))
+    return map(median, zip(*results)) if isinstance(results[0], tuple) else median(results)
+
+
+if __name__ == "__main__":
+    print(f"10,000 rules on 300,000 tests: {medians(rules, 3):.1f} s", flush=True)
+    for size in map(int, sys.argv[1:] or [30_000, 300_000, 3_000_000]):
+        seconds, cpu, peak = medians(supervision, 3 if size <= 300_000 else 1, size)
+        print(
+            f"{size:,} tests: {seconds:.1f} s, {1000 * seconds / size:.3f} ms a test; "
+            f"supervisor {1000 * cpu / size:.3f} ms of CPU a test, {peak:.0f} MB",
+            flush=True,
+        )
