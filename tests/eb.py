@@ -60,6 +60,7 @@ class Site(Tree):
         options = [
             f"--prefix={self.folder}/prefix",
             f"--tmpdir={self.folder}/tmp",
+            f"--sourcepath={self.folder}",
             "--output-style=no_color",
             "--disable-trace",
         ]

@@ -101,6 +101,8 @@ class Batch:
             self._end(Outcome.CRASHED, f"The process ended with {ending(exit)} outside any test.{evidence(exit)}")
 
     async def _timed_out(self) -> None:
-        whose, limit = ("suite's", self.budget.limit) if self.budget.left <= 0 else ("test", self.limit(self._current))
+        whose, limit = (
+            ("suite's", self.budget.limit) if self.budget.left <= 0 else ("test's", self.limit(self._current))
+        )
         exit = await self.process.stop(stacks=True)
         self._end(Outcome.TIMEOUT, f"Still running at the {whose} limit of {limit:g} s.{evidence(exit)}")

@@ -23,10 +23,13 @@ class Channel:
         self._buffer = b""
         self._owner = os.getpid()
 
-    def send(self, event: str, **fields: Any) -> None:
+    def _end_if_stray(self) -> None:
+        """A test forked, and its child fell back into the test loop. Only the original may take orders and report."""
         if os.getpid() != self._owner:
-            # A test forked, and its child fell back into the test loop. Only the original may report.
             os._exit(0)
+
+    def send(self, event: str, **fields: Any) -> None:
+        self._end_if_stray()
         self.socket.sendall(encode({"event": event, **fields}))
 
     @property
@@ -34,6 +37,7 @@ class Channel:
         return b"\n" in self._buffer
 
     def receive(self) -> Message:
+        self._end_if_stray()
         while not self.has_message:
             data, fds, _, _ = socket.recv_fds(self.socket, 1 << 16, 2)
             if not data:
