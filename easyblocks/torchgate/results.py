@@ -59,7 +59,7 @@ UNRUN = Result(Outcome.NOT_RUN, message="The run ended before this test had a re
 
 
 class Span(NamedTuple):
-    """The life of one process."""
+    """The working life of one process."""
 
     start: float  # seconds into the run
     seconds: float

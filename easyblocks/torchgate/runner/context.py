@@ -45,7 +45,8 @@ class Context:
         start = time.monotonic()
 
         def record(exit: Message) -> None:
-            times = (round(seconds, 3) for seconds in (start - self.began, time.monotonic() - start, exit["cpu"]))
+            end = process.idle_since or time.monotonic()
+            times = (round(seconds, 3) for seconds in (start - self.began, end - start, exit["cpu"]))
             with contextlib.suppress(OSError):  # a full disk stops the run at its next result
                 self.journal.span(suite, Span._make([*times, exit["memory"]]))
 

@@ -24,6 +24,7 @@ class Process:
     def __init__(self, control: socket.socket, channel: socket.socket, forked: bool) -> None:
         self.forked = forked
         self.exit: Message | None = None
+        self.idle_since: float | None = None  # for a template, which only waits to be forked
         self.on_exit: list[Callable[[Message], None]] = []
         self._loop = asyncio.get_running_loop()
         self._control, self._channel = control, channel

@@ -43,8 +43,10 @@ class Source:
         process, event = await self._list(warm, grant, 0, timeout)
         if warm and event["event"] in ("cold", "broken"):
             process, event = await self._list(None, grant, 0, timeout)
-        if event["event"] == "listed":
-            self._template, self._spare = (process, None) if event["can_fork"] else (None, process)
+        if event["event"] == "listed" and event["can_fork"]:
+            self._template, process.idle_since = process, time.monotonic()
+        elif event["event"] == "listed":
+            self._spare = process
         return event
 
     async def get(self, grant: Grant, lane: int, timeout: float, new: bool) -> Process | None:
