@@ -11,7 +11,8 @@ test: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod $(BIN)/pytest
+	command -v chromium || scripts/apt.sh chromium || echo "Missing: chromium, so the browser test is skipped"
+	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod $(BIN)/pytest -n 2 --dist loadfile
 
 real: .venv/test
 	$(BIN)/python scripts/fetch.py releases $(WORK)/releases

@@ -8,17 +8,9 @@ found() {
     done
 }
 
-as_root() {
-    if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@" 2>/dev/null; fi
-}
-
 found
-if command -v apt-get >/dev/null; then
-    as_root apt-get update -qq >&2
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends lmod >/dev/null
-elif command -v dnf >/dev/null; then
-    as_root dnf install -y -q Lmod >&2
-fi
+"$(dirname "$0")/apt.sh" lmod
+[ "$(id -u)" = 0 ] && command -v dnf >/dev/null && dnf install -y -q Lmod >&2
 found
 command -v micromamba >/dev/null && micromamba create -q -y -p "$work/lmod" -c conda-forge lmod >&2
 found

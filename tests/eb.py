@@ -35,7 +35,19 @@ moduleclass = 'ai'
 """
 
 
+def passed(done):
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def failed(done):
+    assert done.returncode != 0 and "Traceback" not in done.stdout, done.stdout
+    return done.stdout
+
+
 class Site(Tree):
+    launcher = ("-m", "easybuild.main")
+
     def __init__(self, folder):
         super().__init__(folder)
         del self.env["PYTHONPATH"]
@@ -65,7 +77,7 @@ class Site(Tree):
             "--disable-trace",
         ]
         options += ["--allow-use-as-root-and-accept-consequences", "--ignoreconfigfiles=/none", "--disable-rpath"]
-        return [sys.executable, "-m", "easybuild.main", *options, *map(str, args)]
+        return [sys.executable, *self.launcher, *options, *map(str, args)]
 
     def eb(self, *args, **env):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

@@ -34,6 +34,8 @@ def torchgate(*args, env=None, **options):
 
 def clean_environment(home):
     env = {name: value for name, value in os.environ.items() if not name.startswith(("TORCHGATE", "EASYBUILD", "XDG"))}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # these two would cost a second in each of a thousand processes
+    env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     return {**env, "XDG_CACHE_HOME": f"{home}/cache", "XDG_CONFIG_HOME": f"{home}/config"}
 
 
@@ -77,6 +79,7 @@ class Tree:
         self.env = {**clean_environment(folder), "STATE": str(self.state), "STANDIN_FRAMEWORK": framework}
         if python:
             (self.root / "version.txt").unlink()
+            del self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
         else:
             self.env.update(PYTHONPATH=str(STANDIN / "site"), STANDIN_IMPORTS=str(folder / "imports"))
         self._runs = 0

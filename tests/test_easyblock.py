@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.eb import CLASS, INCLUDE, STOCK, Site
+from tests.eb import CLASS, INCLUDE, STOCK, failed, passed
 from tests.harness import ROOT, wait_for
 
 PATCH = """The test cannot pass here.
@@ -19,21 +19,6 @@ PATCH = """The test cannot pass here.
  class B(unittest.TestCase):
 """
 PATCHED = "import unittest\nclass B(unittest.TestCase):\n    def test_b(self): self.fail()\nunittest.main()\n"
-
-
-@pytest.fixture
-def site(tmp_path):
-    return Site(tmp_path)
-
-
-def passed(done):
-    assert done.returncode == 0, done.stdout
-    return done.stdout
-
-
-def failed(done):
-    assert done.returncode != 0 and "Traceback" not in done.stdout, done.stdout
-    return done.stdout
 
 
 def skip_patch(site, name="skip.patch", when=None, text=PATCH):
@@ -157,6 +142,14 @@ def test_another_runtest_runs_as_written_under_the_suite_timeout(site, command, 
     done = site.install(f"runtest = {command!r}\nsuite_timeout = 3\n")
     assert says in done.stdout
     assert (done.returncode == 0) == ("accepted" in says)
+
+
+@pytest.mark.parametrize("limit, after", [(2, ""), (1, ""), (2, "; exit 139")])
+def test_another_runtest_is_counted_from_its_output(site, limit, after):
+    site.add(test_1="pass", test_2="self.fail()", test_3="1 / 0")
+    done = site.install(f"runtest = '%(python)s test/test_a.py{after}'\nmax_failed_tests = {limit}\n")
+    assert "at least 1 test failure, 1 test error (out of 3)" in done.stdout
+    assert (done.returncode == 0) == (limit == 2 and not after)
 
 
 def test_a_wheel_is_installed_and_tested_with_the_sources_tests(site):

@@ -3,26 +3,37 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import importlib.util
 import io
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
-from torchgate import __version__, checks, folder, gate, settings
+from torchgate import __version__, checks, gate, settings
 from torchgate.errors import UsageError
+from torchgate.importers import anything
 from torchgate.recipe import Recipe
-from torchgate.reports import json_report, plan_report, text
+from torchgate.reports import compare, html, json_report, junit, markdown, plan_report, text
+from torchgate.reports.wording import printable
 from torchgate.results import Results
 from torchgate.rules import conditions, files
 from torchgate.rules.model import Layer, Override
+from torchgate.suggest import patch, rules
 from torchgate.verdict import judge, plural
 
 ACCEPTED, REJECTED, WRONG_USAGE = 0, 1, 2
-FORMATS = {"text": text.render, "json": json_report.render}
+FORMATS: dict[str, Callable[[Results], Iterator[str]]] = {
+    "text": text.render,
+    "markdown": markdown.render,
+    "json": json_report.render,
+    "junit": junit.render,
+    "html": html.render,
+}
+LIMITS = {"max_failed_tests": "max_failed_tests", "allow_missing_failures": "allowed_broken"}
 SETTINGS = {
     "profile": ("quick|core|full", "which suites to run if no --suite is given (default: full)"),
     "jobs": ("N", "cores to fill (default: all that this process may use)"),
@@ -38,7 +49,7 @@ SETTINGS = {
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         code: int = options.command(options)
         return code
@@ -50,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return REJECTED
     except (UsageError, OSError) as error:
-        print(f"torchgate: error: {text.printable(str(error))}", file=sys.stderr)
+        print(f"torchgate: error: {printable(str(error))}", file=sys.stderr)
         return WRONG_USAGE
 
 
@@ -80,9 +91,22 @@ def _parser() -> argparse.ArgumentParser:
     check.set_defaults(command=_check)
 
     report = commands.add_parser("report", help="show the results of a run")
-    report.add_argument("path", type=Path, metavar="PATH", help="a results folder")
+    report.add_argument("path", type=Path, metavar="PATH", help=anything.KINDS)
     report.add_argument("--format", type=str.lower, choices=FORMATS, default="text")
-    report.set_defaults(command=lambda options: _show(folder.load(options.path), options.format))
+    for name in LIMITS:
+        report.add_argument(_flag(name), metavar=SETTINGS[name][0], help="judge again, with this limit")
+    report.set_defaults(command=_report)
+
+    comparison = commands.add_parser("compare", help="show what changed between two runs")
+    comparison.add_argument("old", type=Path, metavar="OLD", help=anything.KINDS)
+    comparison.add_argument("new", type=Path, metavar="NEW")
+    comparison.set_defaults(command=_compare)
+
+    suggest = commands.add_parser("suggest", help="write rules or a patch that skip a run's failures")
+    suggest.add_argument("path", type=Path, metavar="RESULTS")
+    suggest.add_argument("--patch", action="store_true", help="write a patch in the current folder, not rules")
+    suggest.add_argument("--source", type=Path, metavar="TREE", help="the tree to patch (default: the tested one)")
+    suggest.set_defaults(command=_suggest)
 
     path = commands.add_parser("easyblock-path", help="print the file for eb --include-easyblocks")
     path.set_defaults(command=_easyblock_path)
@@ -148,8 +172,34 @@ def _check(options: argparse.Namespace) -> int:
     checker = checks.Checker(_read_easyconfig, options.source, options.python and _python(options.python))
     findings = [finding for path in options.files for finding in checker.check(path)]
     summary = f"{plural(len(findings), 'finding')} in {plural(len(options.files), 'file')}"
-    sys.stdout.writelines(f"{text.printable(line)}\n" for line in [*findings, summary])
+    sys.stdout.writelines(f"{printable(line)}\n" for line in [*findings, summary])
     return REJECTED if findings else ACCEPTED
+
+
+def _report(options: argparse.Namespace) -> int:
+    given = {name: getattr(options, name) for name in LIMITS if getattr(options, name) is not None}
+    limits = {LIMITS[name]: settings.convert(name, value, _flag(name)) for name, value in given.items()}
+    return _show(dataclasses.replace(anything.load(options.path), **limits), options.format)
+
+
+def _compare(options: argparse.Namespace) -> int:
+    old, new = anything.load(options.old), anything.load(options.new)
+    changes = compare.changes(old, new)
+    sys.stdout.writelines(compare.render(old, new, changes))
+    return REJECTED if compare.is_worse(changes) else ACCEPTED
+
+
+def _suggest(options: argparse.Namespace) -> int:
+    results = anything.load(options.path)
+    if not options.patch:
+        sys.stdout.writelines(rules.render(results))
+        return ACCEPTED
+    if not options.source and not (results.source and Path(results.source).exists()):
+        raise UsageError("the tested tree is not at hand; name one with --source, with the easyconfig's patches in it")
+    lines, refused = patch.write(results, options.source or Path(results.source), Path())
+    print("\n".join(lines) or "# There is nothing that a patch could skip.")
+    sys.stderr.writelines(f"torchgate: refused {printable(line)}\n" for line in refused)
+    return REJECTED if refused else ACCEPTED
 
 
 def _read_easyconfig(path: Path) -> tuple[Recipe, dict[str, Any]]:

@@ -189,6 +189,7 @@ class _Run:
             max_failed_tests=settings.max_failed_tests,
             allowed_broken=settings.allow_missing_failures,
             facts=asdict(facts),
+            source=str(request.source.absolute()),
             repeat=f'{request.repeat_prefix}{shlex.join(words)} --out "$(mktemp -d)"',
         )
         for override in request.configuration.overrides_for(facts):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -87,6 +88,7 @@ def _apply(results: Results, record: dict[str, Any]) -> None:
     elif kind == "suite":
         suite = results.suites.setdefault((key[0], key[1]), SuiteResult(*key))
         vars(suite).update(record, status=Status(record.get("status", suite.status)))
+        suite.unnamed = Counter({Outcome(outcome): count for outcome, count in suite.unnamed.items()})
     elif kind == "drop":
         del results.suites[key[0], key[1]]
     elif kind != "format":

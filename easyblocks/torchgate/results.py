@@ -76,6 +76,7 @@ class SuiteResult:
     log: str | None = None
     max_failed: int | None = None  # a limit of its own, in place of the run's
     tests: dict[str, Result] = field(default_factory=dict)
+    unnamed: Counter[Outcome] = field(default_factory=Counter)  # tests that a printed summary only counts
     spans: list[Span] = field(default_factory=list)
 
     @property
@@ -84,10 +85,21 @@ class SuiteResult:
 
     @property
     def failed(self) -> int:
-        return sum(result.outcome.counts for result in self.tests.values())
+        return sum(count for outcome, count in self.tally().items() if outcome.counts)
+
+    @property
+    def unnamed_failures(self) -> int:
+        return sum(count for outcome, count in self.unnamed.items() if outcome.counts)
+
+    @property
+    def total(self) -> int:
+        return len(self.tests) + sum(self.unnamed.values())
+
+    def failures(self) -> dict[str, Result]:
+        return {name: result for name, result in self.tests.items() if result.outcome.counts}
 
     def tally(self) -> Counter[Outcome]:
-        return Counter(result.outcome for result in self.tests.values())
+        return Counter(result.outcome for result in self.tests.values()) + self.unnamed
 
 
 @dataclass
@@ -98,6 +110,8 @@ class Results:
     gpu_error: str = ""
     seconds: float = 0.0
     repeat: str = ""  # the start of a command that runs a test again
+    source: str = ""  # the tree that was tested
+    inexact: list[str] = field(default_factory=list)  # why counts that were read from other output are lower bounds
     facts: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     suites: dict[tuple[str, str | None], SuiteResult] = field(default_factory=dict)

@@ -51,7 +51,7 @@ def judge(results: Results) -> Verdict:
         reasons.append("no test ran at all")
 
     warnings = [f"{unlisted} (allowed by allow_missing_failures)"] if broken and not too_broken else []
-    return Verdict(reasons, warnings + _patterns(results), sum(len(suite.tests) for suite in suites), failed)
+    return Verdict(reasons, warnings + _patterns(results), sum(suite.total for suite in suites), failed)
 
 
 def _within_own_limit(suite: SuiteResult) -> bool:
@@ -60,17 +60,18 @@ def _within_own_limit(suite: SuiteResult) -> bool:
 
 def _ran_a_test(suite: SuiteResult) -> bool:
     idle = (Outcome.NOT_RUN, Outcome.SKIPPED)
-    return any(result.outcome not in idle and name != EXIT for name, result in suite.tests.items())
+    named = any(result.outcome not in idle and name != EXIT for name, result in suite.tests.items())
+    return named or any(count and outcome not in idle for outcome, count in suite.unnamed.items())
 
 
 def _patterns(results: Results) -> list[str]:
     failures = [(suite, suite.failed - suite.tally()[Outcome.NOT_RUN]) for suite in results.suites.values()]
     everywhere = sum(count for _, count in failures)
     warnings = [
-        f"{count} of the {everywhere} failures are in {suite.label}, which has {len(suite.tests)} tests: "
+        f"{count} of the {everywhere} failures are in {suite.label}, which has {suite.total} tests: "
         "that suggests a broken feature rather than unlucky tests"
         for suite, count in failures
-        if count >= CONCENTRATED and 5 * count >= min(everywhere, len(suite.tests))
+        if count >= CONCENTRATED and 5 * count >= min(everywhere, suite.total)
     ]
     flaky = results.tally()[Outcome.FLAKY]
     if flaky >= MANY_FLAKY:

@@ -1,7 +1,6 @@
 """torchgate against run_test.py and plain unittest, on each release that can be had."""
 
 import json
-import shutil
 import subprocess
 from collections import Counter
 
@@ -9,7 +8,7 @@ import pytest
 from torchgate.host import Facts
 from torchgate.rules import patches
 
-from benchmarks.peers import MIXED, Release, differences
+from benchmarks.peers import MIXED, differences
 from tests.harness import ROOT
 
 VERSIONS = ["1.12.1", "1.13.1", "2.1.2", "2.6.0", "2.7.1", "2.8.0"]
@@ -80,14 +79,10 @@ def test_catalogue_rules_name_what_exists(release, version):
     assert done.stdout.splitlines() == [f"0 findings in {len(catalogue)} files"]
 
 
-def patched(original, folder, patch):
-    (folder / "env").symlink_to(original.tree.with_name("env"))
-    shutil.copytree(
-        original.tree, folder / "tree", symlinks=True, ignore=shutil.ignore_patterns("aten", "csrc", "build")
-    )
+def patched(release, patch):
     (path,) = ROOT.glob(f"patches/*{patch}*")
-    subprocess.run(["patch", "-p1", "--fuzz=0", "-i", path], cwd=folder / "tree", check=True)
-    return Release(folder)
+    subprocess.run(["patch", "-p1", "--fuzz=0", "-i", path], cwd=release.tree, check=True)
+    return release
 
 
 def test_each_patch_applies_to_the_trees_in_its_range(release):
@@ -98,20 +93,21 @@ def test_each_patch_applies_to_the_trees_in_its_range(release):
 
 
 @pytest.mark.parametrize("version", ["2.6.0", "2.7.1"])
-def test_the_tensorboard_patch_mends_a_broken_suite(release, tmp_path, version):
-    sides = release(version), patched(release(version), tmp_path, "tensorboard")
+def test_the_tensorboard_patch_mends_a_broken_suite(release, copy, version):
+    sides = release(version), patched(copy(version), "tensorboard")
     assert [side.torchgate(["test_tensorboard"]).results["suites"][0]["status"] for side in sides] == ["broken", "ran"]
 
 
-def test_the_numpy_patch_mends_its_tests(release, tmp_path):
-    sides = release("2.6.0"), patched(release("2.6.0"), tmp_path, "numpy")
+def test_the_numpy_patch_mends_its_tests(release, copy):
+    sides = release("2.6.0"), patched(copy("2.6.0"), "numpy")
     ran = [side.torchgate(["test_linalg"], "--test", "*.test_norm_matrix_degenerate_shapes*") for side in sides]
     assert [set(each.outcomes.values()) for each in ran] == [{"failed"}, {"passed"}]
 
 
 A100_CHECK = """
 import sys, unittest, torch
-torch.cuda.is_available = lambda: True
+import torch.testing._internal.common_cuda, torch.testing._internal.common_distributed
+torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 4
 torch.cuda.get_device_capability = lambda *_: (int(sys.argv[1]), 0)
 import test_sharded_tensor as suite
 print(getattr(suite.TestShardedTensorFromLocalShards.test_init_from_local_shards, "__unittest_skip_why__", ""))
@@ -119,7 +115,7 @@ print(getattr(suite.TestShardedTensorFromLocalShards.test_init_from_local_shards
 
 
 @pytest.mark.parametrize("major, skips", [("8", True), ("7", False)])
-def test_the_a100_patch_skips_on_a_stand_in_for_that_gpu_only(release, tmp_path, major, skips):
-    folder = patched(release("1.12.1"), tmp_path, "A100").tree / "test/distributed/_shard/sharded_tensor"
+def test_the_a100_patch_skips_on_a_stand_in_for_that_gpu_only(release, copy, major, skips):
+    folder = patched(copy("1.12.1"), "A100").tree / "test/distributed/_shard/sharded_tensor"
     said = subprocess.check_output([release("1.12.1").python, "-c", A100_CHECK, major], cwd=folder, text=True)
     assert ("A100" in said) == skips

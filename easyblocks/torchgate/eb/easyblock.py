@@ -21,7 +21,7 @@ from easybuild.tools.config import build_option
 from easybuild.tools.run import RunShellCmdError
 
 from torchgate import __version__, checks, gate, host
-from torchgate.eb import parameters, runtest, stock
+from torchgate.eb import parameters, runtest, stock, testreport
 from torchgate.errors import UsageError
 from torchgate.reports import text
 from torchgate.results import Results
@@ -30,6 +30,7 @@ from torchgate.rules.model import Layer, Override
 from torchgate.verdict import judge
 
 INCLUDED_FILE = Path(__file__).with_name("include") / "pytorch.py"
+LONG_SUMMARY = 300  # lines; EasyBuild publishes the last 500 of a log
 
 
 class EB_PyTorch(stock.module.EB_PyTorch):
@@ -221,8 +222,14 @@ class EB_PyTorch(stock.module.EB_PyTorch):
         return host.cores()
 
     def _report(self, results: Results) -> list[str]:
-        self._say("summary of PyTorch's tests\n" + "".join(text.render(results)))
-        return judge(results).reasons
+        """The end of a failed build's log is published with its test report, so it gets no more than that report."""
+        public = testreport.public(results)
+        summary = list(text.render(public))
+        self._say("summary of PyTorch's tests\n" + "".join(summary))
+        if len(summary) > LONG_SUMMARY:
+            self.log.info("torchgate: in short\n%s", "".join(text.render(public, brief=True)))
+        testreport.add(self.full_mod_name, public)
+        return judge(public).reasons
 
     def install_step(self) -> None:
         tested = self.pypkg_test_installdir

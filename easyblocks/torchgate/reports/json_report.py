@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from torchgate import causes
 from torchgate.results import Result, Results, SuiteResult
 from torchgate.verdict import judge
 
@@ -20,16 +21,23 @@ def render(results: Results) -> Iterator[str]:
         "reasons": verdict.reasons,
         "warnings": verdict.warnings,
         "notes": results.notes,
+        "inexact": results.inexact,
         "total": verdict.total,
         "failed": verdict.failed,
         "max_failed_tests": results.max_failed_tests,
         "seconds": results.seconds,
         "facts": results.facts,
+        "causes": [_cause(cause) for cause in causes.group(results)],
     }
     yield json.dumps(head)[:-1] + ', "suites": ['
     for index, suite in enumerate(results.suites.values()):
         yield (",\n" if index else "\n") + json.dumps(_suite(suite))
     yield "\n]}\n"
+
+
+def _cause(cause: causes.Cause) -> dict[str, Any]:
+    fields = {name: getattr(cause, name) for name in ("line", "name", "advice", "size", "suites")}
+    return {**fields, "example": [cause.example[0].label, cause.example[1]]}
 
 
 def _suite(suite: SuiteResult) -> dict[str, Any]:
@@ -40,6 +48,7 @@ def _suite(suite: SuiteResult) -> dict[str, Any]:
         "reason": suite.reason,
         "log": suite.log,
         "max_failed": suite.max_failed,
+        "unnamed": suite.unnamed,
         "tests": [_test(name, result) for name, result in suite.tests.items()],
     }
 

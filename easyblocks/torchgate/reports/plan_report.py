@@ -10,7 +10,7 @@ from typing import Any
 from torchgate.host import Facts
 from torchgate.plan import Plan
 from torchgate.recipe import Recipe
-from torchgate.reports.text import printable
+from torchgate.reports.wording import printable
 from torchgate.rules import patches
 from torchgate.rules.excludes import DisabledTests
 from torchgate.rules.files import Configuration

@@ -2,105 +2,78 @@
 
 from __future__ import annotations
 
-import re
 import shlex
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from torchgate import causes
+from torchgate.reports import wording
 from torchgate.results import EXIT, Outcome, Results, Status, SuiteResult
-from torchgate.verdict import Verdict, judge, plural
+from torchgate.verdict import judge, plural
 
-MOST_LINES = 100  # in each list; results.json has the rest
-NOUNS = {
-    Outcome.FAILED: ("failure", "failures"),
-    Outcome.ERROR: ("error", "errors"),
-    Outcome.CRASHED: ("crash", "crashes"),
-    Outcome.TIMEOUT: ("timeout", "timeouts"),
-    Outcome.NOT_RUN: ("not run", "not run"),
-}
-_EXCEPTION = re.compile(r"^(?:E +)?((?:\w+\.)*\w*(?:Error|Exception|Exit|Failed)\b(?::.*|$))", re.MULTILINE)
+MOST_LINES, BRIEF_LINES, MOST_CAUSES = 100, 20, 10  # in each list; the JSON report has the rest
 
 
-def render(results: Results) -> Iterator[str]:
-    return (printable(line) + "\n" for line in _lines(results, judge(results)))
+def render(results: Results, brief: bool = False) -> Iterator[str]:
+    return (wording.printable(line) + "\n" for line in _lines(results, brief))
 
 
-def printable(text: str) -> str:
-    """Control characters, and bytes that were not text, are shown as escapes."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def _lines(results: Results, verdict: Verdict) -> Iterator[str]:
+def _lines(results: Results, brief: bool) -> Iterator[str]:
+    verdict, most = judge(results), BRIEF_LINES if brief else MOST_LINES
     suites = sorted(results.suites.values(), key=lambda suite: suite.label)
-    yield from [f"REJECTED: {reason}" for reason in verdict.reasons] or ["ACCEPTED"]
-    yield f"{_counts(results.tally())} (out of {verdict.total})"
-    yield from (f"WARNING: {warning}" for warning in verdict.warnings)
-    yield from _section("Broken suites", [_broken(suite) for suite in suites if suite.status is Status.BROKEN])
-    yield from _section("Failing suites", [_failing(suite) for suite in suites if suite.failed])
-    yield from _section("Failing tests", _tests(suites, [kind for kind in NOUNS if kind is not Outcome.NOT_RUN]))
-    yield from _section("Flaky tests, which passed when retried", _tests(suites, [Outcome.FLAKY]), most=None)
-    yield from _section("Notes", results.notes)
-    yield from _section("To repeat a failure", _repeat(results, suites))
+    failures = [kind for kind in wording.NOUNS if kind is not Outcome.NOT_RUN]
+    yield from [f"REJECTED: {reason}" for reason in verdict.reasons][:most] or ["ACCEPTED"]
+    yield wording.counts(results, verdict)
+    yield from (f"WARNING: {warning}" for warning in verdict.warnings[:most])
+    yield from section("Why the count is not exact", results.inexact, most)
+    yield from section("Broken suites", [_broken(suite) for suite in suites if suite.status is Status.BROKEN], most)
+    yield from section("Failing suites", [_failing(suite) for suite in suites if suite.failed], most)
+    yield from section("Causes", [_cause(cause) for cause in causes.group(results)], MOST_CAUSES)
+    yield from section("Failing tests", _tests(suites, failures), most)
+    flaky = _tests(suites, [Outcome.FLAKY])
+    yield from section("Flaky tests, which passed when retried", flaky, most if brief else len(flaky))
+    yield from section("Notes", results.notes, most)
+    yield from section("To repeat a failure", _repeat(results, suites), most)
     yield ""
-    yield _count_line(results, verdict)
+    yield f"torchgate: {verdict.word}: {wording.against_limit(results, verdict)}"
 
 
-def _counts(tally: Counter[Outcome]) -> str:
-    shown = [kind for kind in NOUNS if tally[kind] or kind in (Outcome.FAILED, Outcome.ERROR)]
-    return ", ".join(plural(tally[kind], *(f"test {noun}" for noun in NOUNS[kind])) for kind in shown).replace(
-        "test not run", "not run"
-    )
-
-
-def _count_line(results: Results, verdict: Verdict) -> str:
-    tally, statuses = results.tally(), Counter(suite.status for suite in results.suites.values())
-    harmless = ", ".join(f"{tally[kind]} {kind.value}" for kind in Outcome if not kind.counts)
-    suites = ", ".join(f"{statuses[status]} {status.value}" for status in Status)
-    return (
-        f"torchgate: {verdict.word}: {verdict.failed} failed tests (out of {verdict.total}), "
-        f"limit {results.max_failed_tests}; {harmless}; suites: {suites}; {results.seconds:.0f} s"
-    )
-
-
-def _section(title: str, lines: list[str], most: int | None = MOST_LINES) -> Iterator[str]:
+def section(title: str, lines: list[str], most: int) -> Iterator[str]:
     if lines:
         yield from ("", f"{title}:")
         yield from (f"  {line}" for line in lines[:most])
-    if most and len(lines) > most:
-        yield f"  ... and {len(lines) - most} more, in results.json"
+    if len(lines) > most:
+        yield f"  ... and {len(lines) - most} more, in the JSON report"
 
 
 def _broken(suite: SuiteResult) -> str:
-    first, last = suite.reason.partition("\n")[0], _EXCEPTION.findall(suite.reason)[-1:]
-    return " ".join([f"{suite.label}: {first[:200]}", *(line[:200] for line in last), f"({suite.log})"])
+    return f"{suite.label}: {wording.why_broken(suite)}" + (f" ({suite.log})" if suite.log else "")
 
 
 def _failing(suite: SuiteResult) -> str:
-    tally = suite.tally()
-    counts = ", ".join(plural(tally[kind], *NOUNS[kind]) for kind in NOUNS if tally[kind])
     own_limit = "" if suite.max_failed is None else f", own limit {suite.max_failed}"
-    return f"{suite.label}: {counts} (out of {len(suite.tests)}{own_limit}; {suite.log})"
+    log = f"; {suite.log}" if suite.log else ""
+    return f"{suite.label}: {wording.failures_of(suite)} (out of {suite.total}{own_limit}{log})"
 
 
-def _tests(suites: list[SuiteResult], outcomes: list[Outcome]) -> list[str]:
+def _cause(cause: causes.Cause) -> str:
+    suite, test = cause.example
+    advice = f" [{cause.name}: {cause.advice}]" if cause.name else ""
+    where = f"{plural(cause.size, 'test')} in {plural(len(cause.suites), 'suite')}, such as {suite.label} {test}"
+    return f"{where}: {cause.line}{advice}"
+
+
+def _tests(suites: Iterable[SuiteResult], outcomes: Sequence[Outcome]) -> list[str]:
     return [
-        f"{suite.label} {name}: {result.outcome.value}: {gist(result.message)}"
+        f"{suite.label} {name}: {result.outcome.value}: {causes.gist(result.message)[:160]}"
         for suite in suites
         for name, result in suite.tests.items()
         if result.outcome in outcomes
     ]
 
 
-def gist(message: str) -> str:
-    """One line of a message: the exception if it is a traceback, and otherwise the first."""
-    own_words = message.partition("\nIts output ended with:")[0]
-    lines: list[str] = _EXCEPTION.findall(own_words) or own_words.strip().splitlines()[:1] or [""]
-    return lines[-1][:160]
-
-
 def _repeat(results: Results, suites: list[SuiteResult]) -> list[str]:
     for suite in suites if results.repeat else ():
-        failing = [name for name, result in suite.tests.items() if result.outcome.counts]
+        failing = list(suite.failures())
         if failing or suite.status is Status.BROKEN:
             selection = ["--test", failing[0]] if failing and failing[0] != EXIT else []
             return [f"{results.repeat} {shlex.join(['--suite', suite.name, *selection])}"]

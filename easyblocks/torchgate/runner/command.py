@@ -6,19 +6,21 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from torchgate.importers import log as printed_results
 from torchgate.journal import Journal
-from torchgate.results import Outcome, Status
+from torchgate.results import Outcome, Results, Status
 from torchgate.runner.context import log_name
 from torchgate.runner.process import LATE, ending, evidence
 from torchgate.runner.workers import Workers
 
 SUITE, TEST = "runtest", "<command>"
+CUT_SHORT = "the command failed, so it may have stopped before some of its tests"
 
 
 async def run(
     command: str, workers: Workers, env: Mapping[str, str], cwd: Path, out: Path, journal: Journal, limit: float
 ) -> None:
-    """Its tests cannot be listed, so a failure may stand for any number of them, and makes the suite broken."""
+    """Its tests cannot be listed, so they are counted from its output. A failure that is not there breaks the suite."""
     record = journal.suite(SUITE, log=log_name(SUITE, None))
     log = out / log_name(SUITE, None)
     log.parent.mkdir(exist_ok=True)
@@ -27,10 +29,28 @@ async def run(
     process.send(job="shell", command=command)
     late = await process.next(limit) is LATE
     exit = {**await process.stop(), "stacks": ""}
+    printed = printed_results.read(log, SUITE)
+    counted = printed and not printed.interrupted and any(suite.failed for suite in printed.suites.values())
     if late:
         journal.status(record, Status.BROKEN, f"Still running at the suite's limit of {limit:g} s.{evidence(exit)}")
-    elif exit["code"]:
+    elif exit["code"] not in (0, 1 if counted else 0):
         journal.status(record, Status.BROKEN, f"The command ended with {ending(exit)}.{evidence(exit)}")
+    elif printed and printed.interrupted:
+        journal.status(record, Status.BROKEN, f"Its output cannot be counted: {printed.interrupted}.")
+    elif printed:
+        journal.drop(record)
     else:
         journal.listed(record, [TEST])
         journal.attempt(record, TEST, Outcome.PASSED, seconds=round(time.monotonic() - began, 1))
+    if printed:
+        _enter(journal, printed, failed=bool(exit["code"]))
+
+
+def _enter(journal: Journal, printed: Results, failed: bool) -> None:
+    journal.run(inexact=printed.inexact + [CUT_SHORT] * failed)
+    for suite in printed.suites.values():
+        variant = "output" if (suite.name, suite.variant) in journal.results.suites else suite.variant
+        fields = {"status": suite.status, "reason": suite.reason, "unnamed": suite.unnamed}
+        record = journal.suite(suite.name, variant, log=log_name(SUITE, None), **fields)
+        for test, result in suite.tests.items():
+            journal.attempt(record, test, result.outcome, result.message, result.seconds)

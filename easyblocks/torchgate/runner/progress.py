@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
+from torchgate.reports.wording import clock
 from torchgate.results import Outcome
 from torchgate.runner.context import Context
 from torchgate.suites.model import Suite
@@ -57,8 +58,3 @@ class Progress:
         left = f", about {clock(seconds * (1 - share) / share)} left" if 0.02 < share < 1 else ""
         suites = f"{self.finished}/{len(self._weights)} suites"
         return f"{suites}, {sum(tally.values())} tests, {failing} failing, {clock(seconds)} gone{left}"
-
-
-def clock(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes // 60}h{minutes % 60:02}m" if minutes >= 60 else f"{minutes}m{rest:02}s"

@@ -62,6 +62,7 @@ def _load(job: Message) -> tuple[Any, Any]:
     path = os.path.abspath("run_test.py")
     sys.argv[:] = [path, *job["args"]]
     sys.path.insert(0, os.getcwd())
+    sys.modules["__main__"].__file__ = path  # up to 2.1, PyTorch's helpers look there to see who imports them
     if importlib.util.find_spec("pkg_resources") is None:
         # Gone from setuptools. run_test.py imports it only to look for pytest plugins that we do without.
         sys.modules["pkg_resources"] = types.ModuleType("pkg_resources")

@@ -14,6 +14,7 @@ ROCM_BLOCKLIST = ["test_not_on_rocm"]
 
 
 def parse_args():
+    assert sys.modules["__main__"].__file__.endswith("run_test.py")
     parser = argparse.ArgumentParser()
     parser.add_argument("--verbose", action="store_true")
     parser.add_argument("--continue-through-error", action="store_true")

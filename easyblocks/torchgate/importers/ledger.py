@@ -1,0 +1,69 @@
+"""The results that an importer has found so far."""
+
+from __future__ import annotations
+
+import re
+
+from torchgate import causes
+from torchgate.errors import UsageError
+from torchgate.results import Outcome, Result, Results, Status, SuiteResult
+
+LONGEST_MESSAGE = 8000
+MESSAGE_ROOM = 32 << 20  # characters in all; after that a failure keeps one line
+MOST_NAMES = 1_000_000  # PyTorch has about a quarter of that
+MOST_SUITES = 20_000
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.results = Results(interrupted="")
+        self._names = self._text = 0
+
+    def suite(self, name: str, variant: str | None = None) -> SuiteResult:
+        suites = self.results.suites
+        if (name, variant) not in suites:
+            suites[name, variant] = SuiteResult(name, variant, Status.RAN, "")
+            _within(len(suites), MOST_SUITES, "suites")
+        return suites[name, variant]
+
+    def result(self, outcome: Outcome, message: str = "", seconds: float = 0) -> Result:
+        if len(message) > LONGEST_MESSAGE:
+            message = f"{message[: LONGEST_MESSAGE // 2]}\n[...]\n{message[-LONGEST_MESSAGE // 2 :]}"
+        self._text += len(message)
+        return Result(outcome, seconds, message if self._text < MESSAGE_ROOM else causes.gist(message), 1)
+
+    def put(self, suite: SuiteResult, test: str, result: Result) -> None:
+        self._names += test not in suite.tests
+        _within(self._names, MOST_NAMES, "tests")
+        suite.tests[test] = result
+
+    def add(self, suite: SuiteResult, test: str, result: Result) -> None:
+        """A test counts once. A pass makes an earlier failure flaky, and anything beats a skip."""
+        old = suite.tests.get(test)
+        if old and old.attempts and (old.outcome.counts or old.outcome is Outcome.FLAKY) and not result.outcome.counts:
+            result = old.after(result) if old.outcome.counts else old
+        elif old and old.attempts and result.outcome is Outcome.SKIPPED:
+            result = old
+        self.put(suite, test, result)
+
+    def doubt(self, why: str) -> None:
+        if why not in self.results.inexact[-20:]:
+            self.results.inexact.append(why)
+
+    def break_off(self, suite: SuiteResult, why: str) -> None:
+        if suite.status is not Status.BROKEN:
+            suite.status, suite.reason = Status.BROKEN, why
+            self.doubt(f"{suite.label} cannot be counted: {why.splitlines()[0]}")
+
+    def interrupt(self, why: str) -> None:
+        self.results.interrupted = self.results.interrupted or why
+        self.doubt(why)
+
+
+def stable(name: str) -> str:
+    return re.sub(r"0x[0-9a-f]{7,}", "0x...", name)
+
+
+def _within(count: int, limit: int, noun: str) -> None:
+    if count > limit:
+        raise UsageError(f"it has more than the limit of {limit:,} {noun}")

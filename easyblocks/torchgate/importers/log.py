@@ -1,0 +1,205 @@
+"""Reads run_test.py's output, by itself or within a log of EasyBuild's, one line at a time."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import itertools
+import re
+import zlib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from torchgate import causes
+from torchgate.errors import UsageError
+from torchgate.importers.ledger import Ledger
+from torchgate.importers.pytest_output import UNSEEN, PytestOutput
+from torchgate.importers.unittest_output import UnittestOutput
+from torchgate.results import Results, Status, SuiteResult
+from torchgate.verdict import plural
+
+OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
+LONGEST_LINE = 16 << 20  # run_test.py lists all of a suite's tests on one
+LONGEST_PREAMBLE = 16 << 20  # characters before the first line that shows what kind of file it is
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
+_SUITE = r"([\w./-]{1,300})(?: [0-9]+/[0-9]+)?"
+# The lines of run_test.py, and of EasyBuild. Each has a method of the same name.
+_LINES = {
+    "started": rf"Running {_SUITE} \.\.\. \[",
+    "backend": r"Running distributed tests for the (\w+) backend with (env|file) init_method",
+    "section": rf"(?:##\[group\])?PRINTING LOG FILE of {_SUITE} \(",
+    "quiet_section": rf"{_SUITE} was successful, full logs",
+    "section_end": r"FINISHED PRINTING LOG FILE of ",
+    "failed": rf"(?:RuntimeError: )?{_SUITE} failed!(.*)",
+    "selection": r"Selected tests:$",
+    "batch": r"Name: tests to run ",
+    "batch_end": r"Running test batch '",
+    "stopped": r"Stopping at first consistent failure",
+    "cut": r"\[torchgate: log cut",
+    "easybuild": r"== [0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:,]+ \S+ [A-Z]+ ",
+}
+_ANY = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _LINES.items()))
+
+
+def read(path: Path, name: str) -> Results | None:
+    """None if it holds no output of tests. Output from outside any of run_test.py's suites goes under the name."""
+    log, size = _Log(name), 0
+    with OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+        try:
+            while line := file.readline(LONGEST_LINE):
+                log.take((_COLOUR.sub("", line) if "\x1b" in line else line).rstrip())
+                size += len(line)
+                if size > LONGEST_PREAMBLE and not log.familiar:
+                    return None
+        except EOFError:
+            log.ledger.interrupt("the compressed file is cut off")
+        except (OSError, zlib.error) as error:
+            raise UsageError(f"cannot read it: {error}") from None
+    return log.finish()
+
+
+class _Log:
+    def __init__(self, name: str) -> None:
+        self.ledger = Ledger()
+        self._unittest, self._pytest = UnittestOutput(self.ledger), PytestOutput(self.ledger, self._suite)
+        self._name = name
+        self._variant: str | None = None
+        self._backends = 0  # started, with their output still to come
+        self._anonymous = False
+        self._numbers = itertools.count(1)
+        self._starts: set[str] = set()
+        self._awaited: Counter[str] = Counter()  # for each suite that has started: the sections still to come
+        self._selected: list[str] = []
+        self._failures: dict[str, str] = {}
+        self._exceptions: dict[str, str] = {}
+        self._selecting = self._echo = self._sections = self._in_batch = self._unanswered = self._from_eb = False
+        self._in_section = self._had_batch = False
+
+    @property
+    def familiar(self) -> bool:
+        return bool(self._from_eb or self._starts or self.ledger.results.suites or self._unittest.under_way)
+
+    def take(self, line: str) -> None:
+        match = _ANY.match(line)
+        if match and match.lastgroup and (not self._echo or match.lastgroup == "started"):
+            getattr(self, f"_on_{match.lastgroup}")(line, *[part for part in match.groups() if part is not None][1:])
+        elif self._selecting and line.startswith(" "):
+            self._selected.append(line.split()[0])
+        elif not self._echo:
+            self._selecting = False
+            self._output(line)
+
+    def _output(self, line: str) -> None:
+        if self._unittest.take(line):
+            self._unittest.conclude(self._suite(None))
+            self._unanswered = False
+        elif self._pytest.take(line):
+            self._unanswered = False
+        elif "Error" in line and (exception := causes.last_exception(line[:1000])):
+            self._exceptions[self._name] = exception
+
+    def _suite(self, name: str | None) -> SuiteResult:
+        """pytest names files, and those are not always the suites of run_test.py."""
+        if name is None or name == self._name or (self._awaited and name not in self._awaited):
+            return self.ledger.suite(self._name, self._variant)
+        return self.ledger.suite(name)
+
+    def _turn_to(self, name: str, variant: str | None) -> None:
+        if self._unittest.under_way:
+            self._unittest.abandon(self._suite(None))
+        self._name, self._variant = name, variant
+
+    def _on_started(self, line: str, name: str) -> None:
+        # The line has its time in it, so a second one is EasyBuild quoting the output again.
+        self._echo = line in self._starts
+        if not self._echo:
+            self._starts.add(line)
+            self._awaited[name] += 1
+            self._unanswered, self._selecting = True, False
+            if not self._in_section:
+                self._turn_to(name, None)
+
+    def _on_backend(self, _: str, backend: str, init: str) -> None:
+        self._turn_to(self._name, backend + "-init-file" * (init == "file"))
+        self._backends += 1
+
+    def _on_section(self, line: str, name: str) -> None:
+        self._on_quiet_section(line, name)
+        self._in_section = True
+
+    def _on_quiet_section(self, _: str, name: str) -> None:
+        # 1.13 runs its backends at once, and does not say whose output is whose.
+        self._anonymous = self._backends > 1 or (self._anonymous and self._backends > 0)
+        variant = f"backend {next(self._numbers)}" if self._anonymous else self._variant if self._backends else None
+        self._turn_to(name, variant)
+        self._backends = max(0, self._backends - 1)
+        self._awaited[name] -= 1
+        self._sections, self._unanswered = True, False
+
+    def _on_section_end(self, _: str) -> None:
+        self._turn_to(self._name, self._variant)
+        self._in_section = False
+
+    def _on_failed(self, _: str, name: str, remark: str) -> None:
+        if name in self._awaited:
+            self._failures[name] = self._failures.get(name) or remark.strip()
+            self._unanswered = False
+
+    def _on_selection(self, _: str) -> None:
+        self._selecting = True
+
+    def _on_batch(self, _: str) -> None:
+        self._in_batch = self._had_batch = True
+
+    def _on_batch_end(self, _: str) -> None:
+        self._in_batch = self._unanswered = False
+
+    def _on_stopped(self, _: str) -> None:
+        self.ledger.break_off(self._suite(None), "run_test.py stopped it at its first failure.")
+
+    def _on_cut(self, _: str) -> None:
+        self.ledger.interrupt("a part of the output was left out of the log")
+
+    def _on_easybuild(self, _: str) -> None:
+        self._from_eb, self._unanswered = True, False
+
+    def finish(self) -> Results | None:
+        self._turn_to("", None)
+        results = self.ledger.results
+        if not results.suites and not self._starts:
+            return None
+        by_name: dict[str, list[SuiteResult]] = {name: [] for name in self._awaited}
+        for suite in results.suites.values():
+            by_name.setdefault(suite.name, []).append(suite)
+        for name, suites in by_name.items():
+            self._settle(name, suites or [self.ledger.suite(name)])
+        self._check_the_end()
+        if unseen := sum(result is UNSEEN for suite in results.suites.values() for result in suite.tests.values()):
+            results.notes.append(f"The log does not tell passes from skips for {unseen} tests; they stand as passed.")
+        return results
+
+    def _settle(self, name: str, suites: list[SuiteResult]) -> None:
+        remark, last = self._failures.get(name), suites[-1]
+        if remark is not None and not any(suite.status is Status.BROKEN for suite in suites):
+            stopped = name not in self._pytest.retried and any(result is UNSEEN for result in last.tests.values())
+            if remark.startswith("Received signal") or stopped or not any(suite.failed for suite in suites):
+                why = f"run_test.py says that it failed, and the log does not show how much of it. {remark}".strip()
+                self.ledger.break_off(last, f"{why}\n{self._exceptions.get(name, '')}")
+        for suite in suites:
+            if suite.status is Status.RAN and not suite.total:
+                suite.status, suite.reason = Status.DECLINED, "The log shows no tests of it."
+                if not (self._selected or self._had_batch):
+                    self.ledger.doubt("without --verbose, a suite that died looks like one that chose not to run")
+
+    def _check_the_end(self) -> None:
+        silent = [name for name, count in self._awaited.items() if count > 0 and name not in self._failures]
+        if never := [name for name in self._selected if name not in self._awaited]:
+            self.ledger.interrupt(f"{plural(len(never), 'selected suite')} never started, such as {never[0]}")
+        elif self._in_batch or self._unanswered:
+            self.ledger.interrupt("the log ends before run_test.py did")
+        elif self._sections and silent and not self._had_batch:
+            self.ledger.interrupt(f"the log has no output of {plural(len(silent), 'suite')}, such as {silent[0]}")
+        broken = sum(suite.status is Status.BROKEN for suite in self.ledger.results.suites.values())
+        if self._pytest.unfinished > broken:
+            self.ledger.interrupt(f"{plural(self._pytest.unfinished, 'run')} of pytest ended without a summary")

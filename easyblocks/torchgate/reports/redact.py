@@ -1,0 +1,43 @@
+"""Takes given values out of results, before any report shortens or quotes them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from torchgate.results import Outcome, Result, Results, SuiteResult
+
+SHORTEST = 3  # a value such as "1" is everywhere, and says nothing
+MARK = "[hidden]"
+
+
+def without(results: Results, values: Iterable[str]) -> Results:
+    lines = {line.strip() for value in values for line in value.splitlines()}
+    forms = {form for line in lines for form in (line, repr(line)[1:-1]) if len(line) >= SHORTEST}
+    if not forms:
+        return results
+    pattern = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))))
+
+    def hide(text: str) -> str:
+        return pattern.sub(MARK, text)
+
+    def test(number: int, name: str, result: Result) -> tuple[str, Result]:
+        if not result.outcome.counts and result.outcome is not Outcome.FLAKY:
+            return name, result  # no summary names it
+        # Numbered, since two names may differ only in what is hidden.
+        return f"{hide(name)}#{number}" if pattern.search(name) else name, result._replace(message=hide(result.message))
+
+    def suite(old: SuiteResult) -> SuiteResult:
+        tests = dict(test(number, *item) for number, item in enumerate(old.tests.items()))
+        variant, log = old.variant and hide(old.variant), old.log and hide(old.log)
+        return replace(old, variant=variant, log=log, reason=hide(old.reason), tests=tests)
+
+    return replace(
+        results,
+        gpu_error=hide(results.gpu_error),
+        repeat=hide(results.repeat),
+        notes=list(map(hide, results.notes)),
+        inexact=list(map(hide, results.inexact)),
+        suites={key: suite(each) for key, each in results.suites.items()},
+    )

@@ -1,0 +1,1 @@
+"""Turns a run's failures into rules, or into a skip patch."""
