@@ -1,6 +1,7 @@
-"""What rules and supervision cost in large runs. Usage: python -m benchmarks.scale [TESTS...]"""
+"""What rules, supervision and reports cost in large runs. Usage: python -m benchmarks.scale [TESTS...]"""
 
 import contextlib
+import os
 import re
 import subprocess
 import sys
@@ -40,7 +41,7 @@ def rules(folder):
 
 
 def supervision(folder, tests):
-    """Empty tests, so that all of the time is overhead. Returns seconds, and the supervisor's CPU time and memory."""
+    """Empty tests, so that all of the time is overhead. Also measures the supervisor alone, and the page."""
     tree = Tree(folder)
     body = f"class TestOpsCPU(TestCase): pass\nfor n in range({SUITE_SIZE}): "
     for number in range(tests // SUITE_SIZE):
@@ -52,7 +53,27 @@ def supervision(folder, tests):
             peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{run.pid}/status").read_text())[1]) / 1024
             time.sleep(0.05)
     assert f"accepted: 0 failed tests (out of {tests})" in run.communicate()[0]
-    return time.monotonic() - began, cpu, peak
+    return time.monotonic() - began, cpu, peak, report(tree.out, "html")[0] if tests == 300_000 else 0
+
+
+def long_log(folder):
+    """2 GB of verbose output: 300,000 tests, each with some chatter. Returns seconds and peak memory."""
+    chatter = "INFO:torch.distributed.distributed_c10d:Added key: store_based_barrier_key:1 to store for rank: 0\n" * 67
+    with (folder / "log").open("w") as log:
+        for suite in range(10):
+            log.write(f"Running test_{suite} ... [2026-01-01]\n")
+            log.writelines(f"{NAME.format(n)} (__main__.TestOpsCPU) ... {chatter}ok\n" for n in range(SUITE_SIZE))
+            log.write(f"Ran {SUITE_SIZE} tests in 1s\n\nOK\n")
+    return report(folder / "log", "text")
+
+
+def report(path, form):
+    began = time.monotonic()
+    run = subprocess.Popen(
+        [sys.executable, "-m", "torchgate", "report", path, "--format", form], stdout=subprocess.PIPE
+    )
+    assert b"(out of 300000)" in run.stdout.read()
+    return time.monotonic() - began, os.wait4(run.pid, 0)[2].ru_maxrss / 1024
 
 
 def medians(function, rounds, *args):
@@ -65,10 +86,11 @@ def medians(function, rounds, *args):
 
 if __name__ == "__main__":
     print(f"10,000 rules on 300,000 tests: {medians(rules, 3):.1f} s", flush=True)
+    print("a log of 2 GB: {:.0f} s, {:.0f} MB".format(*medians(long_log, 1)), flush=True)
     for size in map(int, sys.argv[1:] or [30_000, 300_000, 3_000_000]):
-        seconds, cpu, peak = medians(supervision, 3 if size <= 300_000 else 1, size)
+        seconds, cpu, peak, page = medians(supervision, 3 if size <= 300_000 else 1, size)
         print(
             f"{size:,} tests: {seconds:.1f} s, {1000 * seconds / size:.3f} ms a test; "
-            f"supervisor {1000 * cpu / size:.3f} ms of CPU a test, {peak:.0f} MB",
+            f"supervisor {1000 * cpu / size:.3f} ms of CPU a test, {peak:.0f} MB" + f"; page {page:.1f} s" * bool(page),
             flush=True,
         )

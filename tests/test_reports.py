@@ -62,20 +62,7 @@ def test_junit_counts_each_test_and_shows_broken_suites_and_the_verdict(run):
 
 def markup_outside_code(text):
     page = ElementTree.fromstring(f"<x>{cmarkgfm.github_flavored_markdown_to_html(text)}</x>")
-    assert {each.tag for each in page.iter()} <= {
-        "x",
-        "p",
-        "strong",
-        "ul",
-        "li",
-        "code",
-        "table",
-        "thead",
-        "tbody",
-        "tr",
-        "th",
-        "td",
-    }
+    assert all(re.fullmatch("x|p|strong|ul|li|code|table|thead|tbody|t[rhd]", each.tag) for each in page.iter())
     return "".join((each.tail or "") + ("" if each.tag == "code" else each.text or "") for each in page.iter())
 
 
