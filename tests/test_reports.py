@@ -117,7 +117,7 @@ def test_failures_that_differ_in_numbers_addresses_or_paths_are_one_cause():
     library = "OSError: {}: cannot open shared object file"
     made = results(
         a={"1": ("error", line.format(1, "0xab12", "/tmp/a1/x.py")), "2": ("error", library.format("/a/libx.so"))},
-        b={"1": ("error", line.format(-2.5e-7, "0xff", "b/y.txt")), "2": ("error", library.format("/b/libx.so.1"))},
+        b={"1": ("error", line.format(-2.5e-7, "c0ffee12", "b/y.txt")), "2": ("error", library.format("/b/libx.so.1"))},
         c={"1": ("failed", line.format(3, "0x1", "/z")), "2": ("error", library.format("/a/liby.so")), "3": "passed"},
     )
     groups = [(cause.size, list(cause.suites), cause.name) for cause in causes.group(made)]

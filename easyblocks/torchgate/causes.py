@@ -11,8 +11,9 @@ from torchgate.results import Results, SuiteResult
 
 LONGEST_LINE = 300
 _EXCEPTION = re.compile(r"^(?:E +)?([\w.]*(?:Error|Exception|Exit|Failed)(?::.*|$))", re.MULTILINE)
-# A library's name is the cause itself, so only its folder is left out.
-_VARYING = re.compile(r"(?<![\w.+-])[\w.+-]*(?:/+[\w.+:-]*)+|0x[0-9a-f]+|[-+]?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?")
+_PATH = r"(?<![\w.+-])[\w.+-]*(?:/[\w.+:/-]*)"
+_ADDRESS = r"0x[0-9a-f]+|(?<=\[)[0-9a-f]*:[0-9a-f:]*|\b(?=[a-f]*[0-9])[0-9a-f]{8,}\b"
+_VARYING = re.compile(rf"{_PATH}|{_ADDRESS}|[-+]?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?")
 # The first that fits names the cause.
 WELL_KNOWN = {
     "out of memory": (
@@ -84,6 +85,7 @@ def gist(message: str) -> str:
 
 
 def _placeholder(match: re.Match[str]) -> str:
+    """A library's name is the cause itself, so only its folder is left out."""
     library = re.search(r"/(lib[\w+-]+\.so)", match[0])
     return library[1] if library else "_"
 
