@@ -157,6 +157,44 @@ def test_run_tests_word_on_retries_stands_even_when_suites_print_at_once(load):
     ]
 
 
+def test_crashes_in_a_suite_with_a_process_for_each_test_count(output, load):
+    crash = "test_y (__main__.T) ... Test exited with non-zero exitcode -11.\n"
+    listing = "AssertionError: 4 unit test(s) failed:\n\tT.test_b\n\tT.test_d\n\tT.test_y\n"
+    results = load(started("test_x") + output("unittest", "-v", FAIL="1") + crash + listing + "test_x failed!\n")
+    assert (failures(results), judge(results).failed, results.inexact) == ({**FAILING, "T.test_y": "crashed"}, 4, [])
+
+
+@pytest.mark.parametrize(
+    "text, says",
+    [
+        ("Ran 1 test in 1s\nOK\ntest_w failed!", "lacks its beginning"),
+        ("!!!!! stopping after 1 failures !!!!!\n=== 1 failed in 1s ===\ntest_x failed!", "broken suite"),
+        ("=== 1 failed in 1s ===\nGot exit code 1\nNo stepcurrent file found.\ntest_x 2/2 failed!", "broken suite"),
+    ],
+)
+def test_a_counted_failure_does_not_cover_for_what_is_missing(load, text, says):
+    assert says in judge(load(started("test_x") + text)).reasons[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "test_x.py::T::test_a SKIPPED (Only\nruns on CUDA)",
+        "=== test session starts ===\nGot exit code 124",
+        "== 2022-10-05 12:00:00,000 run.py:1 INFO parse_log_for_error msg: found:\nRan 1 test in 1s\nFAILED (errors=1)",
+    ],
+)
+def test_harmless_output_changes_no_verdict(load, text):
+    verdict = judge(load(f"{started('test_x')}=== 2 passed in 1s ===\n{text}\n"))
+    assert (verdict.reasons, verdict.failed) == ([], 0)
+
+
+def test_classes_of_one_name_in_two_modules_stay_apart(tmp_path):
+    case = '<testcase classname="jit.{}.T" name="test_f">{}</testcase>'.format
+    (tmp_path / "a.xml").write_text(f"<testsuite>{case('test_a', '<error/>')}{case('test_b', '')}</testsuite>")
+    assert anything.load(tmp_path).tally() == {"error": 1, "passed": 1}
+
+
 def test_a_test_in_several_xml_files_counts_once(output, tmp_path):
     def write(folder, name, *args, **env):
         output("pytest", f"--junit-xml=test-reports/{folder}/{name}.xml", *args, **env)

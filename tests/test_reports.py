@@ -11,11 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 from torchgate import causes
-from torchgate.reports import compare, html, junit, markdown
+from torchgate.reports import compare, html, junit, markdown, redact
 from torchgate.results import Outcome, Result, Results, Status, SuiteResult
 
 from tests.harness import ROOT, Tree, torchgate
 
+FRAMES = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\n    g()\n'
 NASTY = "<script>document.title='owned'</script><img src=x> | `` @everyone [a](b) \\| &amp; ]]> \0\x1b[31m\udcff\u202e"
 
 
@@ -131,12 +132,19 @@ def test_failures_that_differ_in_numbers_addresses_or_paths_are_one_cause():
         ("The process ended with signal 9 (Killed) during this test.", "out of memory"),
         ("urllib.error.URLError: <urlopen error [Errno -3] Temporary failure in name resolution>", "no network"),
         ("RuntimeError: Process 1 terminated or timed out after 300.08 seconds", "distributed timeout"),
+        (f"{FRAMES}socket.gaierror: [Errno -2] Name or service not known\n", "no network"),
+        (f"{FRAMES}MemoryError\n\nThe above ...\n\n{FRAMES}Exception: Caused by sample input", "out of memory"),
         ("E   RuntimeError: CUDA error: device-side assert triggered", "broken CUDA context"),
     ],
 )
 def test_well_known_causes_are_named(line, name):
     (cause,) = causes.group(results(a={"1": ("error", line)}))
     assert (cause.name, bool(cause.advice)) == (name, True)
+
+
+def test_a_hidden_value_stays_hidden_where_a_message_was_cut():
+    made = redact.without(results(a={"1": ("error", "got hunter2-Z\n[...]\nZZZ-end here")}), ["hunter2-ZZZZZ-end"])
+    assert made.suites["a", None].tests["1"].message == "got [hidden]\n[...]\n[hidden] here"
 
 
 def test_compare_sorts_each_change_into_its_kind():

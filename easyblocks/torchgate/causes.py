@@ -10,7 +10,11 @@ from dataclasses import dataclass, field
 from torchgate.results import Results, SuiteResult
 
 LONGEST_LINE = 300
-_EXCEPTION = re.compile(r"^(?:E +)?([\w.]*(?:Error|Exception|Exit|Failed)(?::.*|$))", re.MULTILINE)
+_AFTER_FRAMES = re.compile(r'^  File ".*", line [0-9]+(?:, in .*)?\n(?:  (?!File ").*\n)*(\w.*)', re.MULTILINE)
+_EXCEPTION = re.compile(
+    r"^(?:E +(?=[\w.]+: )|(?:E +)?(?=[\w.]*(?:Error|Exception|Exit|Failed)(?::|$)))(.*)", re.MULTILINE
+)
+_WRAPPER = "Exception: Caused by "  # what PyTorch's operator tests put around any failure
 _PATH = r"(?<![\w.+-])[\w.+-]*(?:/[\w.+:/-]*)"
 _ADDRESS = r"0x[0-9a-f]+|(?<=\[)[0-9a-f]*:[0-9a-f:]*|\b(?=[a-f]*[0-9])[0-9a-f]{8,}\b"
 _VARYING = re.compile(rf"{_PATH}|{_ADDRESS}|[-+]?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?")
@@ -74,7 +78,8 @@ def group(results: Results) -> list[Cause]:
 
 
 def last_exception(message: str) -> str:
-    return "".join(_EXCEPTION.findall(message)[-1:])[:LONGEST_LINE]
+    lines = _AFTER_FRAMES.findall(message) or _EXCEPTION.findall(message)
+    return "".join(([line for line in lines if not line.startswith(_WRAPPER)] or lines)[-1:])[:LONGEST_LINE]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
@@ -10,22 +11,24 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from torchgate.errors import UsageError
-from torchgate.importers.ledger import Ledger, stable
+from torchgate.importers.ledger import Ledger, stable, within
 from torchgate.results import Outcome, Result, Results, SuiteResult
 
 DEEPEST = 20
 NESTED = "-c"  # the folder of runs that a test started
+DETAILS = ("failure", "error", "skipped", "rerun")
 Tests = dict[tuple[str, str], Result]  # by class, with its module if that is given, and method
 
 
 def read(files: list[Path]) -> Results | None:
     """None if none of them is a report."""
     ledger, failures = Ledger(), []
+    modules: dict[tuple[str, str], list[str]] = defaultdict(list)  # those that have a class of this suite and name
     for path in (path for path in files if path.parent.name != NESTED):
         tests, whole = _parse(path, ledger)
         if not whole:
             ledger.break_off(_suite(ledger, path, ""), f"{path.name} is empty or cut off.")
-        for suite, name, result in _named(ledger, path, tests):
+        for suite, name, result in _named(ledger, path, tests, modules):
             if result.outcome.counts:
                 failures.append((suite, name, result))
             else:
@@ -51,6 +54,7 @@ def _parse(path: Path, ledger: Ledger) -> tuple[Tests, bool]:
             key, result = (case.get("classname", ""), _method(case)), _result(case, ledger)
             # Within one file, more entries are subtests or phases, and the worst one stands.
             tests[key] = max(tests.get(key, result), result, key=_badness)
+            within(len(tests))
     except DefusedXmlException:
         raise UsageError(f"{path.name} declares a document type or entities, which test reports never do") from None
     except (ParseError, ValueError, LookupError):
@@ -67,9 +71,12 @@ def _cases(path: Path) -> Iterator[Element]:
             ancestors.append(element)
             if len(ancestors) > DEEPEST:
                 raise UsageError(f"{path.name} is nested more deeply than the limit of {DEEPEST}")
-        elif ancestors.pop().tag == "testcase":
-            if element.get("name"):
-                yield element
+            continue
+        if ancestors.pop().tag == "testcase" and element.get("name"):
+            yield element
+        if ancestors and not (
+            ancestors[-1].tag == "testcase" and element.tag in DETAILS and ancestors[-1].find(element.tag) is element
+        ):
             ancestors[-1].remove(element)
 
 
@@ -95,7 +102,9 @@ def _badness(result: Result) -> tuple[bool, bool, bool]:
     return result.outcome.counts, result.outcome is Outcome.FLAKY, result.outcome is not Outcome.SKIPPED
 
 
-def _named(ledger: Ledger, path: Path, tests: Tests) -> Iterator[tuple[SuiteResult, str, Result]]:
+def _named(
+    ledger: Ledger, path: Path, tests: Tests, modules: dict[tuple[str, str], list[str]]
+) -> Iterator[tuple[SuiteResult, str, Result]]:
     for (where, method), result in tests.items():
         module, _, cls = where.rpartition(".")
         if cls.startswith("test_") or cls.endswith("_test"):  # a plain function
@@ -105,8 +114,13 @@ def _named(ledger: Ledger, path: Path, tests: Tests) -> Iterator[tuple[SuiteResu
             ledger.doubt(f"{suite.label}: unittest does not count the tests that {method} blocked")
         if not where and result.outcome.counts and not method.startswith(("setUp", "tearDown", "test_")):
             ledger.break_off(suite, f"pytest cannot collect its tests.\n{result.message}")
-        else:
-            yield suite, stable(f"{cls}.{method}" if cls else method), result
+            continue
+        own = suite.name.replace("/", ".")
+        module = "" if module in ("__main__", own, f"test.{own}", own.rpartition(".")[2]) else module
+        namesakes = modules[suite.name, cls]
+        namesakes += [module] * (module not in namesakes)
+        number = f"#{namesakes.index(module) + 1}" if module != namesakes[0] else ""
+        yield suite, stable(f"{cls}.{method}" if cls else method) + number, result
 
 
 def _suite(ledger: Ledger, path: Path, module: str) -> SuiteResult:

@@ -10,7 +10,7 @@ from torchgate.results import Outcome, Result, Results, Status, SuiteResult
 
 LONGEST_MESSAGE = 8000
 MESSAGE_ROOM = 32 << 20  # characters in all; after that a failure keeps one line
-MOST_NAMES = 1_000_000  # PyTorch has about a quarter of that
+MOST_TESTS = 1_000_000  # PyTorch has about a quarter of that
 MOST_SUITES = 20_000
 
 
@@ -23,7 +23,7 @@ class Ledger:
         suites = self.results.suites
         if (name, variant) not in suites:
             suites[name, variant] = SuiteResult(name, variant, Status.RAN, "")
-            _within(len(suites), MOST_SUITES, "suites")
+            within(len(suites), MOST_SUITES, "suites")
         return suites[name, variant]
 
     def result(self, outcome: Outcome, message: str = "", seconds: float = 0) -> Result:
@@ -34,7 +34,7 @@ class Ledger:
 
     def put(self, suite: SuiteResult, test: str, result: Result) -> None:
         self._names += test not in suite.tests
-        _within(self._names, MOST_NAMES, "tests")
+        within(self._names)
         suite.tests[test] = result
 
     def add(self, suite: SuiteResult, test: str, result: Result) -> None:
@@ -64,6 +64,6 @@ def stable(name: str) -> str:
     return re.sub(r"0x[0-9a-f]{7,}", "0x...", name)
 
 
-def _within(count: int, limit: int, noun: str) -> None:
+def within(count: int, limit: int = MOST_TESTS, noun: str = "tests") -> None:
     if count > limit:
         raise UsageError(f"it has more than the limit of {limit:,} {noun}")

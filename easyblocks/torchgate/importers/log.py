@@ -9,14 +9,14 @@ import re
 import zlib
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 from torchgate import causes
 from torchgate.errors import UsageError
-from torchgate.importers.ledger import Ledger
+from torchgate.importers.ledger import Ledger, stable, within
 from torchgate.importers.pytest_output import UNSEEN, PytestOutput
 from torchgate.importers.unittest_output import UnittestOutput
-from torchgate.results import Results, Status, SuiteResult
+from torchgate.results import Outcome, Results, Status, SuiteResult
 from torchgate.verdict import plural
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
@@ -36,6 +36,8 @@ _LINES = {
     "batch": r"Name: tests to run ",
     "batch_end": r"Running test batch '",
     "stopped": r"Stopping at first consistent failure",
+    "unlisted": r"No stepcurrent file found",
+    "failed_processes": r"AssertionError: ([0-9]{1,9}) unit test\(s\) failed:",
     "cut": r"\[torchgate: log cut",
     "easybuild": r"== [0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:,]+ \S+ [A-Z]+ ",
 }
@@ -73,8 +75,11 @@ class _Log:
         self._selected: list[str] = []
         self._failures: dict[str, str] = {}
         self._exceptions: dict[str, str] = {}
-        self._selecting = self._echo = self._sections = self._in_batch = self._unanswered = self._from_eb = False
-        self._in_section = self._had_batch = False
+        self._indented: Callable[[str], None] | None = None  # takes the lines of a list
+        self._echo = False  # EasyBuild is quoting output that has been read
+        self._unanswered = False  # the last suite to start has shown no result
+        self._closed = False  # the last line of ours shows that run_test.py had ended
+        self._sections = self._in_section = self._had_batch = self._in_batch = self._from_eb = False
 
     @property
     def familiar(self) -> bool:
@@ -82,12 +87,13 @@ class _Log:
 
     def take(self, line: str) -> None:
         match = _ANY.match(line)
-        if match and match.lastgroup and (not self._echo or match.lastgroup == "started"):
+        if match and match.lastgroup and (not self._echo or match.lastgroup in ("started", "easybuild")):
+            self._indented, self._closed = None, False
             getattr(self, f"_on_{match.lastgroup}")(line, *[part for part in match.groups() if part is not None][1:])
-        elif self._selecting and line.startswith(" "):
-            self._selected.append(line.split()[0])
+        elif self._indented and line.startswith((" ", "\t")):
+            self._indented(line.strip())
         elif not self._echo:
-            self._selecting = False
+            self._indented = None
             self._output(line)
 
     def _output(self, line: str) -> None:
@@ -116,7 +122,7 @@ class _Log:
         if not self._echo:
             self._starts.add(line)
             self._awaited[name] += 1
-            self._unanswered, self._selecting = True, False
+            self._unanswered = True
             if not self._in_section:
                 self._turn_to(name, None)
 
@@ -129,6 +135,7 @@ class _Log:
         self._in_section = True
 
     def _on_quiet_section(self, _: str, name: str) -> None:
+        self._expect(name)
         # 1.13 runs its backends at once, and does not say whose output is whose.
         self._anonymous = self._backends > 1 or (self._anonymous and self._backends > 0)
         variant = f"backend {next(self._numbers)}" if self._anonymous else self._variant if self._backends else None
@@ -142,15 +149,41 @@ class _Log:
         self._in_section = False
 
     def _on_failed(self, _: str, name: str, remark: str) -> None:
-        if name in self._awaited:
+        if name in self._awaited or "test" in name:  # tests print such lines too
+            self._expect(name)
+            self._closed, self._unanswered = name in self._failures, False  # at its end it says them all again
             self._failures[name] = self._failures.get(name) or remark.strip()
-            self._unanswered = False
+
+    def _expect(self, name: str) -> None:
+        if name not in self._awaited:
+            self.ledger.interrupt("the log lacks its beginning")
+            self._awaited[name] += 1
 
     def _on_selection(self, _: str) -> None:
-        self._selecting = True
+        self._indented = self._selected.append
+
+    def _on_failed_processes(self, _: str, count: str) -> None:
+        """The list that ends a suite with a process for each test. It has those that crashed too."""
+        suite = self._suite(None)
+        self._unittest.forget_running()
+        suite.unnamed[Outcome.CRASHED] += int(count)
+
+        def named(line: str) -> None:
+            suite.unnamed -= Counter([Outcome.CRASHED])
+            test = stable(line.partition(".py::")[2].replace("::", ".") or ".".join(line.split(".")[-2:]))
+            if test not in suite.tests or not suite.tests[test].outcome.counts:
+                self._pytest.session_died()
+                self.ledger.put(suite, test, self.ledger.result(Outcome.CRASHED, "Its process ended badly."))
+
+        self._indented = named
+
+    def _on_unlisted(self, _: str) -> None:
+        why = f"It ended before its tests were listed.\n{self._exceptions.get(self._name, '')}"
+        self.ledger.break_off(self._suite(None), why)
 
     def _on_batch(self, _: str) -> None:
-        self._in_batch = self._had_batch = True
+        self._in_batch = self._in_batch or not self._had_batch
+        self._had_batch = True
 
     def _on_batch_end(self, _: str) -> None:
         self._in_batch = self._unanswered = False
@@ -161,8 +194,9 @@ class _Log:
     def _on_cut(self, _: str) -> None:
         self.ledger.interrupt("a part of the output was left out of the log")
 
-    def _on_easybuild(self, _: str) -> None:
-        self._from_eb, self._unanswered = True, False
+    def _on_easybuild(self, line: str) -> None:
+        self._echo = bool(re.search("parse_log_for_error|errors in command output", line[:500]))
+        self._from_eb, self._closed, self._unanswered = True, True, False
 
     def finish(self) -> Results | None:
         self._turn_to("", None)
@@ -175,6 +209,7 @@ class _Log:
         for name, suites in by_name.items():
             self._settle(name, suites or [self.ledger.suite(name)])
         self._check_the_end()
+        within(sum(suite.total for suite in results.suites.values()))
         if unseen := sum(result is UNSEEN for suite in results.suites.values() for result in suite.tests.values()):
             results.notes.append(f"The log does not tell passes from skips for {unseen} tests; they stand as passed.")
         return results
@@ -183,6 +218,7 @@ class _Log:
         remark, last = self._failures.get(name), suites[-1]
         if remark is not None and not any(suite.status is Status.BROKEN for suite in suites):
             stopped = name not in self._pytest.retried and any(result is UNSEEN for result in last.tests.values())
+            stopped |= name in self._pytest.stopped
             if remark.startswith("Received signal") or stopped or not any(suite.failed for suite in suites):
                 why = f"run_test.py says that it failed, and the log does not show how much of it. {remark}".strip()
                 self.ledger.break_off(last, f"{why}\n{self._exceptions.get(name, '')}")
@@ -200,6 +236,8 @@ class _Log:
             self.ledger.interrupt("the log ends before run_test.py did")
         elif self._sections and silent and not self._had_batch:
             self.ledger.interrupt(f"the log has no output of {plural(len(silent), 'suite')}, such as {silent[0]}")
+        elif self._sections and not (self._selected or self._had_batch or self._closed):
+            self.ledger.doubt("nothing in the log shows that run_test.py came to its end")
         broken = sum(suite.status is Status.BROKEN for suite in self.ledger.results.suites.values())
         if self._pytest.unfinished > broken:
             self.ledger.interrupt(f"{plural(self._pytest.unfinished, 'run')} of pytest ended without a summary")

@@ -40,6 +40,7 @@ class PytestOutput:
         self._ledger, self._suite_of = ledger, suite_of
         self.unfinished = 0  # sessions
         self.retried: set[str] = set()  # suites whose failures run_test.py has gone past
+        self.stopped: set[str] = set()  # suites that pytest left at a failure
         self._lists_its_tests = False
         self._running: tuple[SuiteResult, str] | None = None
         self._named: Counter[Outcome] = Counter()  # since the last summary
@@ -50,14 +51,19 @@ class PytestOutput:
             self._about_tests(line)
         elif line.endswith("=") and " test session starts " in line:
             self.unfinished += 1
-        elif line.startswith("Got exit code -"):
-            self.unfinished -= 1
+        elif line.startswith("Got exit code ") and not re.match(r"Got exit code [0-5]$", line):
+            self.session_died()
+        elif line.startswith("!!!") and " stopping after " in line and not self._lists_its_tests:
+            self.stopped.add(self._suite_of(None).name)
         elif self._running and (ending := _ENDING.match(line)):
             self._ended(ending[1])
         elif " in " in line and (summary := _SUMMARY.match(line)):
             self._conclude(summary[1])
             return True
         return False
+
+    def session_died(self) -> None:
+        self.unfinished = max(0, self.unfinished - 1)
 
     def _about_tests(self, line: str) -> None:
         if progress := _PROGRESS.match(line):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections import Counter, deque
 
-from torchgate.importers.ledger import Ledger, stable
+from torchgate.importers.ledger import Ledger, stable, within
 from torchgate.results import Outcome, Result, SuiteResult
 
 COUNTS = {
@@ -22,8 +23,8 @@ ENDINGS = {
     "expected failure": Outcome.XFAILED,
 }
 HEAVY_RULE, LIGHT_RULE = "=" * 70, "-" * 70
-_TEST = r"(.{1,500}?) \((\w+(?:\.\w+)*)"
-_START = re.compile(rf" {{0,2}}(?=test){_TEST}[^ ]*(?: \.\.\.|$)")
+_TEST = r"(.{1,500}?) \(([\w.]{1,1000})"
+_START = re.compile(rf" {{0,2}}(?=test)(?!\S*\.py::){_TEST}(?:[^\w. )][^)]{{0,500}})?\)(?: \.\.\.|$)")
 _ENDING = re.compile(r"(ok|skipped|skip|expected failure)(?:$|:? ['\"(]|: )")
 _HEADER = re.compile(rf"(FAIL|ERROR|UNEXPECTED SUCCESS)(?: \[[0-9.]+s\])?: {_TEST}")
 _RAN = re.compile(r"Ran ([0-9]{1,9}) tests? in [0-9.]+s")
@@ -69,11 +70,12 @@ class UnittestOutput:
         return False
 
     def _progress(self, line: str) -> None:
-        if start := _START.match(line):
+        if start := _START.match(line[:2000]):
             self._running = _identity(start[1], start[2])
         if self._running and (ending := _ENDING.match(line.rpartition(" ... ")[2])):
             self._tests.setdefault(self._running, _PLAIN[ENDINGS[ending[1]]])
             self._running = None
+            within(len(self._tests))
 
     def _end_traceback(self) -> None:
         if self._failing:
@@ -81,6 +83,7 @@ class UnittestOutput:
             self._headers[outcome] += 1
             if test not in self._tests or not self._tests[test].outcome.counts:  # further subtests or phases
                 self._tests[test] = self._ledger.result(outcome, "\n".join(self._traceback).strip())
+            within(len(self._tests))
         self._failing = None
         self._traceback.clear()
 
@@ -104,6 +107,10 @@ class UnittestOutput:
         self._ledger.break_off(suite, "Its output ends without a summary.")
         self._enter(suite)
 
+    def forget_running(self) -> None:
+        """Somebody else has said what became of it."""
+        self._running = None
+
     @property
     def under_way(self) -> bool:
         return bool(self._tests or self._failing or self._running)
@@ -124,4 +131,4 @@ def _identity(method: str, where: str) -> tuple[str, str]:
     """From Python 3.11 on, the method is repeated after its class."""
     first_word = re.split(r"\W", method, maxsplit=1)[0]
     module, _, rest = where.partition(".")
-    return f"{module}.{(rest + '.').rpartition(f'.{first_word}.')[0] or rest}".rstrip("."), method
+    return sys.intern(f"{module}.{(rest + '.').rpartition(f'.{first_word}.')[0] or rest}".rstrip(".")), method

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
+from xml.sax.saxutils import quoteattr
 
 from torchgate import causes
 from torchgate.reports.wording import printable, printable_lines
@@ -17,9 +19,9 @@ def render(results: Results) -> Iterator[str]:
     """A broken suite and a rejection each get a failing entry, since these viewers know no other way to be red."""
     yield '<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="torchgate">\n'
     for suite in results.suites.values():
-        yield _suite(suite.label, list(_entries(suite)))
+        yield from _suite(suite.label, list(_entries(suite)))
     if reasons := judge(results).reasons:
-        yield _suite("torchgate", [("verdict", Result(Outcome.ERROR, message="; ".join(reasons)))])
+        yield from _suite("torchgate", [("verdict", Result(Outcome.ERROR, message="; ".join(reasons)))])
     yield "</testsuites>\n"
 
 
@@ -32,19 +34,28 @@ def _entries(suite: SuiteResult) -> Iterator[tuple[str, Result]]:
         yield f"<{suite.status.value}>", Result(outcome, message=suite.reason)
 
 
-def _suite(label: str, entries: list[tuple[str, Result]]) -> str:
-    suite = Element("testsuite", name=printable(label), tests=str(len(entries)))
-    for name, result in entries:
-        case = SubElement(suite, "testcase", classname=printable(label), name=printable(name))
-        case.set("time", f"{result.seconds:.3f}")
-        if tag := TAGS.get(result.outcome, "error" if result.outcome.counts else None):
-            detail = SubElement(case, tag, message=printable(causes.gist(result.message)) or result.outcome.value)
-            if result.outcome.counts:
-                detail.set("type", result.outcome.value)
-                detail.text = printable_lines(result.message)
-        elif result.outcome is Outcome.FLAKY:
-            SubElement(case, "system-out").text = f"Passed when retried, after {printable_lines(result.message)}"
-    for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-        suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
-    suite.set("time", f"{sum(result.seconds for _, result in entries):.3f}")
-    return tostring(suite, encoding="unicode") + "\n"
+def _suite(label: str, entries: list[tuple[str, Result]]) -> Iterator[str]:
+    tags, label = Counter(_tag(result) for _, result in entries), printable(label)
+    seconds = sum(result.seconds for _, result in entries)
+    yield (
+        f'<testsuite name={quoteattr(label)} tests="{len(entries)}" failures="{tags["failure"]}" '
+        f'errors="{tags["error"]}" skipped="{tags["skipped"]}" time="{seconds:.3f}">\n'
+    )
+    yield from (tostring(_case(label, *entry), encoding="unicode") + "\n" for entry in entries)
+    yield "</testsuite>\n"
+
+
+def _tag(result: Result) -> str:
+    return TAGS.get(result.outcome, "error" if result.outcome.counts else "")
+
+
+def _case(label: str, name: str, result: Result) -> Element:
+    case = Element("testcase", classname=label, name=printable(name), time=f"{result.seconds:.3f}")
+    if tag := _tag(result):
+        detail = SubElement(case, tag, message=printable(causes.gist(result.message)) or result.outcome.value)
+        if result.outcome.counts:
+            detail.set("type", result.outcome.value)
+            detail.text = printable_lines(result.message)
+    elif result.outcome is Outcome.FLAKY:
+        SubElement(case, "system-out").text = f"Passed when retried, after {printable_lines(result.message)}"
+    return case

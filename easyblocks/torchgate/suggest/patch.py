@@ -76,7 +76,7 @@ def _entries(results: Results, folder: Path) -> tuple[dict[Path, list[Entry]], l
     for (suite, reason), tests in rules.skippable(results).items():
         for test in tests:
             try:
-                if (suite, test) in fixtures:
+                if (suite, test) in fixtures or rules.FIXTURE.search(test):
                     raise UsageError("it fails in a fixture that would run all the same")
                 cls, method = _split(test)
                 entries[_home(folder, suite, cls)].append((cls, method, reason))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -11,6 +12,8 @@ from torchgate.reports.wording import printable, why_broken
 from torchgate.results import EXIT, Outcome, Results, Status
 from torchgate.rules import files
 from torchgate.rules.conditions import release
+
+FIXTURE = re.compile(r"\.(setUp|tearDown)(Class|Module)$")  # which unittest names in place of its tests
 
 
 def render(results: Results) -> Iterator[str]:
@@ -69,6 +72,7 @@ def pairs(when: dict[str, object]) -> str:
 def _rule(suite: str, tests: list[str], when: dict[str, object], reason: str) -> str:
     # In a pattern, ? is the narrowest way to write a * or a character that a file cannot hold.
     patterns = ["".join(c if c.isprintable() and c != "*" else "?" for c in test) for test in tests]
+    patterns = [FIXTURE.sub(".*", pattern) for pattern in patterns]
     listed = "".join(f"    {quote(pattern)},\n" for pattern in patterns)
     lines = [f"suite = {quote(suite)}", listed and f"tests = [\n{listed}]", f"when = {{ {pairs(when)} }}" * bool(when)]
     return "\n".join(["\n[[rule]]", *filter(None, lines), 'action = "skip"', f"reason = {quote(reason)}\n"])
