@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.eb import STOCK
 from tests.harness import ROOT, torchgate
 
@@ -91,3 +93,17 @@ def test_a_file_that_is_no_easyconfig_is_a_finding(tmp_path):
     for text in ("name = ", "name = 'x'", "1 / 0"):
         (tmp_path / "x.eb").write_text(text)
         assert len(findings(tmp_path / "x.eb")) == 1
+
+
+@pytest.mark.parametrize(
+    "line, says",
+    [
+        ("test_timout = 3", "nearest valid one is 'test_timeout'"),
+        ("patches = [()]", "out of range"),
+        ("skip_patches = [{'name': 'x', 'when': {'pytorch': '>=2.7,<2.1'}}]", "no version lies in"),
+        ("skip_patches = [{'name': 'x', 'when': {'pytorch': ','}}]", "not a version range"),
+    ],
+)
+def test_a_mistake_in_an_easyconfig_is_a_finding(tmp_path, line, says):
+    (tmp_path / "a.eb").write_text(f"{CUDA.read_text()}\n{line}\n")
+    assert says in findings(tmp_path / "a.eb")[0]

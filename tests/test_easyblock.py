@@ -144,7 +144,7 @@ def test_another_runtest_runs_as_written_under_the_suite_timeout(site, command, 
     assert (done.returncode == 0) == ("accepted" in says)
 
 
-@pytest.mark.parametrize("limit, after", [(2, ""), (1, ""), (2, "; exit 139")])
+@pytest.mark.parametrize("limit, after", [(2, ""), (1, ""), (2, "; exit 139"), (2, " && echo more")])
 def test_another_runtest_is_counted_from_its_output(site, limit, after):
     site.add(test_1="pass", test_2="self.fail()", test_3="1 / 0")
     done = site.install(f"runtest = '%(python)s test/test_a.py{after}'\nmax_failed_tests = {limit}\n")

@@ -84,3 +84,26 @@ def test_doctests_are_counted_one_by_one(tree):
         "Doctest.test_documented.good:0": "passed",
         "Doctest.test_documented.bad:0": "failed",
     }
+
+
+def test_every_start_of_a_handler_counts_against_one_allowance(tree):
+    tree.add(test_1="assert 'GREETING' in os.environ and not (STATE / 'changed').exists()")
+    handler = """
+        def thrice(name, folder, options):
+            run_test(name, folder, options)
+            run_test(name, folder, options, env={key: os.environ[key] for key in os.environ if key != "GREETING"})
+            Path(os.environ["STATE"], "changed").touch()
+            return run_test(name, folder, options)
+        CUSTOM_HANDLERS["test_a"] = thrice
+    """
+    tree.write("handlers.py", handler)
+    rules = tree.rules('rule = [{suite = "test_a", action = "max_failed", max_failed = 1, reason = "Known"}]')
+    run = tree.run("--rules", rules, GREETING="hello")
+    assert (run.json["total"], run.json["reasons"]) == (3, ["2 failed tests in test_a, more than its max_failed = 1"])
+
+
+def test_a_handler_that_polls_for_ever_meets_the_suites_limit(tree):
+    tree.write(
+        "handlers.py", 'def poll(*_):\n    while True: subprocess.call("true")\nCUSTOM_HANDLERS["test_a"] = poll'
+    )
+    assert tree.run("--suite-timeout", 2).suite(variant="handler")["status"] == "broken"

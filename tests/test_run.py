@@ -203,3 +203,42 @@ def test_a_test_that_was_killed_for_memory_is_retried_alone(tree):
     tree.add(test_1="(STATE / 'done').exists() or os.kill(os.getpid(), 9)")
     tree.add(name="test_b", test_1="time.sleep(4)\n(STATE / 'done').touch()")
     assert tree.run().tally() == {"flaky": 1}
+
+
+def test_a_crash_in_the_last_test_hides_nothing_that_follows_it(each_tree):
+    each_tree.add("atexit.register(os.abort)", test_1="os._exit(0)")
+    each_tree.add(name="test_b", main="try: run_tests()\nfinally: unittest.main(argv=['x'])", test_1="os._exit(0)")
+    run = each_tree.run("--retries", 0)
+    assert run.outcomes() == {"T.test_1": "crashed", "<exit>": "crashed"}
+    assert run.suite("test_b")["status"] == "broken"
+
+
+def test_a_test_whose_name_varies_takes_no_result_of_its_neighbours(each_tree):
+    varying = "class U(TestCase): pass\nsetattr(U, f'test_{os.getpid()}', lambda self: None)"
+    each_tree.add("class A(TestCase):\n    def test_1(self): os._exit(0)\n    def test_2(self): 1 / 0\n" + varying)
+    assert list(each_tree.run("--retries", 0).outcomes().values()) == ["crashed", "error", "not-run"]
+
+
+def test_a_suite_that_starts_pytest_by_itself_never_passes_for_declined(tree):
+    tree.add(main="from pytest import main\nmain([__file__])", test_1="self.fail()")
+    tree.add(name="test_b", main="getattr(__import__('pytest'), 'main')([__file__])", test_1="self.fail()")
+    run = tree.run("--retries", 0)
+    assert (run.tally(), run.suite("test_b")["status"]) == ({"failed": 1}, "broken")
+
+
+def test_a_retry_that_runs_out_of_time_or_meets_an_xfail_rule_changes_no_outcome(tree):
+    tree.add(test_1="assert not first_time('x')\ntime.sleep(999)")
+    tree.add(name="test_b", test_1="first_time('x') and os.abort()\nself.fail()")
+    rules = """rule = [
+        {suite = "test_a", action = "timeout", timeout = 5, reason = "Short"},
+        {suite = "test_b", action = "xfail", reason = "Fails"},
+    ]"""
+    run = tree.run("--rules", tree.rules(rules), "--test", "T.test_1", "--test", "T.tset_2")
+    assert (run.tally(), run.tally("test_b")) == ({"failed": 1}, {"failed": 1})
+    assert "no listed test is called T.tset_2" in run.stdout
+
+
+def test_the_deadline_covers_discovery(tree):
+    tree.write("handlers.py", "import time; time.sleep(999)")
+    run = tree.run("--deadline", 1)
+    assert (run.code, "deadline of 1 s before any test" in run.stderr) == (2, True)

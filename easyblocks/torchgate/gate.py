@@ -114,6 +114,7 @@ class _Run:
         self._journal: Journal | None = None
         self._stopped_by = ""
         self._signalled = False
+        self._alarm: asyncio.TimerHandle | None = None
 
     def execute(self) -> Results:
         handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
@@ -121,7 +122,7 @@ class _Run:
             with contextlib.suppress(asyncio.CancelledError):
                 asyncio.run(self._supervise([number for number in handlers if handlers[number] != signal.SIG_IGN]))
             if self._journal is None:
-                raise Interrupted(None)
+                raise Interrupted(None) if self._signalled else UsageError(f"{self._stopped_by} before any test")
             self._journal.run(interrupted=self._stopped_by, seconds=round(time.monotonic() - self._began, 1))
             folder.save(self._out, self._journal.results)
         finally:
@@ -145,13 +146,21 @@ class _Run:
         if not self._stopped_by and self._task.cancel():
             self._stopped_by, self._signalled = reason, signalled
 
+    def _set_deadline(self, seconds: float | None) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+        if seconds:
+            reason = f"it reached its deadline of {seconds:g} s"
+            self._alarm = asyncio.get_running_loop().call_at(self._began + seconds, self._stop, reason, False)
+
     async def _work(self, workers: Workers) -> None:
         request = self._request
         env = environment.for_tests(request.environ, workers.scratch)
+        early = request.configuration.settings_for(host.Facts())
+        self._set_deadline(early.deadline)
         if request.command is not None:
             await self._run_command(request.command, workers, env)
             return
-        early = request.configuration.settings_for(host.Facts())
         warm = WarmParent(workers, env, probe.test_folder(request.source)) if early.fork and early.retries else None
         try:
             plan = await _plan(request, workers, env)
@@ -159,9 +168,6 @@ class _Run:
             self._open(trouble.facts).run(gpu_error=trouble.error)
             return
         journal, settings, facts = self._open(plan.facts), plan.settings, plan.facts
-        if settings.deadline:
-            reason = f"it reached its deadline of {settings.deadline:g} s"
-            asyncio.get_running_loop().call_at(self._began + settings.deadline, self._stop, reason, False)
         for name, reason in plan.excluded.items():
             journal.suite(name, status=Status.EXCLUDED, reason=reason)
         pool = Pool(Machine(settings.jobs or 1, host.memory(), facts.gpus or 0))
@@ -183,6 +189,7 @@ class _Run:
 
     def _open(self, facts: host.Facts) -> Journal:
         request, settings = self._request, self._request.configuration.settings_for(facts)
+        self._set_deadline(settings.deadline)
         self._journal = journal = folder.create(self._out, self._overwrite)
         words = ["torchgate", "run", "--source", str(request.source.absolute()), "--python", request.python]
         journal.run(

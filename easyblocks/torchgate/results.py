@@ -74,7 +74,8 @@ class SuiteResult:
     status: Status = Status.BROKEN
     reason: str = "The run ended before its tests were listed."
     log: str | None = None
-    max_failed: int | None = None  # a limit of its own, in place of the run's
+    max_failed: int | None = None  # a limit of its own, for all its variants, in place of the run's
+    env: dict[str, str] = field(default_factory=dict)  # what rules add
     tests: dict[str, Result] = field(default_factory=dict)
     unnamed: Counter[Outcome] = field(default_factory=Counter)  # tests that a printed summary only counts
     spans: list[Span] = field(default_factory=list)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 
 from torchgate.results import EXIT, Outcome, Results, Status, SuiteResult
@@ -28,7 +29,11 @@ class Verdict:
 
 def judge(results: Results) -> Verdict:
     suites = list(results.suites.values())
-    failed = sum(suite.failed for suite in suites if not _within_own_limit(suite))
+    limits = {suite.name: suite.max_failed for suite in suites if suite.max_failed is not None}
+    counts: Counter[str] = Counter()
+    for suite in suites:
+        counts[suite.name] += suite.failed
+    failed = sum(count for name, count in counts.items() if count > limits.get(name, 0))
     broken = [suite for suite in suites if suite.status is Status.BROKEN]
     too_broken = results.allowed_broken is not None and len(broken) > results.allowed_broken
     unlisted = f"{plural(len(broken), 'broken suite')} may hide any number of failures: {_some(broken)}"
@@ -41,9 +46,9 @@ def judge(results: Results) -> Verdict:
     if failed > results.max_failed_tests:
         reasons.append(f"{plural(failed, 'failed test')}, more than max_failed_tests = {results.max_failed_tests}")
     reasons += [
-        f"{plural(suite.failed, 'failed test')} in {suite.label}, more than its max_failed = {suite.max_failed}"
-        for suite in suites
-        if suite.max_failed is not None and not _within_own_limit(suite)
+        f"{plural(counts[name], 'failed test')} in {name}, more than its max_failed = {limit}"
+        for name, limit in limits.items()
+        if counts[name] > limit
     ]
     if too_broken:
         reasons.append(unlisted)
@@ -52,10 +57,6 @@ def judge(results: Results) -> Verdict:
 
     warnings = [f"{unlisted} (allowed by allow_missing_failures)"] if broken and not too_broken else []
     return Verdict(reasons, warnings + _patterns(results), sum(suite.total for suite in suites), failed)
-
-
-def _within_own_limit(suite: SuiteResult) -> bool:
-    return suite.max_failed is not None and suite.failed <= suite.max_failed
 
 
 def _ran_a_test(suite: SuiteResult) -> bool:

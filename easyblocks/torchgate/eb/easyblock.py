@@ -70,6 +70,7 @@ class EB_PyTorch(stock.module.EB_PyTorch):
         excuses = ("skip_test_step", "ignore_test_failure", "module_only", "sanity_check_only")
         if not (self.cfg.get_ref("runtest") or any(map(build_option, excuses)) or "test" in self.cfg["skipsteps"]):
             raise EasyBuildError("torchgate: runtest is switched off; use --skip-test-step instead")
+        self._warn_of_unused_parameters()
         if self.dry_run:
             with stock.with_python_version(self._recipe.facts.python or platform.python_version()):
                 return super().run_all_steps(*args, **kwargs)
@@ -78,6 +79,11 @@ class EB_PyTorch(stock.module.EB_PyTorch):
         if self.cfg["stop"] and self.builddir:
             self._keep_results(self.builddir)
         return finished
+
+    def _warn_of_unused_parameters(self) -> None:
+        given = [name for name in parameters.FOR_RUN_TEST if self.cfg.get_ref(name) is not None]
+        if given and self._command() and not runtest.is_run_test(self._command()):
+            print_warning("torchgate: runtest is not a run_test.py command, so it cannot honour %s", ", ".join(given))
 
     def _mend_reprod(self) -> None:
         """EasyBuild has copied the easyblocks by their base names, and two of them are called pytorch.py."""

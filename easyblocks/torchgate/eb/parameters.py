@@ -24,6 +24,7 @@ PARAMETERS = {
     "skip_patches": (None, "List of patches that apply under conditions, each a dict with name, checksum and when"),
     "shipped_skip_patches": (True, "Apply those of torchgate's own skip patches whose conditions hold"),
 }
+FOR_RUN_TEST = ("test_timeout", "test_retries", "test_profile", "test_rules")
 _READ = (*PARAMETERS, *recipe.SETTINGS, "allow_extra_failures", "excluded_tests", "version", "sources", "patches")
 
 
@@ -38,14 +39,18 @@ def adopt(cfg: Any) -> None:
             f"{Path(cfg.path or cfg.name).name} is not written for the PyTorch easyblock. --easyblock applies to every "
             "easyconfig of a command, those from --robot too; use --include-easyblocks=$(torchgate easyblock-path)"
         )
-    for key in set(cfg.unknown_keys) - set(PARAMETERS):
-        for meant in difflib.get_close_matches(key.lower(), PARAMETERS, 1, 0.85):
-            raise UsageError(f"unknown parameter {key!r}; the nearest valid one is {meant!r}")
+    _refuse_misspelt(cfg.unknown_keys)
     late = {name: declaration for name, declaration in declarations().items() if name not in cfg}
     if late:
         cfg.extra_options.update(declarations())  # so that they are dumped for a replay
         cfg.extend_params(late)
         cfg.set_keys({name: value for name, value in cfg.parser.get_config_dict().items() if name in late})
+
+
+def _refuse_misspelt(keys: Iterable[str]) -> None:
+    for key in sorted(key for key in keys if key not in PARAMETERS and not key.startswith(("local_", "_"))):
+        for meant in difflib.get_close_matches(key.lower(), PARAMETERS, 1, 0.85):
+            raise UsageError(f"unknown parameter {key!r}; the nearest valid one is {meant!r}")
 
 
 def from_cfg(cfg: Any) -> recipe.Recipe:
@@ -64,6 +69,7 @@ def from_file(path: Path) -> tuple[recipe.Recipe, dict[str, Any]]:
     text = files.read_text(path)
     try:
         values = EasyConfigParser(rawcontent=text).get_config_dict(validate=False)
+        _refuse_misspelt(values)
         software = {values["toolchain"]["name"]: values["toolchain"]["version"]}
         software.update(_software(values.get("dependencies", [])))
         templates = {"%(name)s": values["name"], "%(version)s": values["version"]}
@@ -71,7 +77,7 @@ def from_file(path: Path) -> tuple[recipe.Recipe, dict[str, Any]]:
         return recipe.parse(values, software, path.name), values
     except KeyError as error:
         raise UsageError(f"{path} is not an easyconfig: it has no {error}") from None
-    except (EasyBuildError, UsageError, TypeError, ValueError) as error:
+    except (EasyBuildError, UsageError, TypeError, ValueError, IndexError) as error:
         raise UsageError(f"{path}: {getattr(error, 'msg', error)}") from None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
 import resource
 import shlex
@@ -16,6 +17,7 @@ from torchgate.rules.files import Configuration
 
 DEFAULT = "cd test && %(python)s run_test.py"
 CAPTURE = Path(__file__).with_name("capture.py")
+SHELLS_OWN = {"_", "PWD", "OLDPWD", "SHLVL"}
 _RUN_TEST = re.compile(r"(?:%\(python\)s|python[0-9.]*)(?:\s+-\w+)*\s+(?=\S*\brun_test\.py\b)")
 
 
@@ -52,8 +54,13 @@ class Captured:
             environ=self.environ,
             configuration=configuration,
             run_test_args=self.argv[1:],
-            repeat_prefix=f"PYTHONPATH={shlex.quote(self.environ.get('PYTHONPATH', ''))} ",
+            repeat_prefix="".join(f"{name}={shlex.quote(value)} " for name, value in self._own_variables().items()),
         )
+
+    def _own_variables(self) -> dict[str, str]:
+        """Those that the command sets."""
+        changed = {name: value for name, value in self.environ.items() if os.environ.get(name) != value}
+        return {name: changed[name] for name in sorted(changed.keys() - SHELLS_OWN) if name.isidentifier()}
 
     @contextlib.contextmanager
     def limits(self) -> Iterator[None]:

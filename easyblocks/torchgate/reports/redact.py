@@ -46,7 +46,8 @@ def without(results: Results, values: Iterable[str]) -> Results:
     def suite(old: SuiteResult) -> SuiteResult:
         tests = dict(test(number, *item) for number, item in enumerate(old.tests.items()))
         variant, log = old.variant and hide(old.variant), old.log and hide(old.log)
-        return replace(old, variant=variant, log=log, reason=hide(old.reason), tests=tests)
+        env = {name: hide(value) for name, value in old.env.items()}
+        return replace(old, env=env, variant=variant, log=log, reason=hide(old.reason), tests=tests)
 
     return replace(
         results,

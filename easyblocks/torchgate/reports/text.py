@@ -76,5 +76,8 @@ def _repeat(results: Results, suites: list[SuiteResult]) -> list[str]:
         failing = list(suite.failures())
         if failing or suite.status is Status.BROKEN:
             selection = ["--test", failing[0]] if failing and failing[0] != EXIT else []
-            return [f"{results.repeat} {shlex.join(['--suite', suite.name, *selection])}"]
+            env = "".join(f"{name}={shlex.quote(value)} " for name, value in suite.env.items())
+            return [
+                f"{results.repeat.replace('torchgate run ', f'{env}torchgate run ', 1)} {shlex.join(['--suite', suite.name, *selection])}"
+            ]
     return []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -74,21 +75,29 @@ def strings(value: object) -> list[str]:
 def _versions(value: object) -> Predicate:
     if isinstance(value, float):
         raise UsageError(f"write {value} in quotes, since 2.1 and 2.10 are the same number")
-    ranges = []
-    for text in [str(value)] if type(value) is int else strings(value):
-        if release(text) == text:  # "11.8" takes in 11.8.1
-            text = f"=={text}.*"
-        try:
-            ranges.append(SpecifierSet(re.sub(r"(?<=[0-9])(\.?(a|b|rc|post|dev)[0-9]*|\+[\w.]+)", "", text.lower())))
-        except InvalidSpecifier:
-            raise UsageError(f'{text!r} is not a version range such as ">=2.1,<2.7"') from None
+    ranges = [_range(text) for text in ([str(value)] if type(value) is int else strings(value))]
     return lambda version: bool(release(version)) and any(release(version) in each for each in ranges)
+
+
+@functools.lru_cache(maxsize=1024)
+def _range(text: str) -> SpecifierSet:
+    plain = re.sub(r"(?<=[0-9])(\.?(a|b|rc|post|dev)[0-9]*|\+[\w.]+)", "", text.lower())
+    try:
+        versions = SpecifierSet(f"=={plain}.*" if release(plain) == plain else plain)  # "11.8" takes in 11.8.1
+    except InvalidSpecifier:
+        versions = SpecifierSet()
+    edges = [release(each.version) for each in versions]
+    if not edges or not all(edges):
+        raise UsageError(f'{text!r} is not a version range such as ">=2.1,<2.7"')
+    if not any(versions.filter(["0", "99999", *edges, *(f"{edge}.0.0.1" for edge in edges)])):
+        raise UsageError(f"no version lies in {text!r}; for either of two ranges, write a list")
+    return versions
 
 
 def _packages(value: object) -> Predicate:
     if not isinstance(value, Mapping):
         raise UsageError('expected a table, such as { numpy = ">=2" }')
-    tests = {canonicalize_name(name): _package(versions) for name, versions in value.items()}
+    tests = {canonicalize_name(str(name)): _package(versions) for name, versions in value.items()}
     return lambda installed: all(test(installed.get(name)) for name, test in tests.items())
 
 

@@ -12,6 +12,7 @@ from torchgate.runner.process import LATE, Process, ending, evidence
 from torchgate.worker.channel import Message
 
 NO_TESTS_RAN = 5  # unittest's and pytest's exit code when every test was skipped or deselected
+MISSING = Result(Outcome.NOT_RUN, message="A new process of the suite did not list this test; its name may vary.")
 
 
 @dataclass
@@ -55,12 +56,15 @@ class Batch:
         left = min(self._since + self.limit(self._current) - time.monotonic(), self.budget.left)
         event = await self.process.next(min(left, 1))  # other processes spend the budget too
         kind = event["event"]
-        if kind in ("start", "missing"):
+        if kind == "start":
             self._sent.remove(event["test"])
             self._current, self._since = event["test"], time.monotonic()
             self._feed()
-            if kind == "missing":
-                self._end(Outcome.NOT_RUN, "A new process of the suite did not list this test; its name may vary.")
+        elif kind == "missing":  # this may come before the end of the current test
+            self._sent.remove(event["test"])
+            self._feed()
+            self.reported.append(event["test"])
+            self.report(event["test"], MISSING)
         elif kind == "end":
             return self._ended(event)
         elif kind == "fault":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +15,8 @@ from torchgate.runner.process import LATE, ending, evidence
 from torchgate.runner.workers import Workers
 
 SUITE, TEST = "runtest", "<command>"
-CUT_SHORT = "the command failed, so it may have stopped before some of its tests"
+ONLY_PRINTED = "runtest is not a run_test.py command, so only the results that it printed are known"
+_PREPARATION = re.compile(r"^(\s*(cd|export|unset|source|ulimit) [^&;]*&&)*")
 
 
 async def run(
@@ -30,7 +32,10 @@ async def run(
     late = await process.next(limit) is LATE
     exit = {**await process.stop(), "stacks": ""}
     printed = printed_results.read(log, SUITE)
-    counted = printed and not printed.interrupted and any(suite.failed for suite in printed.suites.values())
+    # After a failure, what follows an && has not run.
+    goes_on = "&&" not in _PREPARATION.sub("", command)
+    counted = goes_on and printed and any(suite.failed for suite in printed.suites.values())
+    journal.run(inexact=[ONLY_PRINTED, *(printed.inexact if printed else ())])
     if late:
         journal.status(record, Status.BROKEN, f"Still running at the suite's limit of {limit:g} s.{evidence(exit)}")
     elif exit["code"] not in (0, 1 if counted else 0):
@@ -43,11 +48,10 @@ async def run(
         journal.listed(record, [TEST])
         journal.attempt(record, TEST, Outcome.PASSED, seconds=round(time.monotonic() - began, 1))
     if printed:
-        _enter(journal, printed, failed=bool(exit["code"]))
+        _enter(journal, printed)
 
 
-def _enter(journal: Journal, printed: Results, failed: bool) -> None:
-    journal.run(inexact=printed.inexact + [CUT_SHORT] * failed)
+def _enter(journal: Journal, printed: Results) -> None:
     for suite in printed.suites.values():
         variant = "output" if (suite.name, suite.variant) in journal.results.suites else suite.variant
         fields = {"status": suite.status, "reason": suite.reason, "unnamed": suite.unnamed}

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from torchgate.results import Status, SuiteResult
 from torchgate.runner.context import Context, log_name
+from torchgate.runner.lanes import Budget
 from torchgate.runner.pool import BEGUN, NEW
 from torchgate.runner.process import LATE, Process, ending, evidence
 from torchgate.runner.schedule import Need
@@ -22,17 +23,18 @@ async def run_handler(context: Context, suite: Suite, handler: Handler, record: 
         suite = replace(suite, need=replace(suite.need, lock=None))
         process = None
         launches: list[Launch] = []
+        budget = Budget(context.settings.suite_limit(0))
         while True:
             async with context.pool.ticket(suite.need, (BEGUN if process else NEW, suite.urgency)):
                 process = _go_on(context, suite, handler, record, process)
-                event = await _next_event(process, context.settings.test_timeout)
+                event = await _next_event(process, context.settings.test_timeout, budget)
             if event["event"] != "launch":
                 break
             launch = handler.parse(event)
             if not any(handler.same(launch, earlier) for earlier in launches):
                 variant = handler.variant(launch, launches)
                 launches.append(launch)
-                await _run_variant(context, suite, launch, variant, record.max_failed)
+                await _run_variant(context, suite, launch, variant, record)
         _conclude(context, record, event, await process.stop(stacks=event is LATE), bool(launches))
 
 
@@ -48,23 +50,26 @@ def _go_on(context: Context, suite: Suite, handler: Handler, record: SuiteResult
     return process
 
 
-async def _next_event(process: Process, timeout: float) -> Message:
-    """Each command that the handler runs gets the time of a test."""
-    while (event := await process.next(timeout))["event"] == "busy":
-        pass
-    return event
+async def _next_event(process: Process, timeout: float, budget: Budget) -> Message:
+    """Each command that the handler runs gets the time of a test, and all of them that of a suite."""
+    with budget.spending():
+        while budget.left > 0:
+            if (event := await process.next(min(timeout, budget.left)))["event"] != "busy":
+                return event
+    return LATE
 
 
-async def _run_variant(context: Context, suite: Suite, launch: Launch, variant: str | None, limit: int | None) -> None:
+async def _run_variant(context: Context, suite: Suite, launch: Launch, variant: str | None, own: SuiteResult) -> None:
     while (suite.name, variant) in context.journal.results.suites:
         variant = f"{variant or ''}+"
-    record = context.journal.suite(suite.name, variant, log=log_name(suite.name, variant), max_failed=limit)
+    log = log_name(suite.name, variant)
+    record = context.journal.suite(suite.name, variant, log=log, max_failed=own.max_failed, env=own.env)
     await SuiteRun(context, suite, launch, record).run()
 
 
 def _conclude(context: Context, record: SuiteResult, event: Message, exit: Message, launched: bool) -> None:
     if event is LATE:
-        trouble = f"Its handler in run_test.py took more than {context.settings.test_timeout:g} s over one step."
+        trouble = "Its handler in run_test.py ran past the limit of a test in one step, or past that of a suite in all."
     elif event["event"] == "exit":
         trouble = f"Its handler in run_test.py ended with {ending(exit)}."
     else:
@@ -74,4 +79,4 @@ def _conclude(context: Context, record: SuiteResult, event: Message, exit: Messa
     elif launched:
         context.journal.drop(record)
     else:
-        context.journal.status(record, Status.DECLINED, "Its handler in run_test.py started no tests.")
+        context.journal.status(record, Status.DECLINED, "Its handler in run_test.py started no file of tests.")

@@ -20,8 +20,9 @@ def enrol(context: Context, suites: Sequence[Suite]) -> list[SuiteResult]:
     records = []
     for suite in suites:
         variant = handler.VARIANT if isinstance(suite.start, Handler) else None
-        limit = context.policy.for_suite(suite.name).whole.get("max_failed")
-        fields = {"log": log_name(suite.name, variant), "max_failed": limit.value if limit else None}
+        policy = context.policy.for_suite(suite.name)
+        limit = policy.whole.get("max_failed")
+        fields = {"log": log_name(suite.name, variant), "max_failed": limit.value if limit else None, "env": policy.env}
         records.append(context.journal.suite(suite.name, variant, **fields))
     return records
 
@@ -37,6 +38,8 @@ async def run(context: Context, suites: Sequence[Suite]) -> None:
             while tasks:
                 await tasks.wait(1)
                 progress.show(time.monotonic())
+    for glob in filter(None, set(context.tests) - context.matched):
+        context.journal.note(f"no listed test is called {glob}")
 
 
 def _commonest(suites: Sequence[Suite]) -> Launch | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,8 +18,9 @@ FORK_SECONDS = 0.5  # mostly the forked interpreter's exit
 
 
 class Source:
-    def __init__(self, context: Context, record: SuiteResult, launch: Launch) -> None:
+    def __init__(self, context: Context, record: SuiteResult, launch: Launch, ruled: Collection[str]) -> None:
         self._context, self._record, self._launch = context, record, launch
+        self._ruled = ruled  # variables that a rule sets
         self._template: Process | None = None
         self._spare: Process | None = None
         self._may_fork = context.may_fork
@@ -96,10 +98,11 @@ class Source:
         context, launch = self._context, self._launch
         log = context.out / Path(self._record.log or "").with_suffix(f".{lane + 1}.log" if lane else ".log")
         log.parent.mkdir(parents=True, exist_ok=True)
+        gpus = {name: value for name, value in context.gpu_env(grant).items() if name not in self._ruled}
         if template:
-            process = context.workers.fork(template, context.gpu_env(grant), launch.cwd, log)
+            process = context.workers.fork(template, gpus, launch.cwd, log)
         else:
-            process = context.workers.start(launch.flags, {**launch.env, **context.gpu_env(grant)}, launch.cwd, log)
+            process = context.workers.start(launch.flags, {**launch.env, **gpus}, launch.cwd, log)
         context.watch(process, self._record)
         return process
 

@@ -34,7 +34,7 @@ class SuiteRun:
         self.context, self.suite, self.record = context, suite, record
         self.launch = replace(launch, env={**launch.env, **policy.env})
         self.need = replace(suite.need, alone="serial" in policy.whole)
-        self.source = Source(context, record, self.launch)
+        self.source = Source(context, record, self.launch, policy.env)
         self._own_limit: float | None = policy.whole["timeout"].value if "timeout" in policy.whole else None
         self.budget = Budget(self._own_limit or context.settings.suite_limit(0))
         self.decisions: dict[str, Decision] = {}
@@ -44,6 +44,7 @@ class SuiteRun:
         self._retries: Counter[str] = Counter()
         self._timeouts: Counter[str] = Counter()
         self._isolating_imports = ISOLATING_IMPORTS
+        self._end_is_unseen: bool | None = None  # whether every process so far has died or been stopped in a test
         self._forked_exits: list[str] | None = []  # tests that ran before a bad exit; None once a new process had one
 
     async def run(self) -> None:
@@ -54,6 +55,7 @@ class SuiteRun:
             await self.source.close()  # the wait for an empty machine can be long
             await self._retry(alone=True)
             await self._confirm_exit()
+            await self._see_the_end()
         finally:
             await self.source.close()
 
@@ -85,6 +87,7 @@ class SuiteRun:
             return []
         self.decisions = self.context.policy.for_tests(self.suite.name, event["tests"])
         tests = [test for test in event["tests"] if not globs or any(matches(glob, test) for glob in globs)]
+        self.context.matched.update(glob for glob in globs if any(matches(glob, test) for test in tests))
         if not tests:
             journal.status(
                 self.record, Status.DECLINED, "No test matches --test." if globs else "It has no tests here."
@@ -167,16 +170,25 @@ class SuiteRun:
         """A bad exit that only forks had is tried once more, after the same tests, in a new interpreter."""
         if not self._forked_exits or EXIT not in self.record.tests:
             return
+        batch = await self._run_to_exit(deque(dict.fromkeys(self._forked_exits)))
+        if batch and batch.whole and not batch.lane:
+            self.context.journal.attempt(self.record, EXIT, Outcome.PASSED)
+
+    async def _see_the_end(self) -> None:
+        """A crash in the last test must not hide a bad exit, or a second run of tests in the main block."""
+        if self._end_is_unseen and self.budget.left > 0 and (batch := await self._run_to_exit(deque())):
+            self._record_end(batch)
+
+    async def _run_to_exit(self, lane: Lane) -> Batch | None:
         async with self._ticket(BEGUN) as grant:
             process = await self.source.get(grant, 0, self._limit(None), new=True)
             if process is None:
-                return
-            batch = Batch(process, deque(dict.fromkeys(self._forked_exits)), self.budget, self._limit, lambda *_: None)
+                return None
+            batch = Batch(process, lane, self.budget, self._limit, lambda *_: None)
             with self.budget.spending():
                 async with process:
                     await batch.run()
-        if batch.whole and not batch.lane:
-            self.context.journal.attempt(self.record, EXIT, Outcome.PASSED)
+        return batch
 
     # Both
 
@@ -203,8 +215,10 @@ class SuiteRun:
         return f"The suite reached its limit of {self.budget.limit:g} s first."
 
     def _report(self, test: str, result: Result) -> None:
-        outcome, message = result.outcome, result.message
-        if xfail := self.decisions.get(test, {}).get("xfail"):
+        outcome, message, retried = result.outcome, result.message, self.record.tests[test].attempts > 0
+        if retried and outcome is Outcome.TIMEOUT and self.budget.left <= 0:
+            return  # the time for retries is over, so its last outcome stands
+        if not retried and (xfail := self.decisions.get(test, {}).get("xfail")):
             if outcome in (Outcome.FAILED, Outcome.ERROR):
                 outcome, message = Outcome.XFAILED, f"Expected to fail by rule: {xfail}"
             elif outcome is Outcome.PASSED:
@@ -219,12 +233,17 @@ class SuiteRun:
         self.context.progress[self.suite.name] = min(1, self._finished / len(self.record.tests))
 
     def _review(self, batch: Batch) -> None:
+        if batch.reported:
+            self._end_is_unseen = self._end_is_unseen is not False and not (batch.whole or batch.bad_end)
+            self._record_end(batch)
+        elif batch.bad_end:
+            self.source.trouble = batch.bad_end.message
+
+    def _record_end(self, batch: Batch) -> None:
         end = batch.bad_end
         if end is None:
             return
-        if not batch.reported:
-            self.source.trouble = end.message
-        elif end.outcome is Outcome.ERROR:
+        if end.outcome is Outcome.ERROR:
             self.context.journal.status(self.record, Status.BROKEN, end.message)
         else:
             self.context.journal.attempt(self.record, EXIT, end.outcome, end.message, end.seconds)

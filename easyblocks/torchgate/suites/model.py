@@ -24,6 +24,7 @@ class Launch:
     launcher: tuple[str, ...] = ()
     bare_pytest: bool = False
     per_test: bool = False  # a process for each test
+    shard: str = ""  # the part that run_test.py wanted; we run them all
 
     @cached_property
     def manner(self) -> Hashable:

@@ -37,6 +37,7 @@ def parse(command: Message) -> Launch:
         launcher=tuple(command["launcher"]),
         bare_pytest=command["bare_pytest"],
         per_test="--subprocess" in command["args"],
+        shard=" ".join(arg for arg in command["args"] if arg.startswith("--shard-id")),
     )
 
 
@@ -52,7 +53,7 @@ class TreeHandler:
 
     def same(self, one: Launch, other: Launch) -> bool:
         """Some handlers start a suite twice with nothing changed but a temporary folder, or once for each shard."""
-        return self._traits(one) == self._traits(other)
+        return one != other and self._traits(one) == self._traits(other)
 
     def variant(self, launch: Launch, earlier: Sequence[Launch]) -> str | None:
         if launch.env.get("BACKEND") != self.env.get("BACKEND"):
@@ -63,7 +64,8 @@ class TreeHandler:
 
     def _traits(self, launch: Launch) -> list[str]:
         changed = [f"{name}={value}" for name, value in sorted(launch.env.items()) if self.env.get(name) != value]
-        words = [*changed, *launch.launcher, launch.script, *launch.args]
+        changed += [f"no {name}" for name in sorted(self.env.keys() - launch.env.keys() - set(OWN_VARIABLES))]
+        words = [*changed, *launch.launcher, *launch.flags, launch.cwd, launch.script, *launch.args]
         return [re.sub(rf"{re.escape(str(self.scratch))}/[0-9]+/[^/]*", "TMP", word) for word in words]
 
 

@@ -7,6 +7,7 @@ import ctypes
 import importlib.machinery
 import os
 import pkgutil
+import re
 import sys
 import types
 import unittest
@@ -61,7 +62,7 @@ def _execute(path: str, bare_pytest: bool) -> None:
 
 def _mentions_pytest_main(path: str) -> bool:
     with open(path, "rb") as file:
-        return b"pytest.main(" in file.read()
+        return bool(re.search(rb"pytest\.main\(|from pytest import .*\bmain\b", file.read()))
 
 
 def _adopt_warm_imports(session: Session) -> None:

@@ -100,8 +100,11 @@ class Session:
         self._current = None
 
     def decline(self, reason: str) -> None:
-        if not self.listed:
-            self._channel.send("declined", reason=reason)
+        if self.listed:
+            return
+        if "_pytest.setupplan" in sys.modules:  # which only a run of pytest imports
+            self.fault("the suite ran pytest in a way that cannot be followed")
+        self._channel.send("declined", reason=reason)
 
     def fault(self, reason: str) -> None:
         """Give up: this suite has tests that cannot be counted."""
