@@ -14,7 +14,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-COMMON = "expecttest hypothesis psutil pyyaml parameterized"
+# With the newest hypothesis, the quantisation suites cannot be imported.
+COMMON = "expecttest hypothesis==6.103.1 psutil pyyaml parameterized"
 PYTEST = (
     "pytest==8.3.5 pytest-rerunfailures==15.0 pytest-subtests==0.13.1 pytest-flakefinder pytest-xdist "
     "unittest-xml-reporting setuptools<80"

@@ -77,7 +77,6 @@ def _repeat(results: Results, suites: list[SuiteResult]) -> list[str]:
         if failing or suite.status is Status.BROKEN:
             selection = ["--test", failing[0]] if failing and failing[0] != EXIT else []
             env = "".join(f"{name}={shlex.quote(value)} " for name, value in suite.env.items())
-            return [
-                f"{results.repeat.replace('torchgate run ', f'{env}torchgate run ', 1)} {shlex.join(['--suite', suite.name, *selection])}"
-            ]
+            command = results.repeat.replace("torchgate run ", f"{env}torchgate run ", 1)
+            return [f"{command} {shlex.join(['--suite', suite.name, *selection])}"]
     return []

@@ -84,7 +84,7 @@ def _suite(described: Message, handler: TreeHandler, timing: Timing | None, rocm
     return Suite(
         name=name,
         start=parse(described["launch"]) if described["launch"] else handler,
-        need=replace(need, memory=round(1.2 * timing.memory) * need.cores) if timing else need,
+        need=replace(need, memory=round(1.2 * timing.memory) * need.cores) if timing and timing.memory else need,
         divisible=not described["indivisible"] and need.lock is None,
         seconds=timing.seconds if timing else 1 + len(text) / 2000,
     )

@@ -17,7 +17,7 @@ SHIPPED = Path(__file__).with_name("timings.json")
 
 class Timing(NamedTuple):
     seconds: float
-    memory: int  # the peak of one process, in bytes
+    memory: int  # the peak of one process, in bytes; 0 if not known
 
 
 def site_file(environ: Mapping[str, str], accelerator: str) -> Path:

@@ -16,11 +16,11 @@ def _as_test(example: Any) -> Callable[[unittest.TestCase], None]:
     return test
 
 
-def _main(package: str, config: dict[str, Any], exclude: list[str]) -> None:
+def _main(package: str, config: dict[str, Any], search: dict[str, Any]) -> None:
     from xdoctest import core
 
     tests = {}
-    for example in core.parse_doctestables(package, exclude, config["style"], analysis=config["analysis"]):
+    for example in core.parse_doctestables(package, **search):
         example.mode = "native"
         example.config.update(config)
         tests[f"test_{example.modname}.{example.callname}:{example.num}"] = _as_test(example)

@@ -100,9 +100,10 @@ def _intercepted(runner: Any, name: str, launch: Callable[[Message], None], busy
         launch({**command, **_surroundings(options.get("cwd"), options.get("env"))})
         real_init(self, ["/bin/sh", "-c", ":"], *more, **options)  # a handler goes on only after a success
 
-    def doctest_module(package: str, config: Message, exclude: Any = (), **_: Any) -> Message:
+    def doctest_module(package: str, config: Message, exclude: Any = (), **options: Any) -> Message:
         script = os.path.join(os.path.dirname(__file__), "doctests.py")
-        arguments = json.dumps([package, {"analysis": "auto", "style": "auto", **config}, list(exclude)])
+        search = {name: options.get(name, "auto") for name in ("style", "analysis")}
+        arguments = json.dumps([package, config, {"exclude": list(exclude), **search}])
         launch({**_command([], [], script, [arguments]), **_surroundings(None, None)})
         return {}
 
