@@ -28,7 +28,7 @@ RELEASES = {
     "1.12.1": ("cpu_py310h02c325b_1", OLD),
     "1.13.1": ("apt", f"numpy<1.25 scipy<1.12 unittest-xml-reporting {PYTEST_7}"),
     "2.1.2": ("cpu_mkl_py312he7b903e_104", f"numpy<2 scipy optree setuptools<80 {PYTEST_7}"),
-    "2.6.0": ("pip", f"numpy scipy optree xdoctest ninja {PYTEST}"),
+    "2.6.0": ("pip", f"numpy scipy optree xdoctest ninja pulp urllib3 {PYTEST}"),
     "2.7.1": ("cpu_mkl_py313_h58dab0e_103", f"scipy optree {PYTEST}"),
     "2.8.0": ("cpu_generic_py311_h63106fc_0", f"scipy optree {PYTEST}"),
     "2.13.0": ("pip", f"numpy {PYTEST}"),  # no tests are to be had, but our fault suites run on it
