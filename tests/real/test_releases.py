@@ -24,7 +24,7 @@ def test_the_suite_list_is_run_tests(release, version):
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_few_suites_have_run_tests_outcomes(release, version):
-    suites = ["test_complex", "test_type_info", "distributions/test_utils"]
+    suites = ["test_complex", "test_type_info", "test_futures"]
     ours = release(version).torchgate(suites)
     assert {suite for suite, _ in ours.outcomes} == set(suites)
     assert differences(ours, release(version).run_test(suites)) == {}
