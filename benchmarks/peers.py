@@ -77,7 +77,7 @@ class Release:
         return self._peer(suites, "-m", "pytest", "-n", str(len(os.sched_getaffinity(0))), *(f"{s}.py" for s in suites))
 
     def selected_by_run_test(self):
-        code = "import run_test as r; print(*(getattr(t, 'name', t) for t in r.get_selected_tests(r.parse_args())))"
+        code = "__file__ = 'run_test.py'; import run_test as r; print(*r.get_selected_tests(r.parse_args()))"
         output = subprocess.check_output([self.python, "-c", code], cwd=self.tree / "test", text=True)
         return set(output.splitlines()[-1].split())
 

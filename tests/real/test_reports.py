@@ -25,8 +25,9 @@ def test_run_tests_log_and_xml_give_our_own_counts(copy, tmp_path, version, opti
         copy(version),
         ["test_ours", "test_type_info", "test_public_bindings" if version < "2" else "test_complex"],
     )
-    main = "from torch.testing._internal.common_utils import run_tests\nif __name__ == '__main__': run_tests()\n"
-    (release.tree / "test/test_ours.py").write_text(SUITE + main)
+    head = "from torch.testing._internal.common_utils import TestCase, run_tests"
+    body = SUITE.replace("unittest.TestCase", "TestCase")
+    (release.tree / "test/test_ours.py").write_text(f"{head}{body}if __name__ == '__main__': run_tests()\n")
     release.env.update(FAIL="1", SANDCASTLE="1", PYTHONUNBUFFERED="1")
     command = [release.python, "run_test.py", "--continue-through-error", "--verbose", *options, "-i", *suites]
     with (tmp_path / "log").open("w") as log:
