@@ -9,13 +9,14 @@ GENERATED = """
 class Template:
     def check(self): self.fail('a "quoted" \\\\ reason\\0 with ü')
 TemplateCPU = type("TemplateCPU", (TestCase,), {"test_add_cpu": Template.check, "test_ok_cpu": lambda self: None})
-from helper import Imported
+globals()["Imported"] = __import__("helper").Imported
 """
 HELPER = "import unittest\nclass Imported(unittest.TestCase):\n    def test_x(self): 1 / 0"
 
 
 def failing_run(tree):
     tree.write("helper.py", HELPER)
+    tree.write("other/namesake.py", HELPER)
     tree.add(GENERATED, test_1="os.abort()", test_2="pass")
     run = tree.run("--retries", 0)
     assert run.json["failed"] == 3

@@ -67,19 +67,18 @@ def _entries(results: Results, folder: Path) -> tuple[dict[Path, list[Entry]], l
     entries: dict[Path, list[Entry]] = defaultdict(list)
     broken = [suite for suite in results.suites.values() if suite.status is Status.BROKEN]
     refused = [*rules.unskippable(results), *(f"{suite.label}: it is broken: {why_broken(suite)}" for suite in broken)]
-    fixtures = {
-        (suite.name, test)
+    messages = {
+        (suite.name, test): result.message
         for suite in results.suites.values()
         for test, result in suite.failures().items()
-        if re.search(r"\b(setUp|tearDown)(Class|Module)\b", result.message)
     }
     for (suite, reason), tests in rules.skippable(results).items():
         for test in tests:
             try:
-                if (suite, test) in fixtures or rules.FIXTURE.search(test):
+                if re.search(r"\b(setUp|tearDown)(Class|Module)\b", f"{test} {messages[suite, test]}"):
                     raise UsageError("it fails in a fixture that would run all the same")
                 cls, method = _split(test)
-                entries[_home(folder, suite, cls)].append((cls, method, reason))
+                entries[_home(folder, suite, cls, messages[suite, test])].append((cls, method, reason))
             except UsageError as why:
                 refused.append(f"{suite} {test}: {why}")
     return entries, refused
@@ -92,7 +91,7 @@ def _split(test: str) -> tuple[str, str]:
     return cls, method
 
 
-def _home(folder: Path, suite: str, cls: str) -> Path:
+def _home(folder: Path, suite: str, cls: str, traceback: str) -> Path:
     """The file in which the class exists by the time that the main block starts."""
     path, name = folder / f"{suite}.py", f"(?:{cls}|{_DEVICE.sub('', cls)})"
     before, main = _parts(path) if path.is_file() else ("", "")
@@ -101,6 +100,7 @@ def _home(folder: Path, suite: str, cls: str) -> Path:
     if re.search(rf"^ *class {name}\b|\bimport (\([^)]*|[^\n]*)\b{name}\b|^ *{name} = ", before, re.MULTILINE):
         return path
     homes = [file for file, classes in _classes(folder).items() if cls in classes]
+    homes = [file for file in homes if str(file.relative_to(folder)) in traceback] or homes
     if len(homes) != 1:
         raise UsageError(f"{'several files' if homes else 'no files'} of the test folder define {cls}")
     return homes[0]
