@@ -70,8 +70,8 @@ class Worker:
     async def __aexit__(self, *_):
         await self.stop()
 
-    def _after(self, seconds, **event):
-        self._busy_until = max(self._busy_until, time.monotonic()) + seconds
+    def _after(self, delay, **event):
+        self._busy_until = max(self._busy_until, time.monotonic()) + delay
         self._events.append((self._busy_until, event))
 
     def send(self, **message):
