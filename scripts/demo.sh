@@ -17,8 +17,10 @@ export LMOD_CMD
 
 options=(--prefix="$work" --tmpdir="$work/tmp" --rebuild --try-amend=test_profile=quick)
 [ "$(id -u)" != 0 ] || options+=(--allow-use-as-root-and-accept-consequences)
+easyconfig=$work/PyTorch-2.6.0-wheel.eb
+cp "$root/easyconfigs/PyTorch-2.6.0-wheel.eb" "$easyconfig"
 if archive=$("$bin/python" "$root/scripts/fetch.py" debian "$work/sources"); then
-    options+=(--try-amend="sources=$archive")
+    sed -i "s/^sources = .*/sources = ['$archive']/" "$easyconfig"  # --try-amend cannot give a list of one
 else
     echo "Debian's source package is not to be had here, so eb fetches the official release archive."
 fi
@@ -26,7 +28,7 @@ fi
 # Under the SYSTEM toolchain the first Python on the PATH is the tested one. It should not see eb's packages.
 "$PYTHON" -m venv "$work/python"
 export PATH=$work/python/bin:$PATH EB_PYTHON=$bin/python
-"$bin/eb" "$root/easyconfigs/PyTorch-2.6.0-wheel.eb" --include-easyblocks="$("$bin/torchgate" easyblock-path)" "${options[@]}"
+"$bin/eb" "$easyconfig" --include-easyblocks="$("$bin/torchgate" easyblock-path)" "${options[@]}"
 
 eval "$(MODULEPATH=$work/modules/all "$LMOD_CMD" bash load PyTorch/2.6.0-wheel)"
 python -c 'import torch; print("The module loads: torch", torch.__version__, "from", torch.__path__[0])'
