@@ -22,15 +22,15 @@ _FIXED_PORT = re.compile(r"MASTER_PORT|tcp://[\w.]+:[0-9]|port\w* ?= ?[\"']?[0-9
 
 # Each major component, in about three minutes on two cores. Suites that a release lacks are left out.
 QUICK = (
-    *("test_type_promotion", "test_shape_ops", "test_view_ops", "test_indexing", "test_sort_and_select"),
-    *("test_complex", "test_maskedtensor", "test_numpy_interop", "test_dlpack", "test_cuda"),
+    *("test_type_promotion", "test_shape_ops", "test_indexing", "test_sort_and_select", "test_complex"),
+    *("test_numpy_interop", "test_dlpack", "test_cuda"),
     *("torch_np/numpy_tests/linalg/test_linalg", "torch_np/numpy_tests/fft/test_pocketfft"),  # LAPACK, FFT
-    *("test_autograd", "test_functional_optim", "test_legacy_vmap", "functorch/test_rearrange"),
-    *("nn/test_init", "nn/test_dropout", "nn/test_embedding", "nn/test_pooling", "nn/test_multihead_attention"),
-    *("test_jit_autocast", "test_fx_passes", "test_package", "export/test_db"),
+    *("test_autograd_fallback", "test_functional_optim", "test_legacy_vmap", "functorch/test_rearrange"),
+    *("nn/test_init", "nn/test_dropout", "nn/test_embedding", "nn/test_lazy_modules"),
+    *("test_bundled_inputs", "test_fx_passes", "test_package", "export/test_db"),  # TorchScript, FX, export
     *("dynamo/test_subgraphs", "dynamo/test_decorators", "inductor/test_fx_fusion"),
-    *("distributed/algorithms/quantization/test_quantization", "distributed/test_fake_pg"),
-    *("test_datapipe", "profiler/test_record_function"),
+    *(f"distributed/{folder}/experimental/test_register_sharding" for folder in ("_tensor", "tensor")),  # four ranks
+    *("distributed/test_fake_pg", "test_datapipe", "profiler/test_record_function"),
 )
 
 
