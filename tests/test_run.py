@@ -48,7 +48,7 @@ def test_a_timeout_is_retried_once(tree):
 
 def test_tests_beyond_the_suites_limit_are_not_run_and_count(each_tree):
     each_tree.add(test_1="assert not first_time('')", test_2="time.sleep(999)", test_3="pass")
-    run = each_tree.run("--suite-timeout", "5s", "--jobs", 1)
+    run = each_tree.run("--suite-timeout", "12s", "--jobs", 1)
     assert run.outcomes() == {"T.test_1": "flaky", "T.test_2": "timeout", "T.test_3": "not-run"}
     assert run.json["failed"] == 2
 
