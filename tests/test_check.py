@@ -107,3 +107,12 @@ def test_a_file_that_is_no_easyconfig_is_a_finding(tmp_path):
 def test_a_mistake_in_an_easyconfig_is_a_finding(tmp_path, line, says):
     (tmp_path / "a.eb").write_text(f"{CUDA.read_text()}\n{line}\n")
     assert says in findings(tmp_path / "a.eb")[0]
+
+
+@pytest.mark.parametrize("accelerator, dead", [("rocm", "T.test_3"), ("cpu", "Gpu.test_2, T.test_3")])
+def test_a_test_that_only_another_machine_lists_is_not_dead(tree, accelerator, dead):
+    tree.add("class Gpu(object):\n    def test_2(self): pass", test_1="pass")
+    rule = 'suite = "test_a", tests = ["Gpu.test_2", "T.test_3"], action = "skip", reason = "r"'
+    path = tree.rules(f'rule = [{{ {rule}, when = {{ accelerator = "{accelerator}" }} }}]')
+    (line,) = findings(path, "--source", tree.root, "--python", tree.python, env=tree.env)
+    assert f"dead rule: {dead} matched nothing" in line

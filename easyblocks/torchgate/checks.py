@@ -36,6 +36,19 @@ def before_build(recipe: Recipe, tree: Path) -> list[str]:
     return list(_unknown_suites(rules, folder))
 
 
+def _without_spelt_out_tests(rule: Rule, folder: Path) -> Rule:
+    """A suite may list a class only where there is a GPU, so for another machine's rule the source is proof enough."""
+    paths = [folder / f"{suite}.py" for suite in rule.suites]
+    source = "\n".join(path.read_text(errors="replace") for path in paths if path.is_file())
+
+    def is_spelt_out(test: str) -> bool:
+        cls, _, method = map(re.escape, test.removesuffix("_*").partition("."))
+        defined = re.search(rf"^class {cls}\((?:(?!^class ).)*def {method}\(", source, re.MULTILINE | re.DOTALL)
+        return bool(defined) and not re.search(rf"instantiate_device_type_tests\(\s*{cls}\b", source)
+
+    return replace(rule, tests=tuple(test for test in rule.tests if not is_spelt_out(test)))
+
+
 def _unknown_suites(rules: Iterable[Rule], folder: Path) -> Iterator[str]:
     """By the files and by the names that run_test.py quotes, since asking run_test.py itself takes a built torch."""
     suites = [str(path.relative_to(folder))[:-3] for path in folder.rglob("test_*.py")]
@@ -117,7 +130,9 @@ class Checker:
             return
         known = Facts(pytorch=probe.tree_version(self._folder))
         if self._python:
-            known = Facts(pytorch=gate.plan(self._request([], [])).facts.pytorch)
+            here = gate.plan(self._request([], [])).facts
+            known = Facts(pytorch=here.pytorch)
+            rules = [rule if rule.when.holds(here) else _without_spelt_out_tests(rule, self._folder) for rule in rules]
         in_range = [rule for rule in rules if rule.when.unknowns(known) is not None]
         yield from self._dead_when_listed(in_range) if self._python else _unknown_suites(in_range, self._folder)
 
