@@ -1,4 +1,5 @@
 import fnmatch
+import itertools
 import json
 import platform
 
@@ -221,3 +222,10 @@ def test_every_catalogue_rule_has_a_range_and_a_source():
     assert len(rules) > 100
     assert all(each.sources and each.when.unknowns(Facts(pytorch="1.10")) is None for each in rules)
     assert all(each.when.unknowns(Facts(pytorch="2.10")) is None for each in rules)
+
+
+def test_the_shortcuts_for_globs_select_what_fnmatch_does():
+    names = ["".join(letters) for size in range(1, 6) for letters in itertools.product("a_b", repeat=size)]
+    index = Names(names)
+    for pattern in ("".join(letters) for size in range(1, 6) for letters in itertools.product("a_*?", repeat=size)):
+        assert index.select(pattern) == sorted(fnmatch.filter(names, pattern))

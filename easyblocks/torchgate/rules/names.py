@@ -6,6 +6,7 @@ import bisect
 import fnmatch
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 
@@ -34,14 +35,30 @@ class Names:
         if len(literals) == 1:
             return [pattern] if pattern in self._set else []
         longest = max(literals, key=len)
+        if pattern == f"{longest}*":
+            return self._starting(longest)
         candidates = self._starting(longest) if longest == literals[0] else self._containing(longest)
+        if pattern == f"*{longest}*":
+            return [name for name in candidates if name in self._set and longest in name]
         return [name for name in candidates if name in self._set and matches(pattern, name)]
 
     def _starting(self, prefix: str) -> list[str]:
         first = bisect.bisect_left(self._sorted, prefix)
         return self._sorted[first : bisect.bisect_left(self._sorted, prefix + "\U0010ffff", first)]
 
+    @functools.cached_property
+    def _by_word(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for name in self._sorted:
+            for word in set(name.split("_")):
+                index[word].append(name)
+        return index
+
     def _containing(self, part: str) -> Iterator[str]:
+        """The names that hold the part, and maybe others."""
+        if words := part.split("_")[1:-1]:
+            yield from min((self._by_word.get(word, []) for word in words), key=len)
+            return
         end = 0
         while (at := self._text.find(part, end)) >= 0:
             end = self._text.find("\0", at + 1)
