@@ -128,13 +128,15 @@ class Checker:
                 yield f"{rule.origin}: dead rule, since {test!r} is not of the form Class.test_name"
         if self._folder is None:
             return
-        known = Facts(pytorch=probe.tree_version(self._folder))
-        if self._python:
-            here = gate.plan(self._request([], [])).facts
-            known = Facts(pytorch=here.pytorch)
-            rules = [rule if rule.when.holds(here) else _without_spelt_out_tests(rule, self._folder) for rule in rules]
+        here = gate.plan(self._request([], [])).facts if self._python else None
+        known = Facts(pytorch=here.pytorch if here else probe.tree_version(self._folder))
         in_range = [rule for rule in rules if rule.when.unknowns(known) is not None]
-        yield from self._dead_when_listed(in_range) if self._python else _unknown_suites(in_range, self._folder)
+        if here is None:
+            yield from _unknown_suites(in_range, self._folder)
+            return
+        yield from self._dead_when_listed(
+            [rule if rule.when.holds(here) else _without_spelt_out_tests(rule, self._folder) for rule in in_range]
+        )
 
     def _dead_when_listed(self, rules: list[Rule]) -> Iterator[str]:
         """List the suites that the rules name, whichever machine the rules are for, and run none of their tests."""
