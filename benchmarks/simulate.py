@@ -21,7 +21,7 @@ from torchgate import gate
 from torchgate.journal import Journal
 from torchgate.rules import excludes, files
 from torchgate.rules.policy import Policy
-from torchgate.runner import batch, local
+from torchgate.runner import batch
 from torchgate.runner.context import Context
 from torchgate.runner.pool import Pool
 from torchgate.runner.process import LATE
@@ -80,7 +80,7 @@ class Worker:
             listing, tests = self._workers.durations[self.suite]
             names = [f"T.{at}" for at in range(len(tests))]
             forks = self._workers.forks
-            fields = {"tests": names, "serial": [], "shared_fixtures": [], "can_fork": forks}
+            fields = {"tests": names, "serial": [], "shared_fixtures": [], "files": [], "can_fork": forks}
             self._after(listing + IMPORT_SECONDS * (not forks), event="listed", **fields)
         elif test := message.get("test"):
             seconds = self._workers.durations[self.suite][1][int(test[2:])]
@@ -117,8 +117,8 @@ def simulate(machine, suites, durations):
     async def run(out):
         policy, workers = Policy([], [], excludes.DisabledTests()), Workers(durations, forks=not machine.gpus)
         settings = Settings(test_timeout=1e6, suite_timeout=1e6)
-        context = Context(settings, policy, Journal(out), Pool(machine), workers, None, out, lambda _: {}, [])
-        records = local.enrol(context, suites)
+        context = Context(settings, policy, Journal(out), Pool(machine), workers, None, out, out, lambda _: {}, [])
+        records = [context.journal.suite(suite.name, log="log") for suite in suites]
         await asyncio.gather(*(SuiteRun(context, s, s.start, record).run() for s, record in zip(suites, records)))
         assert context.journal.results.tally() == {"passed": sum(len(durations[s.name][1]) for s in suites)}
 

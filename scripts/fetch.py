@@ -1,6 +1,7 @@
 """Fetches real PyTorch and its tests, through apt, pip and micromamba as they are configured.
 
-fetch.py debian FOLDER                 PyTorch 2.6.0's source archive; prints its name
+fetch.py debian FOLDER                 PyTorch 2.6.0's source archive, and Debian's patches; prints the archive's name
+fetch.py mirror                        prints the Debian mirror that apt uses
 fetch.py releases FOLDER [VERSION...]  FOLDER/VERSION/env and FOLDER/VERSION/tree for each release
 """
 
@@ -42,30 +43,38 @@ def run(*command: object) -> None:
     subprocess.run([str(word) for word in command], check=True, stdout=sys.stderr)
 
 
-def debian_archive(version: str, folder: Path) -> Path:
-    """Through a private source list, so that the machine's own lists stay as they are."""
-    archive = folder / f"pytorch_{version}+dfsg.orig.tar.xz"
-    if archive.exists():
-        return archive
+def mirror() -> str:
     if not shutil.which("apt-get"):
         sys.exit("Missing: apt-get")
     targets = subprocess.run(["apt-get", "update", "--print-uris"], capture_output=True, text=True).stdout
-    mirror = re.search(r"^'(\S+/debian)/dists/", targets, re.MULTILINE)
-    if mirror is None:
+    found = re.search(r"^'(\S+/debian)/dists/", targets, re.MULTILINE)
+    if found is None:
         sys.exit("Missing: a Debian mirror in apt's configuration")
+    return found[1]
+
+
+def debian_source(package: str, suite: str, archive: Path) -> Path:
+    """Through a private source list, so that the machine's own lists stay as they are."""
+    if archive.exists():
+        return archive
     with tempfile.TemporaryDirectory() as private:
         Path(private, "lists/partial").mkdir(parents=True)
-        Path(private, "sources.list").write_text(f"deb-src {mirror[1]} {DEBIAN_SUITES[version]} main\n")
+        Path(private, "sources.list").write_text(f"deb-src {mirror()} {suite} main\n")
         places = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "none", "State::Lists": "lists", "Cache": "."}
         apt = ["apt-get", "-qq", *(f"-oDir::{key}={private}/{place}" for key, place in places.items())]
-        # The exit code says little: Debian's own patches, which we do not need, may be gone from the mirror.
-        for step in (["update"], ["source", "--download-only", "pytorch"]):
+        # The exit code says little: Debian's own patches, which most uses do without, may be gone from the mirror.
+        for step in (["update"], ["source", "--download-only", package]):
             said = subprocess.run([*apt, *step], cwd=private, capture_output=True, text=True).stderr
         if not Path(private, archive.name).exists():
             sys.exit(f"apt did not get {archive.name}: {said}")
-        folder.mkdir(parents=True, exist_ok=True)
-        shutil.move(f"{private}/{archive.name}", archive)
+        archive.parent.mkdir(parents=True, exist_ok=True)
+        for file in Path(private).glob("*.tar.*"):
+            shutil.move(file, archive.with_name(file.name))
     return archive
+
+
+def debian_archive(version: str, folder: Path) -> Path:
+    return debian_source("pytorch", DEBIAN_SUITES[version], folder / f"pytorch_{version}+dfsg.orig.tar.xz")
 
 
 def release(version: str, folder: Path) -> None:
@@ -93,9 +102,10 @@ def release(version: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    what, where, *versions = sys.argv[1:]
-    if what == "debian":
-        print(debian_archive("2.6.0", Path(where)).name)
+    if sys.argv[1] == "mirror":
+        print(mirror())
+    elif sys.argv[1] == "debian":
+        print(debian_archive("2.6.0", Path(sys.argv[2])).name)
     else:
-        for each in versions or RELEASES:
-            release(each, Path(where, each).absolute())
+        for each in sys.argv[3:] or RELEASES:
+            release(each, Path(sys.argv[2], each).absolute())

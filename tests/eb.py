@@ -31,6 +31,7 @@ dependencies = [('blas/1', EXTERNAL_MODULE)]
 runtest = 'cd test && GREETING="%(name)s says hello" %(python)s run_test.py --verbose %(excluded_tests)s'
 sanity_pip_check = False
 shipped_skip_patches = False
+skip_smoke_checks = ['*']
 moduleclass = 'ai'
 """
 

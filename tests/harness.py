@@ -24,6 +24,9 @@ STATE = Path(os.environ["STATE"])
 def first_time(name):
     marker = STATE / f"{{Path(__file__).stem}}.{{name}}"
     return not marker.exists() and not marker.touch()
+def count(name):
+    with open(STATE / "calls", "a") as file:
+        file.write(name + "\\n")
 """
 
 
@@ -39,11 +42,11 @@ def clean_environment(home):
     return {**env, "XDG_CACHE_HOME": f"{home}/cache", "XDG_CONFIG_HOME": f"{home}/config"}
 
 
-def wait_for(condition, seconds=60):
+def wait_for(condition, seconds=60, step=0.05):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.05)
+        time.sleep(step)
 
 
 class Run:
@@ -109,6 +112,21 @@ class Tree:
     def run(self, *args, **env):
         return Run(torchgate(*self.arguments(*args), env={**self.env, **env}), self.out)
 
+    def resume(self, *args, **env):
+        self.stay()
+        return self.run("--resume", *args, **env)
+
+    def stay(self):
+        """Have the next run take the last one's folder."""
+        self._runs -= 1
+
+    def calls(self):
+        """The names that tests have passed to count() since the last call."""
+        path = self.state / "calls"
+        names = path.read_text().split() if path.exists() else []
+        path.write_text("")
+        return sorted(names)
+
     def start(self, *args, **options):
         command = [sys.executable, "-m", "torchgate", *map(str, self.arguments(*args))]
         return subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE, text=True, **options)
@@ -129,3 +147,11 @@ class Tree:
 
 def _indent(code, width):
     return textwrap.indent(textwrap.dedent(code).strip("\n"), " " * width)
+
+
+def smoke(python, *args, env):
+    """The exit code, and the state and detail of each check."""
+    done = torchgate("smoke", "--python", python, *args, env=env)
+    assert done.stdout and "Traceback" not in done.stderr, done.stderr
+    rows = [[*line.split(maxsplit=2), ""] for line in done.stdout.splitlines()[:-1]]
+    return done.returncode, {row[1]: (row[0].lower(), row[2]) for row in rows}

@@ -16,6 +16,7 @@ from torchgate import gaps, gate
 from torchgate.errors import UsageError, unknown
 from torchgate.host import Facts
 from torchgate.recipe import Recipe
+from torchgate.request import Request
 from torchgate.rules import excludes, files, patches
 from torchgate.rules.conditions import Condition
 from torchgate.rules.model import Layer, Rule
@@ -151,9 +152,9 @@ class Checker:
                 notes = gate.run(self._request(harmless, named), Path(out)).notes
         yield from (f"dead rule: {note}" for note in notes if "matched nothing" in note)
 
-    def _request(self, rules: list[Rule], suites: list[str]) -> gate.Request:
+    def _request(self, rules: list[Rule], suites: list[str]) -> Request:
         assert self._folder and self._python
-        return gate.Request(self._folder, self._python, os.environ, files.Configuration(rules), suites, tests=[""])
+        return Request(self._folder, self._python, os.environ, files.Configuration(rules), suites, tests=[""])
 
     def _patch(self, path: Path) -> Iterator[str]:
         if not re.sub(r"(?im)^ *(author|when|replaces) *:.*", "", patches.header(path)).strip():

@@ -7,18 +7,19 @@ import dataclasses
 import importlib.util
 import io
 import os
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Callable
 
-from torchgate import __version__, checks, gate, settings
+from torchgate import __version__, checks, gate, journal, settings, smoke
 from torchgate.errors import UsageError
+from torchgate.folder import Mode
 from torchgate.importers import anything
 from torchgate.recipe import Recipe
 from torchgate.reports import compare, html, json_report, junit, markdown, plan_report, text
 from torchgate.reports.wording import printable
+from torchgate.request import Request
 from torchgate.results import Results
 from torchgate.rules import conditions, files
 from torchgate.rules.model import Layer, Override
@@ -73,7 +74,11 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", help="run PyTorch's tests and judge them")
     _selection_options(run, required=True)
     run.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new folder for results and logs")
-    run.add_argument("--overwrite", action="store_true", help="replace the results that DIR holds")
+    earlier = run.add_mutually_exclusive_group()
+    earlier.add_argument("--overwrite", action="store_true", help="replace the results that DIR holds")
+    earlier.add_argument("--resume", action="store_true", help="run only what has no valid result in DIR")
+    run.add_argument("--only-failed", action="store_const", const=True, help="resume, and run the failures again")
+    run.add_argument("--reference", metavar="PYTHON", help="try the failures on this Python's PyTorch too")
     run.add_argument("--test", action="append", default=[], metavar="GLOB", help="run only these, as Class.test_name")
     run.set_defaults(command=_run)
 
@@ -108,6 +113,13 @@ def _parser() -> argparse.ArgumentParser:
     suggest.add_argument("--source", type=Path, metavar="TREE", help="the tree to patch (default: the tested one)")
     suggest.set_defaults(command=_suggest)
 
+    quick = commands.add_parser("smoke", help="check that an installed PyTorch works")
+    quick.add_argument("--python", default="python", help="the Python whose torch is checked (default: python)")
+    quick.add_argument("--neighbour", dest="neighbours", action="append", metavar="NAME", help="such as jax")
+    quick.add_argument("--skip", dest="skip_smoke", action="append", metavar="CHECK", help="a name or glob")
+    quick.add_argument("--test-timeout", metavar="T", help="limit for one check (default: 20m)")
+    quick.set_defaults(command=_smoke, rules=[])
+
     path = commands.add_parser("easyblock-path", help="print the file for eb --include-easyblocks")
     path.set_defaults(command=_easyblock_path)
     return parser
@@ -129,24 +141,31 @@ def _flag(name: str) -> str:
 
 def _configuration(options: argparse.Namespace) -> files.Configuration:
     configuration = files.load(os.environ, options.rules)
-    given = {name: getattr(options, name) for name in settings.CONVERTERS if getattr(options, name) is not None}
+    given = {name: value for name, value in vars(options).items() if name in settings.CONVERTERS and value is not None}
     values = {name: settings.convert(name, value, _flag(name)) for name, value in given.items()}
     configuration.overrides.append(Override(Layer.COMMAND_LINE, "options", values))
     return configuration
 
 
 def _python(name: str) -> str:
-    path = shutil.which(os.path.expanduser(name))
-    if path is None:
-        raise UsageError(f"--python: {name} is not a program that can be run")
-    return os.path.abspath(path)
+    return str(settings.convert("reference", name, "--python"))
 
 
 def _run(options: argparse.Namespace) -> int:
     tests = [glob.strip().replace("::", ".") for glob in options.test]
     configuration = _configuration(options)
-    request = gate.Request(options.source, _python(options.python), os.environ, configuration, options.suite, tests)
-    return _show(gate.run(request, options.out, options.overwrite), "text")
+    request = Request(options.source, _python(options.python), os.environ, configuration, options.suite, tests)
+    if options.only_failed and (options.overwrite or not (options.out / journal.FILE).exists()):
+        raise UsageError(f"--only-failed needs the results of an earlier run in {options.out}")
+    resumes = options.resume or options.only_failed
+    mode = Mode.RESUME if resumes else Mode.OVERWRITE if options.overwrite else Mode.NEW
+    return _show(gate.run(request, options.out, mode), "text")
+
+
+def _smoke(options: argparse.Namespace) -> int:
+    findings = smoke.run(_python(options.python), os.environ, _configuration(options))
+    sys.stdout.writelines(smoke.render(findings))
+    return REJECTED if smoke.failures(findings) else ACCEPTED
 
 
 def _plan(options: argparse.Namespace) -> int:
@@ -158,9 +177,7 @@ def _plan(options: argparse.Namespace) -> int:
     plan = None
     if options.source:
         python = _python(options.python)
-        plan = gate.plan(
-            gate.Request(options.source, python, os.environ, configuration, options.suite, assumed=assumed)
-        )
+        plan = gate.plan(Request(options.source, python, os.environ, configuration, options.suite, assumed=assumed))
     view = plan_report.view(configuration, plan, recipe, assumed)
     sys.stdout.writelines(plan_report.as_json(view) if options.json else plan_report.as_text(view))
     return ACCEPTED

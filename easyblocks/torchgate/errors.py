@@ -10,6 +10,10 @@ class UsageError(Exception):
     """Wrong usage, configuration or environment. The message says what, where and what to do."""
 
 
+class OtherRun(UsageError):
+    """A run cannot go on from results that are for another build or kind of machine."""
+
+
 def unknown(kind: str, word: str, valid: Iterable[str]) -> UsageError:
     """The error for a misspelt word, with the nearest valid one."""
     nearest = difflib.get_close_matches(word.lower(), list(valid), n=1, cutoff=0)

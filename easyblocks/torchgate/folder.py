@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import shutil
+from collections.abc import Iterator
+from enum import Enum, auto
 from pathlib import Path
 
 from torchgate import journal
@@ -10,19 +13,40 @@ from torchgate.errors import UsageError
 from torchgate.reports import json_report, text
 from torchgate.results import Results
 
-RESULTS, SUMMARY, LOGS = "results.json", "summary.txt", "logs"
+RESULTS, SUMMARY, LOGS, REFERENCE = "results.json", "summary.txt", "logs", "reference"
 LEAST_SPACE = 16 << 20
 
 
-def check(out: Path, overwrite: bool) -> None:
+class Mode(Enum):
+    """What becomes of the results that a folder holds."""
+
+    NEW = auto()  # there must be none
+    OVERWRITE = auto()
+    RESUME = auto()
+
+
+@contextlib.contextmanager
+def claim(out: Path, mode: Mode) -> Iterator[journal.Journal]:
+    """Lock the folder. A run that ends before its first record leaves it as it was."""
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is a file; --out needs a folder")
-    if out.exists() and any(out.iterdir()):
-        if not (out / journal.FILE).exists():
-            raise UsageError(f"{out} is not empty and holds no torchgate results; choose another folder")
-        if not overwrite:
-            raise UsageError(f"{out} already holds results; choose another folder, or pass --overwrite")
+    if out.exists() and any(out.iterdir()) and not (out / journal.FILE).exists():
+        raise UsageError(f"{out} is not empty and holds no torchgate results; choose another folder")
     check_space(next(path for path in (out, *out.parents) if path.exists()))
+    is_new, had_journal = not out.exists(), (out / journal.FILE).exists()
+    out.mkdir(parents=True, exist_ok=True)
+    with journal.Journal(out) as opened:
+        try:
+            if mode is Mode.NEW and not opened.is_empty:
+                raise UsageError(f"{out} already holds results; choose another folder, or pass --resume or --overwrite")
+            if mode is Mode.RESUME:
+                opened.load()
+            yield opened
+        finally:
+            if opened.is_empty and not had_journal:
+                (out / journal.FILE).unlink()
+                if is_new:
+                    shutil.rmtree(out)
 
 
 def check_space(path: Path) -> None:
@@ -31,14 +55,12 @@ def check_space(path: Path) -> None:
         raise UsageError(f"no space left on the disk of {path}: only {free >> 10} kB are free")
 
 
-def create(out: Path, overwrite: bool) -> journal.Journal:
-    check(out, overwrite)
-    if overwrite:
-        shutil.rmtree(out / LOGS, ignore_errors=True)
-        for name in (RESULTS, SUMMARY, journal.FILE):
-            (out / name).unlink(missing_ok=True)
-    out.mkdir(parents=True, exist_ok=True)
-    return journal.Journal(out)
+def clear(out: Path, opened: journal.Journal) -> None:
+    for name in (RESULTS, SUMMARY):
+        (out / name).unlink(missing_ok=True)
+    for name in (LOGS, REFERENCE):
+        shutil.rmtree(out / name, ignore_errors=True)
+    opened.clear()
 
 
 def save(out: Path, results: Results) -> None:

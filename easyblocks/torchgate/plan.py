@@ -2,31 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from torchgate import fingerprint, host
 from torchgate.errors import UsageError, unknown
-from torchgate.host import Facts
+from torchgate.request import Request
+from torchgate.rules.excludes import DisabledTests
 from torchgate.rules.names import Names
 from torchgate.rules.policy import Policy
+from torchgate.runner.workers import Workers
 from torchgate.settings import Settings
-from torchgate.suites import pytorch
+from torchgate.suites import probe, pytorch, timings
 from torchgate.suites.model import Suite
 from torchgate.worker.channel import Message
 
 
 @dataclass(frozen=True)
 class Plan:
-    facts: Facts
+    facts: host.Facts
     settings: Settings
     policy: Policy
     suites: list[Suite]
     excluded: dict[str, str]  # suite: reason
+    names: list[str]  # of all the tree's suites
+    folder: Path  # that holds the tests
+    timings_file: Path
+    build: str  # a digest of the tested torch
+    surroundings: dict[str, str]  # digests of what else the results depend on
+
+    @property
+    def wanted(self) -> list[str]:
+        return [*self.excluded, *(suite.name for suite in self.suites)]
 
 
-def wanted(tree: Message, profile: str, globs: Sequence[str]) -> set[str]:
+class GpuError(UsageError):
+    def __init__(self, facts: host.Facts, error: str) -> None:
+        super().__init__(f"PyTorch cannot initialise a GPU that is visible here: {error}")
+        self.facts, self.error = facts, error
+
+
+async def make(request: Request, workers: Workers, env: dict[str, str], also: Collection[str] = ()) -> Plan:
+    """Besides those that the request asks for, it takes the suites that are named here."""
+    tests = probe.test_folder(request.source)
+    asked = probe.Probe(workers, request.python, env, tests)
+    facts, gpu_error = await asked.facts()
+    if gpu_error:
+        raise GpuError(facts, gpu_error)
+    facts = replace(facts, **request.assumed)
+    settings = request.configuration.settings_for(facts)
+    settings = replace(settings, jobs=settings.jobs or host.cores())
+    rocm = facts.accelerator == "rocm"
+    extra = {"MAX_JOBS": str(settings.jobs), **({"PYTORCH_TEST_WITH_ROCM": "1"} if rocm else {})}
+    tree = await asked.suites(request.run_test_args, extra)
+
+    names = _names(tree)
+    policy = Policy(request.configuration.rules_for(facts), names, DisabledTests(tests, facts.accelerator))
+    wanted = _wanted(tree, settings.profile, request.suites) | set(names).intersection(also)
+    excluded = _exclusions(tree, wanted, policy)
+    chosen = [suite for suite in tree["suites"] if suite["name"] in wanted and suite["name"] not in excluded]
+    handler = pytorch.TreeHandler(str(tests), {**env, **extra}, request.run_test_args, workers.scratch)
+    timings_file = timings.site_file(request.environ, (facts.accelerator if facts.gpus else None) or "cpu")
+    suites = pytorch.suites(chosen, handler, timings.load(timings_file), facts)
+    surroundings = {**asked.contents, "the arguments of the tests": fingerprint.digest(list(request.run_test_args))}
+    return Plan(facts, settings, policy, suites, excluded, names, tests, timings_file, asked.build, surroundings)
+
+
+def _wanted(tree: Message, profile: str, globs: Sequence[str]) -> set[str]:
     """The suites that were asked for: by name if any are named, and otherwise by profile."""
-    everything = names_in(tree)
+    everything = _names(tree)
     if globs:
         return {name for glob in globs for name in _select(glob, everything)}
     if profile == "core":
@@ -37,11 +82,11 @@ def wanted(tree: Message, profile: str, globs: Sequence[str]) -> set[str]:
     return set(everything) & set(pytorch.QUICK) if profile == "quick" else set(everything)
 
 
-def names_in(tree: Message) -> list[str]:
+def _names(tree: Message) -> list[str]:
     return [suite["name"] for suite in tree["suites"]] + list(tree["unselected"])
 
 
-def exclusions(tree: Message, asked: set[str], policy: Policy) -> dict[str, str]:
+def _exclusions(tree: Message, asked: set[str], policy: Policy) -> dict[str, str]:
     excluded = {name: "run_test.py leaves it out for this build" for name in tree["unselected"] if name in asked}
     for name in sorted(asked - excluded.keys()):
         if rule := policy.for_suite(name).skip:

@@ -23,6 +23,10 @@ SETTINGS = {
     "suite_timeout": "suite_timeout",
     "test_retries": "retries",
     "test_profile": "profile",
+    "test_reference": "reference",
+    "build_cache": "cache",
+    "skip_smoke_checks": "skip_smoke",
+    "smoke_neighbours": "neighbours",
 }
 ROCM_SOFTWARE = ("ROCm", "ROCm-LLVM", "rocm-compilers", "rompi", "rfbf", "rfoss")
 CUDA_TOOLCHAINS = ("fosscuda", "gcccuda", "gompic", "intelcuda")

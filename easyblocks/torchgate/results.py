@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
 
-EXIT = "<exit>"
+EXIT, LISTING = "<exit>", "<listing>"
+KILLED = "the runner was killed, or is still running"
 
 
 class Outcome(str, Enum):
@@ -44,13 +45,14 @@ class Result(NamedTuple):
     seconds: float = 0.0
     message: str = ""  # a traceback, stacks, or the reason for a skip; for a flaky test, how it failed
     attempts: int = 0
+    node: str = ""
 
     def after(self, attempt: Result) -> Result:
         """Where it stands after one more attempt. Only a pass undoes a failure; a skip proves nothing."""
         if self.attempts == 0:
             return attempt._replace(attempts=1)
         if attempt.outcome in (Outcome.PASSED, Outcome.XFAILED):
-            return Result(Outcome.FLAKY, attempt.seconds, f"{self.outcome.value}: {self.message}", self.attempts + 1)
+            attempt = attempt._replace(outcome=Outcome.FLAKY, message=f"{self.outcome.value}: {self.message}")
         stands = self if attempt.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN) else attempt
         return stands._replace(attempts=self.attempts + 1)
 
@@ -79,6 +81,9 @@ class SuiteResult:
     tests: dict[str, Result] = field(default_factory=dict)
     unnamed: Counter[Outcome] = field(default_factory=Counter)  # tests that a printed summary only counts
     spans: list[Span] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)  # those of the tree's that it imported
+    done: bool = False  # whether its retries are over too, and its end has been seen
+    reference: dict[str, Outcome] = field(default_factory=dict)  # how its failures fared on another PyTorch
 
     @property
     def label(self) -> str:
@@ -99,6 +104,9 @@ class SuiteResult:
     def failures(self) -> dict[str, Result]:
         return {name: result for name, result in self.tests.items() if result.outcome.counts}
 
+    def fails_on_reference(self, test: str) -> bool:
+        return self.reference.get(test, Outcome.NOT_RUN) not in (*_HARMLESS, Outcome.NOT_RUN)
+
     def tally(self) -> Counter[Outcome]:
         return Counter(result.outcome for result in self.tests.values()) + self.unnamed
 
@@ -107,7 +115,7 @@ class SuiteResult:
 class Results:
     max_failed_tests: int = 10
     allowed_broken: int | None = 0  # None: any number
-    interrupted: str = "the runner was killed, or is still running"  # empty after a run that came to its end
+    interrupted: str = KILLED  # empty after a run that came to its end
     gpu_error: str = ""
     seconds: float = 0.0
     repeat: str = ""  # the start of a command that runs a test again
@@ -116,6 +124,26 @@ class Results:
     facts: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     suites: dict[tuple[str, str | None], SuiteResult] = field(default_factory=dict)
+    node: str = ""  # where the next results come from
+    reference: str = ""  # the version of the PyTorch on which failures were tried too
+    # What a run that goes on from this one compares with its own
+    build: str = ""
+    wanted: list[str] = field(default_factory=list)  # suites
+    tests: list[str] = field(default_factory=list)  # globs
+    files: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def elapsed(self) -> float:
+        """Also for a run that was killed."""
+        return max([self.seconds, *(span.start + span.seconds for each in self.suites.values() for span in each.spans)])
+
+    def by_name(self) -> dict[str, list[SuiteResult]]:
+        """Each suite's variants."""
+        variants = defaultdict(list)
+        for suite in self.suites.values():
+            variants[suite.name].append(suite)
+        return variants
 
     def tally(self) -> Counter[Outcome]:
         return sum((suite.tally() for suite in self.suites.values()), Counter())

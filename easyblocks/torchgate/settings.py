@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Callable
@@ -25,6 +27,11 @@ class Settings:
     jobs: int | None = None
     fork: bool = True
     deadline: float | None = None
+    only_failed: bool = False
+    reference: str | None = None  # a Python
+    cache: str | None = None
+    skip_smoke: tuple[str, ...] = ()
+    neighbours: tuple[str, ...] = ()
 
     def suite_limit(self, tests: int) -> float:
         """By default, more than a slow but healthy machine needs."""
@@ -62,6 +69,34 @@ def allowance(value: object) -> int | None:
     return None if text == "true" else 0 if text == "false" else count(value)
 
 
+def path(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise UsageError(f"{value!r} is not a path")
+    return os.path.abspath(os.path.expandvars(os.path.expanduser(value.strip())))
+
+
+def program(value: object) -> str:
+    found = shutil.which(os.path.expanduser(str(value).strip()))
+    if found is None:
+        raise UsageError(f"{value} is not a program that can be run")
+    return os.path.abspath(found)
+
+
+def names(value: object) -> tuple[str, ...]:
+    """A list, or one text with commas or spaces."""
+    texts = value if isinstance(value, (list, tuple)) else [value]
+    if not all(isinstance(text, str) for text in texts):
+        raise UsageError(f"expected a list of names, not {value!r:.60}")
+    return tuple(",".join(map(str, texts)).replace(",", " ").split())
+
+
+def neighbours(value: object) -> tuple[str, ...]:
+    for name in names(value):
+        if not re.fullmatch(r"[A-Za-z_][\w.]*(=\S+)?", name):
+            raise UsageError(f"{name!r} is not a name to import, such as jax, or jax=MODULE")
+    return names(value)
+
+
 CONVERTERS: dict[str, Callable[[object], Any]] = {
     "max_failed_tests": count,
     "allow_missing_failures": allowance,
@@ -72,6 +107,11 @@ CONVERTERS: dict[str, Callable[[object], Any]] = {
     "jobs": lambda value: count(value, least=1),
     "fork": switch,
     "deadline": duration,
+    "only_failed": switch,
+    "reference": program,
+    "cache": path,
+    "skip_smoke": lambda value: tuple(name.lower() for name in names(value)),
+    "neighbours": neighbours,
 }
 
 
@@ -83,12 +123,12 @@ def convert(name: str, value: object, written_as: str) -> Any:
 
 
 def from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
-    names = {PREFIX + name.upper(): name for name in CONVERTERS}
+    known = {PREFIX + name.upper(): name for name in CONVERTERS}
     values = {}
     for variable, value in environ.items():
-        if variable in names and value.strip():
-            values[names[variable]] = convert(names[variable], value, variable)
-        elif variable.startswith(PREFIX) and variable not in (*names, PREFIX + "RULES"):
+        if variable in known and value.strip():
+            values[known[variable]] = convert(known[variable], value, variable)
+        elif variable.startswith(PREFIX) and variable not in (*known, PREFIX + "RULES"):
             nearest = unknown("setting", variable.removeprefix(PREFIX), [*CONVERTERS, "rules"])
             raise UsageError(f"environment variable {variable}: {nearest}")
     return values

@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import os
 import platform
 import re
 import shlex
 import shutil
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from easybuild.easyblocks.generic.pythonpackage import PythonPackage
-from easybuild.tools import config
 from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
-from easybuild.tools.run import RunShellCmdError
 
-from torchgate import __version__, checks, gate, host
-from torchgate.eb import parameters, runtest, stock, testreport
+from torchgate import __version__, cache, checks, smoke
+from torchgate.eb import parameters, runtest, sanity, source, stock
+from torchgate.eb.step import TestStep, errors_for_easybuild
 from torchgate.errors import UsageError
-from torchgate.reports import text
-from torchgate.results import Results
 from torchgate.rules import conditions, excludes, files, patches
-from torchgate.rules.model import Layer, Override
-from torchgate.verdict import judge
+from torchgate.settings import Settings
 
 INCLUDED_FILE = Path(__file__).with_name("include") / "pytorch.py"
-LONG_SUMMARY = 300  # lines; EasyBuild publishes the last 500 of a log
+WITH_CACHE = (
+    "The build and the results are kept: raise max_failed_tests or add a rule or a skip patch if need be, and run the "
+    "same eb command again. Set TORCHGATE_ONLY_FAILED=1 to try the failures again"
+)
+WITHOUT_CACHE = "With TORCHGATE_CACHE set to a folder, eb keeps the build and its results for the next run"
 
 
 class EB_PyTorch(stock.module.EB_PyTorch):
@@ -43,13 +41,16 @@ class EB_PyTorch(stock.module.EB_PyTorch):
         return {**stock.module.EB_PyTorch.extra_options(), **parameters.declarations()}
 
     def __init__(self, ec: Any, *args: Any, **kwargs: Any) -> None:
-        with _errors_for_easybuild():
+        with errors_for_easybuild():
             if not hasattr(ec, "unknown_keys"):
                 raise UsageError("PyTorch cannot be tested as an extension; give it an easyconfig of its own")
             parameters.adopt(ec)
             super().__init__(ec, *args, **kwargs)
             self._read_parameters()
-        self._results_folder: Path | None = None
+        self._tests = TestStep(self)
+        self._say = self._tests.say
+        self._entry: cache.Entry | None = None
+        self._sources = ""  # their digest
         self._skip_patches: list[str] = []
         if self._recipe.from_wheel:
             self.cfg["use_pip"] = True
@@ -62,8 +63,13 @@ class EB_PyTorch(stock.module.EB_PyTorch):
         options = self.cfg.get_ref("custom_opts")
         if options:
             self.cfg["custom_opts"] = conditions.strings(options.split() if isinstance(options, str) else options)
+        smoke.check_names(self._settings)
         if not isinstance(self.cfg.get_ref("runtest"), (str, bool, type(None))):
             raise UsageError("runtest must be a command")
+
+    @property
+    def _settings(self) -> Settings:
+        return self._configuration.settings_for(self._recipe.facts)
 
     def run_all_steps(self, *args: Any, **kwargs: Any) -> Any:
         self._say(f"PyTorch is tested by torchgate {__version__}")
@@ -75,9 +81,13 @@ class EB_PyTorch(stock.module.EB_PyTorch):
             with stock.with_python_version(self._recipe.facts.python or platform.python_version()):
                 return super().run_all_steps(*args, **kwargs)
         self._mend_reprod()
-        finished = super().run_all_steps(*args, **kwargs)
+        try:
+            finished = super().run_all_steps(*args, **kwargs)
+        finally:
+            if self._entry:
+                self._entry.close()
         if self.cfg["stop"] and self.builddir:
-            self._keep_results(self.builddir)
+            self._tests.keep(self.builddir)
         return finished
 
     def _warn_of_unused_parameters(self) -> None:
@@ -95,7 +105,7 @@ class EB_PyTorch(stock.module.EB_PyTorch):
 
     def fetch_step(self, *args: Any, **kwargs: Any) -> None:
         super().fetch_step(*args, **kwargs)
-        with _errors_for_easybuild():
+        with errors_for_easybuild():
             self._read_parameters()
         for patch in patches.select(self._recipe.skip_patches, self._recipe.facts, self._recipe.patches):
             self._say(f"skip patch {patch.name}")
@@ -103,19 +113,19 @@ class EB_PyTorch(stock.module.EB_PyTorch):
             self._skip_patches.append(patch.location)
         if self._recipe.from_wheel:
             self.src.sort(key=_is_wheel)  # patches and start_dir go by the first source
-            wheels = shlex.join(source["path"] for source in self.src if _is_wheel(source))
+            wheels = shlex.join(each["path"] for each in self.src if _is_wheel(each))
             self.cfg["install_src"] = self.cfg.get_ref("install_src") or wheels
 
     def extract_step(self) -> None:
         sources = self.src
-        self.src = [source for source in sources if not (self._recipe.from_wheel and _is_wheel(source))]
+        self.src = [each for each in sources if not (self._recipe.from_wheel and _is_wheel(each))]
         try:
             super().extract_step()
         finally:
             self.src = sources
         if self._recipe.from_wheel:
-            for source in sources:
-                source.setdefault("finalpath", self.builddir)
+            for each in sources:
+                each.setdefault("finalpath", self.builddir)
 
     def patch_step(self, beginpath: str | None = None, patches: Any = None) -> None:
         if patches is not None:  # post-install patches
@@ -149,30 +159,79 @@ class EB_PyTorch(stock.module.EB_PyTorch):
         for version in re.findall(r"python([0-9]+\.[0-9]+)", self.pylibdir):
             self.cfg.template_values.setdefault("pyshortver", version)
 
+    def prepare_step(self, *args: Any, **kwargs: Any) -> None:
+        # The stock step only makes a cmake3 for setup.py, and refuses CMake 4.
+        (stock.module.EB_PyTorch if source.has_setup_py(self._recipe) else PythonPackage).prepare_step(
+            self, *args, **kwargs
+        )
+
     def configure_step(self) -> None:
-        if self._recipe.from_wheel:
-            PythonPackage.configure_step(self)
-            return
-        with stock.without_xml_edits():
+        with errors_for_easybuild():
+            self._read_parameters()
+            if self._settings.cache and not self.dry_run and not self._recipe.from_wheel:
+                self._sources = cache.digest_of_sources(Path(self.builddir), Path(self.start_dir))
+            if self._recipe.from_wheel:
+                PythonPackage.configure_step(self)
+                return
+            source.prepare_rocm(self, self._recipe)
+        with stock.without_needless_edits(source.has_setup_py(self._recipe)):
             super().configure_step()
+
+    def build_step(self) -> None:
+        with errors_for_easybuild():
+            if self._settings.cache and not self.dry_run:
+                name = f"{self.name}-{self.version}{self.cfg['versionsuffix']}"
+                self._entry = cache.Entry(Path(self._settings.cache), name, source.key(self, self._sources))
+            if self._recipe.from_wheel or (source.has_setup_py(self._recipe) and not self._settings.cache):
+                super().build_step()
+            else:
+                source.install_from(self, self._kept_wheel() or self._new_wheel())
+
+    def _kept_wheel(self) -> Path | None:
+        try:
+            kept = self._entry and self._entry.restore(Path(self.start_dir))
+        except cache.Damaged as damage:
+            print_warning("torchgate: %s. It is built again", damage, log=self.log)
+            return None
+        if not kept:
+            return None
+        self._say(f"nothing to compile: this build is kept as {kept[0]}")
+        self.install_cmd_output += kept[1]  # the sanity check looks there for downloads
+        return kept[0]
+
+    def _new_wheel(self) -> Path:
+        if source.has_setup_py(self._recipe):
+            super().build_step()
+        wheel = source.build_wheel(self, "preinstallopts" if source.has_setup_py(self._recipe) else "prebuildopts")
+        if self._entry:
+            try:
+                self._entry.store(wheel, self.install_cmd_output, Path(self.start_dir))
+                self._say(f"the build is kept in {self._entry.folder}")
+            except OSError as error:
+                print_warning("torchgate: the build could not be kept: %s", error, log=self.log)
+        return wheel
 
     def test_step(self) -> None:
         # Whatever goes wrong here must be an EasyBuildError, or --ignore-test-failure would not cover it.
-        with _errors_for_easybuild(Exception):
+        with errors_for_easybuild(Exception):
             self._read_parameters()
             captured = self._evaluate_command()
             if captured is None:
                 return
-            try:
-                with captured.limits():
-                    results = self._run_gate(captured)
-            except gate.Interrupted as stop:
-                if stop.results:
-                    self._report(stop.results)
-                raise KeyboardInterrupt("the tests were interrupted") from None
-            reasons = self._report(results)
-        if reasons:
-            raise EasyBuildError("PyTorch's tests were rejected: %s. See %s", "; ".join(reasons), self._results_folder)
+            self._update_helpers(self.pypkg_test_installdir)
+            request = replace(
+                captured.request(self._configuration),
+                assumed={"pytorch": self._recipe.facts.pytorch},  # a build may call 1.13.1 "1.13.0a0"
+                command=None if runtest.is_run_test(self._command()) else self._resolved_command(),
+                temporary=[Path(folder) for folder in (self.builddir, self.pypkg_test_installdir) if folder],
+            )
+            lasting = self._entry.folder / f"results-{self._settings.profile}" if self._entry else None
+            with captured.limits():
+                self._tests.run(request, lasting, WITH_CACHE if lasting else WITHOUT_CACHE)
+
+    def _update_helpers(self, prefix: str | None) -> None:
+        if prefix and self._entry and not self._recipe.from_wheel:
+            cache.update_helpers(Path(self.start_dir), Path(prefix))
 
     def _command(self) -> str:
         command = self.cfg.get_ref("runtest")
@@ -198,7 +257,7 @@ class EB_PyTorch(stock.module.EB_PyTorch):
             self.cfg["runtest"], self.cfg["testopts"] = written
         if self.dry_run:
             self.dry_run_msg("  torchgate runs and judges the tests of: %s", self._resolved_command())
-            self.dry_run_msg("  with %s", self._configuration.settings_for(self._recipe.facts))
+            self.dry_run_msg("  with %s", self._settings)
             return None
         if not file.exists():
             raise UsageError("the test command ended before it reached its tests")
@@ -208,39 +267,11 @@ class EB_PyTorch(stock.module.EB_PyTorch):
         command = self.cfg["runtest"] if isinstance(self.cfg["runtest"], str) else runtest.DEFAULT
         return f"{command % {'python': self.python_cmd}} {self.cfg['testopts']}".strip()
 
-    def _run_gate(self, captured: runtest.Captured) -> Results:
-        self._configuration.overrides.insert(0, Override(Layer.EASYCONFIG, "--parallel", {"jobs": self._jobs()}))
-        self._results_folder = out = Path(self.logfile).with_suffix(".torchgate")
-        self._say(f"results and logs are in {out}")
-        request = replace(
-            captured.request(self._configuration),
-            assumed={"pytorch": self._recipe.facts.pytorch},  # a build may call 1.13.1 "1.13.0a0"
-            command=None if runtest.is_run_test(self._command()) else self._resolved_command(),
-        )
-        # The folder is named after this very log, so only an earlier iteration of this build can have filled it.
-        return gate.run(request, out, overwrite=True)
-
-    def _jobs(self) -> int:
-        """EasyBuild's default cap is there for compilers' memory; only a limit that somebody chose holds for tests."""
-        chosen = build_option("parallel") or self.cfg["max_parallel"]
-        if chosen or build_option("max_parallel") != config.DEFAULT_MAX_PARALLEL:
-            return int(min(self.cfg.parallel, host.cores()))
-        return host.cores()
-
-    def _report(self, results: Results) -> list[str]:
-        """The end of a failed build's log is published with its test report, so it gets no more than that report."""
-        public = testreport.public(results)
-        summary = list(text.render(public))
-        self._say("summary of PyTorch's tests\n" + "".join(summary))
-        if len(summary) > LONG_SUMMARY:
-            self.log.info("torchgate: in short\n%s", "".join(text.render(public, brief=True)))
-        testreport.add(self.full_mod_name, public)
-        return judge(public).reasons
-
     def install_step(self) -> None:
         tested = self.pypkg_test_installdir
-        if not (self._recipe.from_wheel and tested and self._results_folder):
+        if not (self._recipe.from_wheel and tested and self._tests.folder):
             super().install_step()
+            self._update_helpers(self.installdir)
             return
         # Unpacking gigabytes of wheels a second time would give the same files.
         shutil.copytree(tested, self.installdir, symlinks=True, copy_function=shutil.move, dirs_exist_ok=True)
@@ -248,35 +279,16 @@ class EB_PyTorch(stock.module.EB_PyTorch):
         self.fix_shebang()
 
     def post_processing_step(self) -> Any:
-        self._keep_results(self.installdir)
+        self._tests.keep(self.installdir)
         return super().post_processing_step()
 
-    def _keep_results(self, root: str) -> None:
-        """Where EasyBuild is about to move its log."""
-        if self._results_folder and self._results_folder.exists():
-            kept = Path(root, config.log_path(ec=self.cfg), "torchgate")
-            shutil.rmtree(kept, ignore_errors=True)
-            shutil.copytree(self._results_folder, kept)
-            self._say(f"results and logs are kept in {kept}")
-
-    def _say(self, message: str) -> None:
-        """Not through print_msg, which breaks lines at 80 columns in a batch log, paths and the count line too."""
-        self.log.info("torchgate: %s", message)
-        if not self.silent:
-            print(f"== torchgate: {message}", flush=True)
+    def sanity_check_step(self, *args: Any, **kwargs: Any) -> Any:
+        # First, since the stock step ends by unloading the module, and at a failed import without naming its cause.
+        with errors_for_easybuild():
+            self._read_parameters()
+            sanity.check(self, self._configuration, self._recipe.facts, self._say)
+        return super().sanity_check_step(*args, **kwargs)
 
 
-def _is_wheel(source: dict[str, Any]) -> bool:
-    return str(source["name"]).endswith(".whl")
-
-
-@contextlib.contextmanager
-def _errors_for_easybuild(*also: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except (EasyBuildError, RunShellCmdError):
-        raise
-    except (UsageError, OSError) as error:
-        raise EasyBuildError("torchgate: %s", error) from error
-    except also as error:
-        raise EasyBuildError("torchgate failed unexpectedly: %r", error) from error
+def _is_wheel(file: dict[str, Any]) -> bool:
+    return str(file["name"]).endswith(".whl")

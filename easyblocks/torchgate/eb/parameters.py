@@ -20,11 +20,15 @@ PARAMETERS = {
     "suite_timeout": (None, "Limit for one suite (default: 4h, or 10s for each test if that is more)"),
     "test_retries": (None, "How often a failed test is tried again (default: 2)"),
     "test_profile": (None, "Which suites to run: quick, core or full (default: full)"),
+    "test_reference": (None, "A Python with another PyTorch, on which the failures are tried too"),
+    "build_cache": (None, "Folder that keeps the build and its test results for the next run of eb"),
+    "skip_smoke_checks": (None, "List of names or globs of smoke checks to leave out"),
+    "smoke_neighbours": (None, "List of packages that must work beside torch, each as 'jax' or 'jax=MODULE'"),
     "test_rules": (None, "List of torchgate rules, each a dict with suite, action, reason, and tests or when"),
     "skip_patches": (None, "List of patches that apply under conditions, each a dict with name, checksum and when"),
     "shipped_skip_patches": (True, "Apply those of torchgate's own skip patches whose conditions hold"),
 }
-FOR_RUN_TEST = ("test_timeout", "test_retries", "test_profile", "test_rules")
+FOR_RUN_TEST = ("test_timeout", "test_retries", "test_profile", "test_reference", "test_rules")
 _READ = (*PARAMETERS, *recipe.SETTINGS, "allow_extra_failures", "excluded_tests", "version", "sources", "patches")
 
 

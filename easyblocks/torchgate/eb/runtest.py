@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchgate import gate
+from torchgate.request import Request
 from torchgate.rules.files import Configuration
 
 DEFAULT = "cd test && %(python)s run_test.py"
@@ -46,9 +46,9 @@ class Captured:
     def read(file: Path) -> Captured:
         return Captured(**json.loads(file.read_text()))
 
-    def request(self, configuration: Configuration) -> gate.Request:
+    def request(self, configuration: Configuration) -> Request:
         tree = Path(self.cwd, self.argv[0]).resolve().parent.parent if self.argv else Path(self.cwd)
-        return gate.Request(
+        return Request(
             source=tree,
             python=self.python,
             environ=self.environ,

@@ -31,12 +31,15 @@ module = _load()
 
 
 @contextlib.contextmanager
-def without_xml_edits() -> Iterator[None]:
-    """The stock configure step edits the test harness to get XML reports, and fails where its patterns do not fit."""
+def without_needless_edits(has_setup_py: bool) -> Iterator[None]:
+    """The stock configure step edits the test harness to get XML reports, and fails where its patterns do not fit.
+
+    It also edits a helper of setup.py, which the releases without setup.py neither have nor need.
+    """
     real_edit, real_warning = module.apply_regex_substitutions, module.print_warning
 
     def edit(path: str, *args: Any, **kwargs: Any) -> None:
-        if Path(path).name not in ("common_utils.py", "run_test.py"):
+        if Path(path).name not in ("common_utils.py", "run_test.py") and has_setup_py:
             real_edit(path, *args, **kwargs)
 
     def warning(message: str, *args: Any, **kwargs: Any) -> None:

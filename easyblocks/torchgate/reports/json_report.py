@@ -27,6 +27,7 @@ def render(results: Results) -> Iterator[str]:
         "max_failed_tests": results.max_failed_tests,
         "seconds": results.seconds,
         "facts": results.facts,
+        "reference": results.reference,
         "causes": [_cause(cause) for cause in causes.group(results)],
     }
     yield json.dumps(head)[:-1] + ', "suites": ['
@@ -49,6 +50,7 @@ def _suite(suite: SuiteResult) -> dict[str, Any]:
         "log": suite.log,
         "max_failed": suite.max_failed,
         "unnamed": suite.unnamed,
+        "reference": suite.reference,
         "tests": [_test(name, result) for name, result in suite.tests.items()],
     }
 
@@ -57,6 +59,8 @@ def _test(name: str, result: Result) -> dict[str, Any]:
     test = {"id": name, "outcome": result.outcome, "seconds": result.seconds}
     if result.message:
         test["message"] = result.message
+    if result.node:
+        test["node"] = result.node
     if result.attempts > 1:
         test["attempts"] = result.attempts
     return test

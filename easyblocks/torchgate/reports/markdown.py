@@ -38,6 +38,8 @@ def _head(results: Results) -> Iterator[str]:
     yield ""
     yield from (f"- Rejected: {code(reason)}" for reason in verdict.reasons[:5])
     yield f"- {wording.against_limit(results, verdict)}"
+    if shared := wording.against_reference(results):
+        yield f"- {code(shared)}"
     if machine := wording.machine(results):
         yield f"- Machine: {code(machine)}"
 

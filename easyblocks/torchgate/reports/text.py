@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from torchgate import causes
 from torchgate.reports import wording
-from torchgate.results import EXIT, Outcome, Results, Status, SuiteResult
+from torchgate.results import EXIT, LISTING, Outcome, Results, Status, SuiteResult
 from torchgate.verdict import judge, plural
 
 MOST_LINES, BRIEF_LINES, MOST_CAUSES = 100, 20, 10  # in each list; the JSON report has the rest
@@ -23,6 +23,7 @@ def _lines(results: Results, brief: bool) -> Iterator[str]:
     failures = [kind for kind in wording.NOUNS if kind is not Outcome.NOT_RUN]
     yield from [f"REJECTED: {reason}" for reason in verdict.reasons][:most] or ["ACCEPTED"]
     yield wording.counts(results, verdict)
+    yield from filter(None, [wording.against_reference(results)])
     yield from (f"WARNING: {warning}" for warning in verdict.warnings[:most])
     yield from section("Why the count is not exact", results.inexact, most)
     yield from section("Broken suites", [_broken(suite) for suite in suites if suite.status is Status.BROKEN], most)
@@ -46,7 +47,8 @@ def section(title: str, lines: list[str], most: int) -> Iterator[str]:
 
 
 def _broken(suite: SuiteResult) -> str:
-    return f"{suite.label}: {wording.why_broken(suite)}" + (f" ({suite.log})" if suite.log else "")
+    log = f" ({suite.log})" if suite.log else ""
+    return f"{suite.label}: {wording.why_broken(suite)}{log}{wording.on_reference(suite, LISTING)}"
 
 
 def _failing(suite: SuiteResult) -> str:
@@ -65,6 +67,7 @@ def _cause(cause: causes.Cause) -> str:
 def _tests(suites: Iterable[SuiteResult], outcomes: Sequence[Outcome]) -> list[str]:
     return [
         f"{suite.label} {name}: {result.outcome.value}: {causes.gist(result.message)[:160]}"
+        + wording.on_reference(suite, name)
         for suite in suites
         for name, result in suite.tests.items()
         if result.outcome in outcomes

@@ -50,6 +50,19 @@ def against_limit(results: Results, verdict: Verdict) -> str:
     )
 
 
+def on_reference(suite: SuiteResult, test: str) -> str:
+    """A mark to put behind a failure."""
+    if suite.fails_on_reference(test):
+        return " [fails on the reference too]"
+    return f" [{suite.reference[test].value} on the reference]" if test in suite.reference else ""
+
+
+def against_reference(results: Results) -> str:
+    tried = [(suite, test) for suite in results.suites.values() for test in suite.failures() if test in suite.reference]
+    shared = sum(suite.fails_on_reference(test) for suite, test in tried)
+    return f"Failures that the reference, {results.reference}, has too: {shared} of {len(tried)}" if tried else ""
+
+
 def _at_least(results: Results) -> str:
     return "at least " if results.inexact else ""
 

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from torchgate.results import Outcome, Result
 from torchgate.rules import excludes
 from torchgate.rules.model import Layer, Rule
 from torchgate.rules.names import Names
 
 Decision = dict[str, Rule]  # the strongest rule for each action; a skip and a run cancel each other
+BY_RULE = {"skip": "Skipped by rule: ", "xfail": "Expected to fail by rule: "}
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,14 @@ class Policy:
             if prefix and (others := sorted(suites - {prefix})):
                 remarks.append(f"{prefix} is a prefix, and also excludes {', '.join(others)} ({rule.label})")
         return remarks
+
+
+def overrule(decision: Decision, result: Result) -> Result:
+    if skip := decision.get("skip"):
+        return result._replace(outcome=Outcome.SKIPPED, seconds=0, message=f"{BY_RULE['skip']}{skip}")
+    if (xfail := decision.get("xfail")) and result.outcome in (Outcome.FAILED, Outcome.ERROR):
+        return result._replace(outcome=Outcome.XFAILED, message=f"{BY_RULE['xfail']}{xfail}")
+    return result
 
 
 def _decide(decision: Decision, rule: Rule) -> None:

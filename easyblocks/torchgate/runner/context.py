@@ -30,9 +30,9 @@ class Context:
     workers: Workers
     warm: WarmParent | None
     out: Path
+    root: Path  # the folder that holds the tests
     gpu_env: Callable[[Grant], dict[str, str]]
     tests: list[str]  # globs; none means all
-    matched: set[str] = field(default_factory=set)  # of those
     began: float = field(default_factory=time.monotonic)
     progress: dict[str, float] = field(default_factory=dict)  # how much of each suite is done, from 0 to 1
 

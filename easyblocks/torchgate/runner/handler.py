@@ -23,6 +23,7 @@ async def run_handler(context: Context, suite: Suite, handler: Handler, record: 
         suite = replace(suite, need=replace(suite.need, lock=None))
         process = None
         launches: list[Launch] = []
+        variants: list[str | None] = [VARIANT]
         budget = Budget(context.settings.suite_limit(0))
         while True:
             async with context.pool.ticket(suite.need, (BEGUN if process else NEW, suite.urgency)):
@@ -33,7 +34,10 @@ async def run_handler(context: Context, suite: Suite, handler: Handler, record: 
             launch = handler.parse(event)
             if not any(handler.same(launch, earlier) for earlier in launches):
                 variant = handler.variant(launch, launches)
+                while variant in variants:
+                    variant = f"{variant or ''}+"
                 launches.append(launch)
+                variants.append(variant)
                 await _run_variant(context, suite, launch, variant, record)
         _conclude(context, record, event, await process.stop(stacks=event is LATE), bool(launches))
 
@@ -60,11 +64,10 @@ async def _next_event(process: Process, timeout: float, budget: Budget) -> Messa
 
 
 async def _run_variant(context: Context, suite: Suite, launch: Launch, variant: str | None, own: SuiteResult) -> None:
-    while (suite.name, variant) in context.journal.results.suites:
-        variant = f"{variant or ''}+"
     log = log_name(suite.name, variant)
     record = context.journal.suite(suite.name, variant, log=log, max_failed=own.max_failed, env=own.env)
-    await SuiteRun(context, suite, launch, record).run()
+    if not record.done:
+        await SuiteRun(context, suite, launch, record).run()
 
 
 def _conclude(context: Context, record: SuiteResult, event: Message, exit: Message, launched: bool) -> None:
@@ -75,8 +78,9 @@ def _conclude(context: Context, record: SuiteResult, event: Message, exit: Messa
     else:
         trouble = event["failure"] and f"Its handler in run_test.py says: {event['failure']}"
     if trouble:
-        context.journal.status(record, Status.BROKEN, trouble + evidence(exit))
+        context.journal.update(record, status=Status.BROKEN, reason=trouble + evidence(exit), done=True)
     elif launched:
         context.journal.drop(record)
     else:
-        context.journal.status(record, Status.DECLINED, "Its handler in run_test.py started no file of tests.")
+        reason = "Its handler in run_test.py started no file of tests."
+        context.journal.update(record, status=Status.DECLINED, reason=reason, done=True)

@@ -5,8 +5,11 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
+from torchgate.journal import Journal
 from torchgate.results import SuiteResult
+from torchgate.rules.names import Names
 from torchgate.runner import handler
 from torchgate.runner.context import Context, log_name
 from torchgate.runner.progress import Progress
@@ -15,30 +18,33 @@ from torchgate.runner.tasks import Tasks
 from torchgate.suites.model import Handler, Launch, Suite
 
 
-def enrol(context: Context, suites: Sequence[Suite]) -> list[SuiteResult]:
-    """Enter every suite as broken, which it stays until its tests have been listed."""
-    records = []
-    for suite in suites:
-        variant = handler.VARIANT if isinstance(suite.start, Handler) else None
-        policy = context.policy.for_suite(suite.name)
-        limit = policy.whole.get("max_failed")
-        fields = {"log": log_name(suite.name, variant), "max_failed": limit.value if limit else None, "env": policy.env}
-        records.append(context.journal.suite(suite.name, variant, **fields))
-    return records
+def enrol(journal: Journal, suite: Suite, earlier: Sequence[SuiteResult], **fields: Any) -> None:
+    """A new suite is entered as broken, which it stays until its tests have been listed."""
+    for record in earlier:
+        journal.update(record, **fields)
+    if not earlier or not all(record.done for record in earlier):
+        journal.suite(suite.name, _variant(suite), log=log_name(suite.name, _variant(suite)), done=False, **fields)
 
 
-async def run(context: Context, suites: Sequence[Suite]) -> None:
-    records = enrol(context, suites)
+def _variant(suite: Suite) -> str | None:
+    return handler.VARIANT if isinstance(suite.start, Handler) else None
+
+
+async def run(context: Context, enrolled: Sequence[Suite]) -> None:
+    entries = ((suite, context.journal.results.suites.get((suite.name, _variant(suite)))) for suite in enrolled)
+    due = [(suite, record) for suite, record in entries if record and not record.done]
+    suites = [suite for suite, _ in due]
     if context.warm:
         await context.warm.prepare(_commonest(suites) if context.may_fork else None, context.settings.test_timeout)
     with Progress(context, suites) as progress:
         async with Tasks() as tasks:
-            for suite, record in zip(suites, records):
+            for suite, record in due:
                 tasks.start(_run_suite(context, suite, record, progress))
             while tasks:
                 await tasks.wait(1)
                 progress.show(time.monotonic())
-    for glob in filter(None, set(context.tests) - context.matched):
+    listed = Names(test for record in context.journal.results.suites.values() if context.tests for test in record.tests)
+    for glob in (glob for glob in context.tests if glob and not listed.select(glob)):
         context.journal.note(f"no listed test is called {glob}")
 
 

@@ -58,6 +58,8 @@ class Process:
                 await self._wakeup.wait()
             finally:
                 timer.cancel()
+        if not self._events and self.exit and self.exit["code"] == -signal.SIGTERM:
+            await asyncio.sleep(1)  # a batch system signals every process; if ours is on its way, this was no crash
         return self._events.popleft() if self._events else self.exit or LATE
 
     async def stop(self, stacks: bool = False) -> Message:

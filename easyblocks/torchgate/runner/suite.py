@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+import time
 from collections import Counter, deque
 from dataclasses import replace
 from typing import Callable
 
-from torchgate.results import EXIT, Outcome, Result, Status, SuiteResult
-from torchgate.rules.names import matches
-from torchgate.rules.policy import Decision
+from torchgate.results import EXIT, UNRUN, Outcome, Result, Status, SuiteResult
+from torchgate.rules.names import Names
+from torchgate.rules.policy import Decision, overrule
 from torchgate.runner.batch import Batch
 from torchgate.runner.context import Context
 from torchgate.runner.lanes import Budget, Lane, steal
@@ -41,10 +42,15 @@ class SuiteRun:
         self.alone: set[str] = set()
         self._shared_fixtures: set[str] = set()
         self._finished = 0
-        self._retries: Counter[str] = Counter()
-        self._timeouts: Counter[str] = Counter()
+        self._pace = 0.0  # the seconds of the last few tests
+        self._last_result = 0.0
+        earlier = {test: result for test, result in record.failures().items() if result.attempts}
+        anew = min(0, context.settings.retries - 1) if context.settings.only_failed else None
+        self._retries = Counter({test: each.attempts - 1 if anew is None else anew for test, each in earlier.items()})
+        self._timeouts = Counter(test for test, result in earlier.items() if result.outcome is Outcome.TIMEOUT)
         self._isolating_imports = ISOLATING_IMPORTS
-        self._end_is_unseen: bool | None = None  # whether every process so far has died or been stopped in a test
+        # Whether every process so far has died or been stopped in a test, or with an earlier runner.
+        self._end_is_unseen = True if record.tests and EXIT not in record.tests else None
         self._forked_exits: list[str] | None = []  # tests that ran before a bad exit; None once a new process had one
 
     async def run(self) -> None:
@@ -56,6 +62,7 @@ class SuiteRun:
             await self._retry(alone=True)
             await self._confirm_exit()
             await self._see_the_end()
+            self.context.journal.update(self.record, done=True)
         finally:
             await self.source.close()
 
@@ -86,32 +93,36 @@ class SuiteRun:
             journal.status(self.record, Status(event["event"]), event["reason"])
             return []
         self.decisions = self.context.policy.for_tests(self.suite.name, event["tests"])
-        tests = [test for test in event["tests"] if not globs or any(matches(glob, test) for glob in globs)]
-        self.context.matched.update(glob for glob in globs if any(matches(glob, test) for test in tests))
+        names = Names(event["tests"] if globs else ())
+        named = {test for glob in globs for test in names.select(glob)}
+        tests = [test for test in event["tests"] if not globs or test in named]
         if not tests:
             journal.status(
                 self.record, Status.DECLINED, "No test matches --test." if globs else "It has no tests here."
             )
             return []
-        journal.listed(self.record, tests)
+        journal.listed(self.record, tests, event["files"])
         self.budget.limit = self._own_limit or self.context.settings.suite_limit(len(tests))
         self.alone = {*event["serial"], *(test for test, decision in self.decisions.items() if "serial" in decision)}
+        self.alone.update(test for test, result in self.record.failures().items() if CROWDED.search(result.message))
         self._shared_fixtures = set(event["shared_fixtures"])
-        for test in tests:
-            if skip := self.decisions.get(test, {}).get("skip"):
-                journal.attempt(self.record, test, Outcome.SKIPPED, f"Skipped by rule: {skip}")
-        return [test for test in tests if not self.record.tests[test].attempts]
+        for test, decision in self.decisions.items():
+            if "skip" in decision and self.record.tests.get(test) is UNRUN:
+                journal.attempt(self.record, test, Outcome.SKIPPED, overrule(decision, UNRUN).message)
+        return [test for test, result in self.record.tests.items() if not result.attempts]
 
     async def _share_out(self, first: Lane, ticket: Ticket) -> None:
         """Run the tests in order, while workers that would be idle take over the ends of long lanes."""
         lanes, spare, listing_seconds = [first], None, self.budget.spent
+        self._last_result = time.monotonic()
         async with Tasks() as crew:
             crew.start(self._attempt(first, ticket, 0))
             try:
                 while crew:
                     longest = max(lanes, key=len)
-                    # The running tests count too, so that one slow test is enough to call for help.
-                    seconds = len(longest) * (self.budget.spent - listing_seconds) / (self._finished + 1)
+                    mean = (self.budget.spent - listing_seconds) / (self._finished + 1)
+                    # Slow tests come in runs, and one that is running is enough to call for help.
+                    seconds = len(longest) * max(mean, self._pace, time.monotonic() - self._last_result)
                     worthwhile = self.suite.divisible and not self.need.alone and seconds > 3 * self.source.cost
                     if spare and spare.granted.done():
                         lanes.append(steal(longest, self._shared_fixtures) if worthwhile else deque())
@@ -121,7 +132,7 @@ class SuiteRun:
                         continue
                     if worthwhile:
                         spare = spare or self._ticket(SPARE)
-                        spare.priority = (SPARE, seconds)
+                        spare.priority = (SPARE, len(longest) * mean)
                     patience = min(0.1 + (self.budget.spent - listing_seconds) / 50, 5)
                     await crew.wait(patience, spare.granted if spare else None)
             finally:
@@ -219,9 +230,8 @@ class SuiteRun:
         if retried and outcome is Outcome.TIMEOUT and self.budget.left <= 0:
             return  # the time for retries is over, so its last outcome stands
         if not retried and (xfail := self.decisions.get(test, {}).get("xfail")):
-            if outcome in (Outcome.FAILED, Outcome.ERROR):
-                outcome, message = Outcome.XFAILED, f"Expected to fail by rule: {xfail}"
-            elif outcome is Outcome.PASSED:
+            outcome, _, message, *_ = overrule(self.decisions[test], result)
+            if outcome is Outcome.PASSED:
                 self.context.journal.note(f"stale rule: {self.record.label} {test} passed despite xfail: {xfail}")
         if outcome is Outcome.TIMEOUT:
             self._timeouts[test] += 1 if self.budget.left > 0 else 2  # no retry for one that used up its suite's time
@@ -230,6 +240,7 @@ class SuiteRun:
             self.alone.add(test)
         self.context.journal.attempt(self.record, test, outcome, message, result.seconds)
         self._finished += 1
+        self._pace, self._last_result = 0.75 * self._pace + 0.25 * result.seconds, time.monotonic()
         self.context.progress[self.suite.name] = min(1, self._finished / len(self.record.tests))
 
     def _review(self, batch: Batch) -> None:

@@ -28,7 +28,8 @@ PRIVATE_FOLDERS = {
 }
 
 
-def for_tests(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
+def private(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
+    """Apart from the user's caches, and from the batch job."""
     env = {
         name: value
         for name, value in inherited.items()
@@ -38,6 +39,11 @@ def for_tests(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
     for name, folder in PRIVATE_FOLDERS.items():
         (scratch / folder).mkdir(parents=True, exist_ok=True)
         env[name] = str(scratch / folder)
+    return env
+
+
+def for_tests(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
+    env = private(inherited, scratch)
     threads = env.get("OMP_NUM_THREADS", "").strip()
     env["OMP_NUM_THREADS"] = str(max(LEAST_THREADS, int(threads) if threads.isdecimal() else 0))
     env.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # idle threads must leave their cores to the other workers

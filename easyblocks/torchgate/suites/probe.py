@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from packaging.utils import canonicalize_name
 
@@ -46,12 +45,14 @@ class Probe:
         self._log = workers.scratch / "probe.log"
         self._process = workers.start((), env, str(folder), self._log)
         self._process.send(job="probe")
+        self.build = ""  # a digest of torch
+        self.contents: dict[str, str] = {}  # digests of the other packages
 
     async def facts(self) -> tuple[host.Facts, str]:
         """The facts, and what is wrong if PyTorch cannot use a GPU that is there."""
         build = await self._answer(f"{self._python} cannot import torch")
         check_release(self._folder, build["pytorch"])
-        build["packages"] = {canonicalize_name(name): version for name, version in build["packages"].items() if name}
+        self.build, self.contents = build.pop("digest"), build.pop("contents")
         devices = await self._process.next(host.DRIVER_PATIENCE)
         gpus = devices.get("gpus", [])
         if devices is LATE:
@@ -61,8 +62,7 @@ class Probe:
         else:
             unusable = not gpus and host.gpu_is_visible(build["accelerator"], self._env)
             error = (devices["error"] or "it finds none") if unusable else ""
-        present: Message = {"gpus": len(gpus), **{f"gpu_{key}": _distinct(gpus, key) for key in ("arch", "model")}}
-        return host.Facts(**(build | host.cpu_facts() | present)), error
+        return facts_from(build, gpus), error
 
     async def suites(self, args: Sequence[str], env: Mapping[str, str]) -> Message:
         self._process.send(args=args, env=env)
@@ -78,5 +78,7 @@ class Probe:
         return {key: value for key, value in event.items() if key != "event"}
 
 
-def _distinct(gpus: list[dict[str, Any]], key: str) -> list[str]:
-    return sorted({gpu[key] for gpu in gpus})
+def facts_from(build: Message, gpus: list[Message]) -> host.Facts:
+    packages = {canonicalize_name(name): version for name, version in build["packages"].items() if name}
+    present = {f"gpu_{key}": sorted({gpu[key] for gpu in gpus}) for key in ("arch", "model")}
+    return host.Facts(**{**build, **host.cpu_facts(), **present, "packages": packages, "gpus": len(gpus)})

@@ -51,21 +51,22 @@ def build() -> Message:
     }
 
 
-def devices() -> Message:
-    """Initialise the GPUs, which can fail or hang."""
+def devices(compute: bool = False) -> Message:
+    """Initialise the GPUs, which can fail or hang. To compute on one, the build needs code for it."""
     import torch
 
     try:
         if not (torch.version.hip or torch.version.cuda):
             return {"gpus": [], "error": ""}
         torch.cuda.init()
-        return {"gpus": [_gpu(torch, index) for index in range(torch.cuda.device_count())], "error": ""}
+        return {"gpus": [_gpu(torch, index, compute) for index in range(torch.cuda.device_count())], "error": ""}
     except Exception as error:
         return {"gpus": [], "error": f"{type(error).__name__}: {error}"}
 
 
-def _gpu(torch: Any, index: int) -> Message:
-    (torch.ones(1, device=f"cuda:{index}") + 1).item()
+def _gpu(torch: Any, index: int, compute: bool) -> Message:
+    if compute:
+        (torch.ones(1, device=f"cuda:{index}") + 1).item()
     gpu = torch.cuda.get_device_properties(index)
     arch = getattr(gpu, "gcnArchName", "").split(":")[0] if torch.version.hip else f"sm_{gpu.major}{gpu.minor}"
     return {"model": gpu.name, "arch": arch}

@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 
-from . import facts, forking, keeper, ranks, script, tree
+from . import contents, facts, forking, keeper, ranks, script, tree
 from .channel import Channel, Message
 
 
@@ -20,7 +20,14 @@ def main() -> None:
     job = channel.receive()
     if job["job"] == "warm":
         channel, job = _warm_up(channel)
-    {"suite": script.run, "probe": _probe, "handler": tree.run_handler, "shell": _shell}[job["job"]](channel, job)
+    jobs = {"suite": script.run, "probe": _probe, "handler": tree.run_handler, "shell": _shell, "smoke": _smoke}
+    jobs[job["job"]](channel, job)
+
+
+def _smoke(channel: Channel, job: Message) -> None:
+    from .smoke.job import run
+
+    run(channel, job)
 
 
 def _shell(_: Channel, job: Message) -> None:
@@ -54,7 +61,7 @@ def _preload(*modules: str) -> None:
 def _probe(channel: Channel, job: Message) -> None:
     """Answer the supervisor's questions in separate messages, so that it can tell which step hung."""
     gc.disable()
-    channel.send("build", **facts.build())
-    channel.send("devices", **facts.devices())
+    channel.send("build", **facts.build(), digest=contents.of_torch(), contents=contents.of_the_rest())
+    channel.send("devices", **facts.devices(compute=True))
     channel.send("suites", **tree.describe(channel.receive()))
     os._exit(0)

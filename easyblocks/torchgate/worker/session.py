@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import sys
+import types
 from collections import Counter
 from collections.abc import Iterator
 from time import monotonic  # bound here, out of reach of tests that patch the clock
@@ -52,6 +53,7 @@ class Session:
             tests=list(by_name),
             serial=[name for name, test in by_name.items() if test.serial],
             shared_fixtures=[cls.__name__ for cls in {test.cls for test in tests} if cls and _shares_fixture(cls)],
+            files=_imported_from(self.job["root"]),
             can_fork=self.job["may_fork"] and forking.can_fork(),
         )
         self._channel, batch = forking.serve(self._channel)
@@ -126,6 +128,13 @@ def _unique_names(tests: list[Test]) -> Iterator[str]:
         name = re.sub(r"0x[0-9a-f]{7,}", "0x...", test.name)
         seen[name] += 1
         yield name if seen[name] == 1 else f"{name}#{seen[name]}"
+
+
+def _imported_from(root: str) -> list[str]:
+    # Not with getattr, at which a lazy module would load.
+    modules = (module for module in list(sys.modules.values()) if issubclass(type(module), types.ModuleType))
+    paths = (object.__getattribute__(module, "__dict__").get("__file__") for module in modules)
+    return sorted({os.path.relpath(path, root) for path in paths if type(path) is str and path.startswith(f"{root}/")})
 
 
 def _shares_fixture(cls: type) -> bool:

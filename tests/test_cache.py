@@ -1,0 +1,109 @@
+"""Source builds under the real eb, with a stand-in that has a compiled library and an RPATH."""
+
+import hashlib
+import signal
+import subprocess
+
+import pytest
+
+from tests.eb import INCLUDE, failed, passed
+from tests.harness import wait_for
+
+SETUP = """
+import os, subprocess, setuptools
+if not os.path.exists("build/lib/libtest.so"):
+    open(os.environ["STATE"] + "/calls", "a").write("compile\\n")
+    os.makedirs("build/lib")
+    subprocess.check_call("gcc -shared -fPIC answer.c -o build/lib/libtest.so", shell=True)
+    subprocess.check_call("gcc -shared -fPIC answer.c -o torch/libanswer.so", shell=True)
+packages = setuptools.find_packages(include=["torch*"])
+setuptools.setup(name="torch", version="2.6.0", packages=packages, package_data={"torch": ["*.so"]})
+"""
+USES_LIBRARIES = """
+count('a')
+assert ctypes.CDLL(torch.__path__[0] + '/libanswer.so').answer() == ctypes.CDLL('../build/lib/libtest.so').answer()
+"""
+
+
+@pytest.fixture
+def compiled(site):
+    site.write("../setup.py", SETUP)
+    site.write("../answer.c", "int answer(void) { return 42; }\n")
+    site.add(test_1=USES_LIBRARIES)
+    site.env["TORCHGATE_CACHE"] = str(site.folder / "kept")
+    return site
+
+
+def patch(site, path, old, new):
+    text = f"Why.\n--- a/{path}\n+++ b/{path}\n@@ -1 +1 @@\n-{old}\n+{new}\n"
+    (site.folder / "fix.patch").write_text(text)
+    return f"skip_patches = [{{'name': 'fix.patch', 'checksum': '{hashlib.sha256(text.encode()).hexdigest()}'}}]\n"
+
+
+def test_a_rejected_build_is_installed_without_compiling_or_testing_again(compiled):
+    compiled.add(name="test_b", test_2="count('b'); self.fail()")
+    more = "test_retries = 0\ntoolchainopts = {'rpath': True}\n"
+    assert "run the same eb command again" in " ".join(
+        failed(compiled.install(f"{more}max_failed_tests = 0", "--rpath")).split()
+    )
+    assert compiled.calls() == ["a", "b", "compile"]
+    elsewhere = [f"--buildpath={compiled.folder}/job2", "--parallel=1", "--rpath"]
+    assert "nothing to compile" in passed(compiled.install(f"{more}max_failed_tests = 1", *elsewhere))
+    assert (compiled.calls(), compiled.outcomes()) == ([], {"T.test_1": "passed", "T.test_2": "failed"})
+    (library,) = compiled.installed.glob("lib/*/site-packages/torch/libanswer.so")
+    assert f"{compiled.installed}/lib" in subprocess.check_output(["readelf", "-d", library], text=True)
+
+
+def test_a_lost_job_goes_on_and_patches_to_tests_compile_nothing(compiled):
+    compiled.write("limits.py", "LIMIT = 0\n")
+    compiled.write("../torch/testing/_internal/tolerance.py", "LIMIT = 0\n")
+    wait = "count('b'); time.sleep(999 * first_time('wait')); ctypes.CDLL('../build/lib/libtest.so')"
+    check = "from torch.testing._internal import tolerance; assert limits.LIMIT + tolerance.LIMIT"
+    compiled.add("import limits", "test_b", test_2=wait, test_3=check)
+    more = "max_failed_tests = 0\n"
+    run = subprocess.Popen(compiled.command(compiled.easyconfig(more), INCLUDE), env=compiled.env, cwd=compiled.folder)
+    journals = compiled.folder / "kept"
+    wait_for(lambda: any(b'null], "done": true' in each.read_bytes() for each in journals.glob("*/*/*.jsonl")), 300)
+    wait_for((compiled.state / "test_b.wait").exists)
+    run.send_signal(signal.SIGKILL)
+    run.wait()
+    assert compiled.calls() == ["a", "b", "compile"]
+
+    passed(compiled.install(more + patch(compiled, "test/limits.py", "LIMIT = 0", "LIMIT = 1"), "--ignore-locks"))
+    assert compiled.calls() == ["b"]
+    more += patch(compiled, "torch/testing/_internal/tolerance.py", "LIMIT = 0", "LIMIT = 2")
+    passed(compiled.install(more, "--rebuild", "--ignore-locks"))
+    assert compiled.calls() == ["a", "b"]
+    assert next(compiled.installed.glob("lib/**/tolerance.py")).read_text() == "LIMIT = 2\n"
+
+
+def test_a_damaged_entry_or_another_build_is_compiled(compiled):
+    def compiles(more="", *args):
+        output = passed(compiled.install(more, "--stop=build", "--rebuild", *args))
+        return compiled.calls() == ["compile"], output
+
+    assert compiles()[0]
+    (wheel,) = compiled.folder.glob("kept/*/build/*.whl")
+    wheel.write_bytes(wheel.read_bytes()[:-1] + b"!")
+    again, output = compiles()
+    assert again and "is damaged" in " ".join(output.split())
+    assert not compiles()[0]
+    assert compiles("custom_opts = ['USE_TOY=1']")[0]
+    assert compiles(patch(compiled, "answer.c", "int answer(void) { return 42; }", "int answer(void) { return 1; }"))[0]
+
+
+def test_a_release_without_setup_py_is_built_once_as_a_wheel(site):
+    for name in ("setup.py", "tools/setup_helpers/cmake.py"):
+        (site.root / name).unlink()
+    project = '[project]\nname = "torch"\nversion = "2.14.0"\n[tool.scikit-build]\nwheel.packages = ["torch"]\n'
+    site.write(
+        "../pyproject.toml", f'[build-system]\nrequires = []\nbuild-backend = "scikit_build_core.build"\n{project}'
+    )
+    record = 'file(APPEND $ENV{STATE}/calls "$ENV{USE_TOY}$ENV{MAX_JOBS} ")'
+    site.write("../CMakeLists.txt", f"cmake_minimum_required(VERSION 3.15)\nproject(torch NONE)\n{record}\n")
+    site.write("../version.txt", "2.14.0")
+    init = site.root / "torch/__init__.py"
+    init.write_text(init.read_text().replace("2.6.0", "2.14.0"))
+    more = "version = '2.14.0'\nbuildcmd = '%(python)s setup.py build'\ncustom_opts = ['USE_TOY=7']\n"
+    assert "accepted: 0 failed tests (out of 1)" in passed(site.install(more, "--parallel=1"))
+    assert site.calls() == ["71"]

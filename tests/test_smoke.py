@@ -1,0 +1,73 @@
+"""How smoke checks are run and reported. What they find in a real PyTorch is in real/test_smoke.py."""
+
+import shutil
+import sys
+
+import pytest
+from torchgate.worker.smoke import versions
+
+from tests.eb import INCLUDE, failed, passed
+from tests.harness import STANDIN, smoke
+
+WHAT_THE_STANDIN_LACKS = "conv2d,linalg,autograd,all-reduce"
+
+
+def test_what_cannot_run_is_skipped_with_its_reason(tree):
+    code, found = smoke(sys.executable, "--skip", WHAT_THE_STANDIN_LACKS.upper(), "--neighbour", "absent", env=tree.env)
+    assert code == 0
+    assert [name for name, (state, _) in found.items() if state == "passed"] == ["import", "libraries", "versions"]
+    assert found["linalg:cpu"] == ("skipped", "switched off")
+    assert found["device-assert:gpu"] == ("skipped", "there is no GPU that this build can use")
+    assert found["absent:after-torch"] == found["torchvision"] == ("skipped", "it is not installed")
+
+
+@pytest.mark.parametrize(
+    "text, says",
+    [
+        ("import time; time.sleep(999)", "still running after 8 s"),
+        ("import os; os._exit(0)", "its process ended with exit code 0"),
+        ("raise ValueError('\\x1b[2J')", "ValueError: \\x1b[2J"),
+    ],
+)
+def test_a_check_that_hangs_exits_or_raises_fails_alone(tree, text, says):
+    site = shutil.copytree(STANDIN / "site", tree.folder / "site")
+    (site / "torchvision.py").write_text(text)
+    options = ["--skip", WHAT_THE_STANDIN_LACKS, "--test-timeout", 8]
+    code, found = smoke(sys.executable, *options, env=tree.env | {"PYTHONPATH": str(site)})
+    assert (code, [name for name, (state, _) in found.items() if state == "failed"]) == (1, ["torchvision"])
+    assert says in found["torchvision"][1]
+    assert not tree.survivors()
+
+
+def test_a_build_for_other_gpus_is_a_warning(tree):
+    env = tree.env | {"STANDIN_GPU": "cuda", "STANDIN_ARCHS": "sm_70 sm_90"}
+    code, found = smoke(sys.executable, "--skip", "*:cpu,versions", env=env)
+    assert (code, found["gpu-code"]) == (0, ("warning", "this node has sm_80, but the build has code for sm_70 sm_90"))
+    assert found["conv2d:gpu"][0] == "skipped"
+
+
+@pytest.mark.parametrize(
+    "built, runs, does_not",
+    [
+        ("sm_80", "sm_80 sm_86 sm_89", "sm_75 sm_90"),
+        ("sm_86 compute_86", "sm_90 sm_120", "sm_80"),
+        ("sm_90a compute_90a", "sm_90", "sm_100"),
+        ("gfx90a:xnack- gfx942", "gfx90a gfx942", "gfx908"),
+    ],
+)
+def test_which_gpus_a_build_has_code_for(monkeypatch, built, runs, does_not):
+    monkeypatch.setattr(versions, "_built_for", built.split)
+    assert all(map(versions.has_code, runs.split())) and not any(map(versions.has_code, does_not.split()))
+
+
+def test_under_eb_a_failed_check_fails_the_installation_unless_failures_are_ignored(site):
+    site.write("../../external/friend/1.lua", f'prepend_path("PYTHONPATH", "{site.root}/test/friend")')
+    site.write("friend/friend.py", "raise OSError('libnccl.so.2: cannot open shared object file')")
+    more = f"skip_smoke_checks = '{WHAT_THE_STANDIN_LACKS}'\nsmoke_neighbours = ['friend=friend/1']\n"
+    output = passed(site.install(more, "--ignore-test-failure"))
+    assert "ignoring the failed smoke check friend:before-torch" in " ".join(output.split())
+    output = failed(site.eb(site.folder / "PyTorch-2.6.0.eb", INCLUDE, "--sanity-check-only"))
+    assert "Sanity check failed" in output and "libnccl.so.2" in output
+    assert "the nearest valid one is 'compile'" in " ".join(
+        failed(site.install("skip_smoke_checks = ['compyle']", "-f")).split()
+    )
