@@ -1,10 +1,13 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from tests.eb import Site
 from tests.harness import Tree
+from tests.slurm import Slurm
 
 collect_ignore = ["standin"] + ([] if "RELEASES" in os.environ else ["real"])
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -24,3 +27,11 @@ def site(tmp_path):
 @pytest.fixture(params=["unittest", "pytest"])
 def each_tree(tmp_path, request):
     return Tree(tmp_path, request.param)
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with tempfile.TemporaryDirectory() as folder:  # short, for the sockets in it
+        cluster = Slurm(Path(folder))
+        yield cluster
+        cluster.close()

@@ -78,7 +78,7 @@ class Site(Tree):
             "--disable-trace",
         ]
         options += ["--allow-use-as-root-and-accept-consequences", "--ignoreconfigfiles=/none", "--disable-rpath"]
-        return [sys.executable, *self.launcher, *options, *map(str, args)]
+        return [*self.prefix, sys.executable, *self.launcher, *options, *map(str, args)]
 
     def eb(self, *args, **env):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

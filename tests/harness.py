@@ -30,8 +30,8 @@ def count(name):
 """
 
 
-def torchgate(*args, env=None, **options):
-    command = [sys.executable, "-m", "torchgate", *map(str, args)]
+def torchgate(*args, env=None, prefix=(), **options):
+    command = [*prefix, sys.executable, "-m", "torchgate", *map(str, args)]
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=1500, **options)
 
 
@@ -74,6 +74,8 @@ class Run:
 
 
 class Tree:
+    prefix = ()  # of each command
+
     def __init__(self, folder, framework="unittest", python=None):
         self.folder, self.root, self.state = folder, folder / "tree", folder / "state"
         self.python = python or sys.executable
@@ -110,7 +112,7 @@ class Tree:
         return ["run", "--source", self.root, "--python", self.python, "--out", self.out, "--jobs", 2, *args]
 
     def run(self, *args, **env):
-        return Run(torchgate(*self.arguments(*args), env={**self.env, **env}), self.out)
+        return Run(torchgate(*self.arguments(*args), env={**self.env, **env}, prefix=self.prefix), self.out)
 
     def resume(self, *args, **env):
         self.stay()
@@ -128,7 +130,7 @@ class Tree:
         return sorted(names)
 
     def start(self, *args, **options):
-        command = [sys.executable, "-m", "torchgate", *map(str, self.arguments(*args))]
+        command = [*self.prefix, sys.executable, "-m", "torchgate", *map(str, self.arguments(*args))]
         return subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE, text=True, **options)
 
     def plan(self, *args, **env):
@@ -155,3 +157,11 @@ def smoke(python, *args, env):
     assert done.stdout and "Traceback" not in done.stderr, done.stderr
     rows = [[*line.split(maxsplit=2), ""] for line in done.stdout.splitlines()[:-1]]
     return done.returncode, {row[1]: (row[0].lower(), row[2]) for row in rows}
+
+
+def essence(results):
+    suites = {
+        (suite["name"], suite["variant"]): (suite["status"], {test["id"]: test["outcome"] for test in suite["tests"]})
+        for suite in results["suites"]
+    }
+    return results["verdict"], results["total"], results["failed"], suites

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from torchgate import journal
 
-from tests.harness import STANDIN, torchgate, wait_for
+from tests.harness import STANDIN, essence, torchgate, wait_for
 
 HANDLER = """
 def twice(name, folder, options):
@@ -17,14 +17,6 @@ CUSTOM_HANDLERS["test_backends"] = twice
 
 def rule(suite, action="skip", more=""):
     return f'[[rule]]\nsuite = "{suite}"\naction = "{action}"\nreason = "Known"\n{more}\n'
-
-
-def essence(results):
-    suites = {
-        (suite["name"], suite["variant"]): (suite["status"], {test["id"]: test["outcome"] for test in suite["tests"]})
-        for suite in results["suites"]
-    }
-    return results["verdict"], results["total"], results["failed"], suites
 
 
 def eventful(tree):

@@ -21,15 +21,15 @@ from torchgate.rules import excludes, files, patches
 from torchgate.rules.conditions import Condition
 from torchgate.rules.model import Layer, Rule
 from torchgate.rules.names import Names
-from torchgate.suites import probe
+from torchgate.suites import pytorch
 
 SUITE_NAME = re.compile(r"[\w*?/-]+")
 
 
 def before_build(recipe: Recipe, tree: Path) -> list[str]:
     """Raises for what would make the test step fail. Returns warnings."""
-    folder = probe.test_folder(tree)
-    probe.check_release(folder, recipe.facts.pytorch or "")
+    folder = pytorch.test_folder(tree)
+    pytorch.check_release(folder, recipe.facts.pytorch or "")
     excludes.DisabledTests(folder)
     rules = [rule for rule in recipe.rules if rule.when.unknowns(recipe.facts) is not None]
     for problem in _unknown_suites(filter(excludes.prefix_of, rules), folder):
@@ -67,7 +67,7 @@ class Checker:
         self, read: Callable[[Path], tuple[Recipe, dict[str, Any]]], tree: Path | None, python: str | None
     ) -> None:
         self._read = functools.lru_cache(maxsize=None)(read)
-        self._folder = probe.test_folder(tree) if tree else None
+        self._folder = pytorch.test_folder(tree) if tree else None
         self._python = python
         self._catalogue = files.catalogue().rules
 
@@ -130,7 +130,7 @@ class Checker:
         if self._folder is None:
             return
         here = gate.plan(self._request([], [])).facts if self._python else None
-        known = Facts(pytorch=here.pytorch if here else probe.tree_version(self._folder))
+        known = Facts(pytorch=here.pytorch if here else pytorch.tree_version(self._folder))
         in_range = [rule for rule in rules if rule.when.unknowns(known) is not None]
         if here is None:
             yield from _unknown_suites(in_range, self._folder)
@@ -160,11 +160,11 @@ class Checker:
         if not re.sub(r"(?im)^ *(author|when|replaces) *:.*", "", patches.header(path)).strip():
             yield "the patch lacks a header that says why it is needed"
         when = patches.read(path).when
-        if self._folder and when.unknowns(Facts(pytorch=probe.tree_version(self._folder))) is not None:
+        if self._folder and when.unknowns(Facts(pytorch=pytorch.tree_version(self._folder))) is not None:
             tree = self._folder.parent
             if not patches.fits(path, tree) and not patches.fits(path, tree, reverse=True):
                 yield f"the patch does not apply to {tree}"
 
     def _release(self) -> list[str] | None:
-        version = self._folder and probe.tree_version(self._folder)
+        version = self._folder and pytorch.tree_version(self._folder)
         return version.split(".")[:2] if version else None

@@ -15,6 +15,7 @@ from typing import Any, Callable
 from torchgate import __version__, checks, gate, journal, settings, smoke
 from torchgate.errors import UsageError
 from torchgate.folder import Mode
+from torchgate.host import Facts
 from torchgate.importers import anything
 from torchgate.recipe import Recipe
 from torchgate.reports import compare, html, json_report, junit, markdown, plan_report, text
@@ -24,6 +25,7 @@ from torchgate.results import Results
 from torchgate.rules import conditions, files
 from torchgate.rules.model import Layer, Override
 from torchgate.suggest import patch, rules
+from torchgate.suites.kinds import KINDS, PYTORCH
 from torchgate.verdict import judge, plural
 
 ACCEPTED, REJECTED, WRONG_USAGE = 0, 1, 2
@@ -44,6 +46,14 @@ SETTINGS = {
     "suite_timeout": ("T", "limit for one suite (default: 4h, or 10s for each test if that is more)"),
     "retries": ("N", "how often a failure is tried again (default: 2)"),
     "deadline": ("T", "end the whole run in good order after this time"),
+    "backend": ("local|slurm", "where the tests run (default: local)"),
+    "slurm_partition": ("NAME", "the partition for the jobs"),
+    "slurm_account": ("NAME", "the account for the jobs"),
+    "slurm_gpus": ("[TYPE:]N", "GPUs for each job"),
+    "slurm_time": ("T", "time limit for each job"),
+    "slurm_options": ("TEXT", "more options for sbatch"),
+    "slurm_tasks": ("N", "jobs to spread the suites over (default: 4)"),
+    "slurm_resubmits": ("N", "how often unfinished suites are submitted again (default: 3)"),
 }
 
 
@@ -71,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"torchgate {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    run = commands.add_parser("run", help="run PyTorch's tests and judge them")
+    run = commands.add_parser("run", help="run the tests and judge them")
     _selection_options(run, required=True)
     run.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new folder for results and logs")
     earlier = run.add_mutually_exclusive_group()
@@ -80,12 +90,12 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--only-failed", action="store_const", const=True, help="resume, and run the failures again")
     run.add_argument("--reference", metavar="PYTHON", help="try the failures on this Python's PyTorch too")
     run.add_argument("--test", action="append", default=[], metavar="GLOB", help="run only these, as Class.test_name")
+    run.add_argument("--stage", action="append", default=[], type=Path, metavar="DIR", help="copy it for other nodes")
     run.set_defaults(command=_run)
 
     plan = commands.add_parser("plan", help="show what would run, and which rules decide")
     plan.add_argument("easyconfig", nargs="?", type=Path, metavar="EASYCONFIG", help="take its rules and patches too")
     _selection_options(plan, required=False)
-    plan.add_argument("--assume", action="append", default=[], metavar="KEY=VALUE", help="a fact of another machine")
     plan.add_argument("--json", action="store_true")
     plan.set_defaults(command=_plan)
 
@@ -126,8 +136,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _selection_options(parser: argparse.ArgumentParser, required: bool) -> None:
-    parser.add_argument("--source", required=required, type=Path, metavar="TREE", help="PyTorch's source tree")
-    parser.add_argument("--python", default="python", help="the Python whose torch is tested (default: python)")
+    parser.add_argument("--source", required=required, type=Path, metavar="TREE", help="the sources, or a CMake build")
+    parser.add_argument("--python", help="the Python that runs the tests (default: python)")
+    parser.add_argument("--kind", type=str.lower, choices=KINDS, default=PYTORCH, help="of project (default: pytorch)")
+    parser.add_argument("--args", default="", metavar="TEXT", help="arguments for run_test.py, pytest or ctest")
+    parser.add_argument("--assume", action="append", default=[], metavar="KEY=VALUE", help="a fact for the rules")
     parser.add_argument("--suite", action="append", default=[], metavar="GLOB", help="run only these suites")
     parser.add_argument("--rules", action="append", default=[], type=Path, metavar="FILE", help="a rule file")
     for name, (metavar, description) in SETTINGS.items():
@@ -151,10 +164,19 @@ def _python(name: str) -> str:
     return str(settings.convert("reference", name, "--python"))
 
 
+def _request(options: argparse.Namespace, configuration: files.Configuration) -> Request:
+    if options.profile and options.kind != PYTORCH:
+        raise UsageError("--profile is only for PyTorch; choose with --suite")
+    python = _python(options.python or (sys.executable if options.kind == "ctest" else "python"))
+    assumed = conditions.assumptions(options.assume)
+    more = {"args": settings.words(options.args), "kind": options.kind, "assumed": assumed, "known": Facts(**assumed)}
+    return Request(options.source, python, os.environ, configuration, options.suite, **more)
+
+
 def _run(options: argparse.Namespace) -> int:
     tests = [glob.strip().replace("::", ".") for glob in options.test]
-    configuration = _configuration(options)
-    request = Request(options.source, _python(options.python), os.environ, configuration, options.suite, tests)
+    stage = [folder.resolve(strict=True) for folder in options.stage]
+    request = dataclasses.replace(_request(options, _configuration(options)), tests=tests, temporary=stage)
     if options.only_failed and (options.overwrite or not (options.out / journal.FILE).exists()):
         raise UsageError(f"--only-failed needs the results of an earlier run in {options.out}")
     resumes = options.resume or options.only_failed
@@ -174,10 +196,7 @@ def _plan(options: argparse.Namespace) -> int:
     assumed = conditions.assumptions(options.assume)
     recipe = _read_easyconfig(options.easyconfig)[0] if options.easyconfig else None
     configuration = recipe.add_to(_configuration(options)) if recipe else _configuration(options)
-    plan = None
-    if options.source:
-        python = _python(options.python)
-        plan = gate.plan(Request(options.source, python, os.environ, configuration, options.suite, assumed=assumed))
+    plan = gate.plan(_request(options, configuration)) if options.source else None
     view = plan_report.view(configuration, plan, recipe, assumed)
     sys.stdout.writelines(plan_report.as_json(view) if options.json else plan_report.as_text(view))
     return ACCEPTED

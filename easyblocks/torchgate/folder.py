@@ -14,6 +14,7 @@ from torchgate.reports import json_report, text
 from torchgate.results import Results
 
 RESULTS, SUMMARY, LOGS, REFERENCE = "results.json", "summary.txt", "logs", "reference"
+TASKS, STAGE = "tasks", "stage"  # while there are tasks on other nodes
 LEAST_SPACE = 16 << 20
 
 
@@ -43,7 +44,8 @@ def claim(out: Path, mode: Mode) -> Iterator[journal.Journal]:
                 opened.load()
             yield opened
         finally:
-            if opened.is_empty and not had_journal:
+            if opened.is_empty and not had_journal and not (out / TASKS).exists():
+                shutil.rmtree(out / LOGS, ignore_errors=True)
                 (out / journal.FILE).unlink()
                 if is_new:
                     shutil.rmtree(out)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import json
 import platform
 import shlex
 import time
@@ -16,17 +17,21 @@ from torchgate.errors import UsageError
 from torchgate.folder import Mode
 from torchgate.journal import Journal
 from torchgate.plan import GpuError, Plan
-from torchgate.request import Request
+from torchgate.request import Request, Role
 from torchgate.results import KILLED, Results
 from torchgate.rules.model import Layer
+from torchgate.rules.names import Names
 from torchgate.runner import command, local
 from torchgate.runner.context import Context
 from torchgate.runner.pool import Pool
-from torchgate.runner.schedule import Machine
+from torchgate.runner.schedule import PORTS, Machine
 from torchgate.runner.stopper import Stopper
 from torchgate.runner.warm import WarmParent
 from torchgate.runner.workers import Workers
-from torchgate.suites import environment, probe, timings
+from torchgate.slurm import spread
+from torchgate.suites import environment, timings
+from torchgate.suites.kinds import KINDS, PYTORCH
+from torchgate.suites.model import Suite
 
 
 class Interrupted(Exception):
@@ -39,16 +44,20 @@ class Interrupted(Exception):
 def plan(request: Request) -> Plan:
     async def work() -> Plan:
         async with Workers(request.python) as workers:
-            return await planning.make(request, workers, environment.for_tests(request.environ, workers.scratch))
+            return await planning.make(request, workers, _environment(request, workers))
 
     return asyncio.run(work())
 
 
 def run(request: Request, out: Path, mode: Mode = Mode.NEW) -> Results:
     if request.command is None:
-        probe.test_folder(request.source)
+        KINDS[request.kind].folder(request.source)
     with folder.claim(out, mode) as journal:
         return _Run(request, out.absolute(), journal, mode).execute()
+
+
+def _environment(request: Request, workers: Workers) -> dict[str, str]:
+    return KINDS[request.kind].environment(request.environ, workers.scratch)
 
 
 class _Run:
@@ -71,37 +80,74 @@ class _Run:
         return journal.results
 
     async def _work(self, workers: Workers) -> None:
+        request, journal = self._request, self._journal
         folder.check_space(workers.scratch)
-        env = environment.for_tests(self._request.environ, workers.scratch)
-        self._stopper.set_deadline(self._request.configuration.settings_for(host.Facts()).deadline)
-        if self._request.command is not None:
-            await self._run_command(self._request.command, workers, env)
-        elif plan := await self._run_suites(workers, env):
+        self._stopper.set_deadline(request.early_settings.deadline)
+        on_slurm = request.early_settings.backend == "slurm" and request.role is Role.WHOLE and not request.command
+        if on_slurm or spread.has_tasks(self._out):
+            await self._use_slurm(on_slurm)
+        if request.command is not None:
+            await self._run_command(request.command, workers, _environment(request, workers))
+        elif not on_slurm and (plan := await self._run_suites(workers, _environment(request, workers))):
             await self._run_reference(plan.settings.reference)
+        if request.role is Role.WHOLE and any(request.tests):
+            listed = Names(test for suite in journal.results.suites.values() for test in suite.tests)
+            for glob in (glob for glob in request.tests if not listed.select(glob)):
+                journal.note(f"no listed test is called {glob}")
 
     async def _run_suites(self, workers: Workers, env: dict[str, str]) -> Plan | None:
-        request, journal = self._request, self._journal
-        early, tests = request.configuration.settings_for(host.Facts()), probe.test_folder(request.source)
-        warm = WarmParent(workers, env, tests) if early.fork and early.retries else None
-        survey = asyncio.get_running_loop().run_in_executor(None, fingerprint.survey, tests, self._out.resolve())
+        request, journal, earlier = self._request, self._journal, self._journal.results
+        early, tests = request.early_settings, KINDS[request.kind].folder(request.source)
+        forks = early.fork and early.retries and request.kind == PYTORCH and request.role is not Role.SURVEY
+        warm = WarmParent(workers, env, tests) if forks else None
         try:
-            plan = await planning.make(request, workers, env, journal.results.wanted)
+            plan = await planning.make(request, workers, env, earlier.wanted)
         except GpuError as trouble:
-            if journal.results.suites:
+            if earlier.suites:
                 raise
             self._begin(trouble.facts, gpu_error=trouble.error)
+            self._pass_on([])
             return None
-        files, named = await survey
-        resume.check(journal.results, plan, request.tests)
+        resume.check(earlier, plan, request)
+        files, surroundings = self._fingerprint(plan, workers, env)
         self._begin(plan.facts, build=plan.build, wanted=plan.wanted, tests=list(request.tests))
-        variables = fingerprint.of_variables(env, named, [workers.scratch, *request.temporary])
-        resume.prepare(journal, plan, files, {**variables, **plan.surroundings})
-        await local.run(self._context(plan, workers, warm, env), plan.suites)
+        resume.prepare(journal, plan, files, surroundings)
+        if request.role is not Role.SURVEY:
+            await local.run(self._context(plan, workers, warm, env), plan.suites)
         for remark in plan.policy.remarks():
             journal.note(remark)
         if not request.tests:
             timings.learn(plan.timings_file, journal.results)
+        self._pass_on(plan.suites)
         return plan
+
+    def _fingerprint(self, plan: Plan, workers: Workers, env: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+        request = self._request
+        if request.role is Role.SHARE:  # other tasks are at work in the tree, and the survey has looked at it
+            return {}, self._journal.results.environment
+        files, named = fingerprint.survey(plan.folder, self._out.resolve(), programs=request.kind != PYTORCH)
+        variables = fingerprint.of_variables(env, named, [workers.scratch, *request.temporary])
+        return files, {**variables, **plan.surroundings}
+
+    def _pass_on(self, suites: list[Suite]) -> None:
+        if self._request.role is Role.SURVEY:
+            loads = {each.name: (each.seconds, each.need.lock != PORTS and each.need.lock or None) for each in suites}
+            (self._out / spread.LOADS).write_text(json.dumps(loads))
+
+    async def _use_slurm(self, for_suites: bool) -> None:
+        """A killed runner may have left tasks, whichever backend is to go on."""
+        journal = self._journal
+        tasks = spread.Spread(self._request, self._request.early_settings, self._out, journal)
+        async with tasks.watch():
+            await (tasks.adopt() if self._mode is Mode.RESUME else tasks.discard())
+            if for_suites:
+                surveyed, loads = await tasks.survey()
+                self._begin(host.Facts(**surveyed.facts), **surveyed.fields("gpu_error", "build", "wanted", "tests"))
+                for name in journal.results.by_name().keys() - surveyed.by_name().keys():
+                    journal.replace(name)
+                journal.take(surveyed)
+                journal.run(**surveyed.fields("files", "environment"))
+                await tasks.run(loads)
 
     def _context(self, plan: Plan, workers: Workers, warm: WarmParent | None, env: dict[str, str]) -> Context:
         facts = plan.facts
@@ -129,7 +175,7 @@ class _Run:
                 other = _Run(request, out, theirs, Mode.OVERWRITE)
                 other._stopper = self._stopper
                 async with Workers(request.python) as workers:
-                    await other._run_suites(workers, environment.for_tests(request.environ, workers.scratch))
+                    await other._run_suites(workers, _environment(request, workers))
                 theirs.run(interrupted="")
                 folder.save(out, theirs.results)
             reference.mark(self._journal, theirs.results)
@@ -152,11 +198,13 @@ class _Run:
         if self._mode is Mode.OVERWRITE:
             folder.clear(self._out, journal)
         words = ["torchgate", "run", "--source", str(request.source.absolute()), "--python", request.python]
+        words += [] if request.kind == PYTORCH else ["--kind", request.kind, f"--args={shlex.join(request.args)}"]
         start = {
+            "kind": request.kind,
             "max_failed_tests": settings.max_failed_tests,
             "allowed_broken": settings.allow_missing_failures,
             "facts": asdict(facts),
-            "node": platform.node(),
+            "node": request.environ.get("SLURMD_NODENAME") or platform.node(),
             "source": str(request.source.absolute()),
             "repeat": f'{request.repeat_prefix}{shlex.join(words)} --out "$(mktemp -d)"',
         }

@@ -77,6 +77,17 @@ class Journal:
         """Put these in the place of all that is known of a suite, in one step."""
         self._write("replace", (name, None), variants=[dict(vars(each)) for each in variants])
 
+    def take(self, other: Results) -> None:
+        """Take over another journal's suites and notes."""
+        ours = self.results.by_name()
+        for name, variants in other.by_name().items():
+            if variants != ours[name]:
+                self.replace(name, variants)
+        for text in (text for text in other.notes if text not in self.results.notes):
+            self.note(text)
+        if other.reference:
+            self.run(reference=other.reference)
+
     def forget(self, suite: SuiteResult, test: str | None = None) -> None:
         """Make a test, or the whole suite, as if it had not run."""
         self._write("forget", (suite.name, suite.variant), test=test)
@@ -90,7 +101,7 @@ class Journal:
     def span(self, suite: SuiteResult, span: Span) -> None:
         self._write("process", (suite.name, suite.variant), **span._asdict())
 
-    def _write(self, kind: str, suite: tuple[str, str | None] | None, **fields: Any) -> None:
+    def _write(self, kind: str, suite: tuple[str, str | None] | None, /, **fields: Any) -> None:
         record = {"record": kind, "suite": suite, **fields}
         line = json.dumps(record).encode() + b"\n"
         try:

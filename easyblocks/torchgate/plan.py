@@ -8,14 +8,17 @@ from pathlib import Path
 
 from torchgate import fingerprint, host
 from torchgate.errors import UsageError, unknown
-from torchgate.request import Request
+from torchgate.request import Request, Role
+from torchgate.rules import labels
 from torchgate.rules.excludes import DisabledTests
+from torchgate.rules.model import Layer
 from torchgate.rules.names import Names
 from torchgate.rules.policy import Policy
 from torchgate.runner.workers import Workers
 from torchgate.settings import Settings
 from torchgate.suites import probe, pytorch, timings
-from torchgate.suites.model import Suite
+from torchgate.suites.kinds import KINDS, PYTORCH
+from torchgate.suites.model import Site, Suite
 from torchgate.worker.channel import Message
 
 
@@ -45,28 +48,43 @@ class GpuError(UsageError):
 
 async def make(request: Request, workers: Workers, env: dict[str, str], also: Collection[str] = ()) -> Plan:
     """Besides those that the request asks for, it takes the suites that are named here."""
-    tests = probe.test_folder(request.source)
-    asked = probe.Probe(workers, request.python, env, tests)
+    kind, is_pytorch = KINDS[request.kind], request.kind == PYTORCH
+    tests = kind.folder(request.source)
+    asked = probe.Probe(workers, request, env, tests)
     facts, gpu_error = await asked.facts()
     if gpu_error:
         raise GpuError(facts, gpu_error)
     facts = replace(facts, **request.assumed)
     settings = request.configuration.settings_for(facts)
     settings = replace(settings, jobs=settings.jobs or host.cores())
-    rocm = facts.accelerator == "rocm"
+    rocm = facts.accelerator == "rocm" and facts.pytorch
     extra = {"MAX_JOBS": str(settings.jobs), **({"PYTORCH_TEST_WITH_ROCM": "1"} if rocm else {})}
-    tree = await asked.suites(request.run_test_args, extra)
+    tree = await asked.suites(request.args, extra)
 
-    names = _names(tree)
-    policy = Policy(request.configuration.rules_for(facts), names, DisabledTests(tests, facts.accelerator))
-    wanted = _wanted(tree, settings.profile, request.suites) | set(names).intersection(also)
-    excluded = _exclusions(tree, wanted, policy)
+    names, policy = _names(tree), _policy(request, facts, tree, tests)
+    wanted = (
+        set()
+        if request.role is Role.SHARE
+        else _wanted(tree, settings.profile if is_pytorch else "full", request.suites)
+    )
+    wanted |= set(names).intersection(also)
+    excluded = _exclusions(tree, wanted, policy, facts.gpus or 0)
     chosen = [suite for suite in tree["suites"] if suite["name"] in wanted and suite["name"] not in excluded]
-    handler = pytorch.TreeHandler(str(tests), {**env, **extra}, request.run_test_args, workers.scratch)
-    timings_file = timings.site_file(request.environ, (facts.accelerator if facts.gpus else None) or "cpu")
-    suites = pytorch.suites(chosen, handler, timings.load(timings_file), facts)
-    surroundings = {**asked.contents, "the arguments of the tests": fingerprint.digest(list(request.run_test_args))}
+    device = (facts.accelerator if facts.gpus else None) or "cpu"
+    timings_file = timings.site_file(request.environ, device if is_pytorch else f"{device}-{request.kind}-{tests.name}")
+    known = timings.load(*[timings.SHIPPED] * is_pytorch, timings_file)
+    suites = kind.suites(chosen, Site(str(tests), {**env, **extra}, request.args, workers.scratch), known, facts)
+    arguments = fingerprint.of_text(" ".join([request.kind, *request.args]), request.temporary)
+    surroundings = {**asked.contents, "the arguments of the tests": arguments}
     return Plan(facts, settings, policy, suites, excluded, names, tests, timings_file, asked.build, surroundings)
+
+
+def _policy(request: Request, facts: host.Facts, tree: Message, tests: Path) -> Policy:
+    is_pytorch = request.kind == PYTORCH
+    held = [rule for rule in request.configuration.rules_for(facts) if is_pytorch or rule.layer is not Layer.CATALOGUE]
+    labelled = {suite["name"]: suite.get("labels", {}) for suite in tree["suites"]}
+    rules = [each for rule in held for each in labels.resolve(rule, labelled)]
+    return Policy(rules, _names(tree), DisabledTests(tests if is_pytorch else None, facts.accelerator))
 
 
 def _wanted(tree: Message, profile: str, globs: Sequence[str]) -> set[str]:
@@ -86,16 +104,20 @@ def _names(tree: Message) -> list[str]:
     return [suite["name"] for suite in tree["suites"]] + list(tree["unselected"])
 
 
-def _exclusions(tree: Message, asked: set[str], policy: Policy) -> dict[str, str]:
+def _exclusions(tree: Message, asked: set[str], policy: Policy, gpus: int) -> dict[str, str]:
     excluded = {name: "run_test.py leaves it out for this build" for name in tree["unselected"] if name in asked}
     for name in sorted(asked - excluded.keys()):
-        if rule := policy.for_suite(name).skip:
-            excluded[name] = str(rule)
+        ruled = policy.for_suite(name)
+        if ruled.skip:
+            excluded[name] = str(ruled.skip)
+        elif (rule := ruled.whole.get("gpus")) and rule.value > gpus:
+            excluded[name] = f"It needs {rule.value} GPUs, and there are {gpus} here: {rule}"
     return excluded
 
 
 def _select(glob: str, suites: list[str]) -> list[str]:
-    selected = Names(suites).select(glob.strip().removeprefix("test/").removesuffix(".py"))
+    names, text = Names(suites), glob.strip().removesuffix(".py")
+    selected = names.select(text) or names.select(text.removeprefix("test/"))
     if not selected:
         raise unknown("suite", glob, suites)
     return selected

@@ -24,6 +24,7 @@ SETTINGS = {
     "test_retries": "retries",
     "test_profile": "profile",
     "test_reference": "reference",
+    "test_backend": "backend",
     "build_cache": "cache",
     "skip_smoke_checks": "skip_smoke",
     "smoke_neighbours": "neighbours",
@@ -45,7 +46,7 @@ class Recipe:
         return Configuration([*configuration.rules, *self.rules], [*configuration.overrides, self.override])
 
 
-def parse(values: Mapping[str, Any], software: Mapping[str, str], name: str) -> Recipe:
+def parse(values: Mapping[str, Any], software: Mapping[str, str], name: str, is_pytorch: bool = True) -> Recipe:
     """The software is the toolchain and the dependencies, with their versions."""
     given = {key: values[key] for key in SETTINGS if values.get(key) is not None}
     converted = {SETTINGS[key]: settings.convert(SETTINGS[key], value, key) for key, value in given.items()}
@@ -55,11 +56,12 @@ def parse(values: Mapping[str, Any], software: Mapping[str, str], name: str) -> 
     rules = excludes.from_excluded_tests({"": excluded} if isinstance(excluded, (str, list, tuple)) else excluded)
     rules += [parse_rule(table, Layer.EASYCONFIG, origin) for table, origin in _entries(values, "test_rules")]
     skips = [patches.parse(entry, origin) for entry, origin in _entries(values, "skip_patches")]
-    if settings.convert("fork", values.get("shipped_skip_patches", True), "shipped_skip_patches"):
+    if is_pytorch and settings.convert("fork", values.get("shipped_skip_patches", True), "shipped_skip_patches"):
         skips += patches.shipped()
     wheel = any(source.endswith(".whl") for source in file_names(values.get("sources")))
     wheel |= bool(re.match(r"""\s*["']?torch\s*==""", str(values.get("install_src"))))
-    facts = _facts(str(values["version"]), software, wheel)
+    version = str(values["version"]) if is_pytorch else software.get("PyTorch") or ""
+    facts = _facts(version, software, wheel and is_pytorch)
     override = Override(Layer.EASYCONFIG, name, converted)
     return Recipe(facts, rules, override, file_names(values.get("patches")), skips, wheel)
 
@@ -88,7 +90,7 @@ def _facts(version: str, software: Mapping[str, str], wheel: bool) -> host.Facts
     accelerator = "cuda" if cuda else "rocm" if rocm else None if wheel else "cpu"
     no_gpus: dict[str, Any] = {"gpus": 0, "gpu_arch": [], "gpu_model": []} if accelerator == "cpu" else {}
     return host.Facts(
-        pytorch=conditions.release(version),
+        pytorch=conditions.release(version) or None,
         python=software.get("Python"),
         accelerator=accelerator,
         toolkit=software.get("CUDA") or software.get("ROCm") or software.get("HIP" if rocm else ""),

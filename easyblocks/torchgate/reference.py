@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from torchgate.journal import Journal
-from torchgate.request import Request
+from torchgate.request import Request, Role
 from torchgate.results import EXIT, LISTING, Outcome, Results, Status, SuiteResult
 
 
@@ -15,7 +15,8 @@ def request_for(request: Request, python: str, results: Results) -> Request | No
     if not asked:
         return None
     suites, tests = sorted({name for name, _ in asked}), sorted({test for _, tests in asked for test in tests})
-    return replace(request, python=python, environ=_apart(request.environ), suites=suites, tests=tests, assumed={})
+    other = replace(request, python=python, environ=_apart(request.environ), assumed={}, role=Role.WHOLE)
+    return replace(other, suites=suites, tests=tests)
 
 
 def mark(journal: Journal, theirs: Results) -> None:

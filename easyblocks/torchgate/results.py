@@ -124,6 +124,7 @@ class Results:
     facts: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     suites: dict[tuple[str, str | None], SuiteResult] = field(default_factory=dict)
+    kind: str = "pytorch"
     node: str = ""  # where the next results come from
     reference: str = ""  # the version of the PyTorch on which failures were tried too
     # What a run that goes on from this one compares with its own
@@ -137,6 +138,9 @@ class Results:
     def elapsed(self) -> float:
         """Also for a run that was killed."""
         return max([self.seconds, *(span.start + span.seconds for each in self.suites.values() for span in each.spans)])
+
+    def fields(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}
 
     def by_name(self) -> dict[str, list[SuiteResult]]:
         """Each suite's variants."""

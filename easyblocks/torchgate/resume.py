@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 
 from torchgate.errors import OtherRun
 from torchgate.journal import Journal
 from torchgate.plan import Plan
+from torchgate.request import Request, Role
 from torchgate.results import EXIT, Outcome, Result, Results, Status, SuiteResult
 from torchgate.rules import policy
 from torchgate.runner import local
@@ -18,17 +19,22 @@ BUILD = ("pytorch", "python", "accelerator", "toolkit")
 MACHINE = ("cpu_arch", "cpu_microarch", "gpus", "gpu_arch", "gpu_model")
 
 
-def check(earlier: Results, plan: Plan, tests: Sequence[str], machine: Sequence[str] = MACHINE) -> None:
+def check(earlier: Results, plan: Plan, request: Request) -> None:
     if not earlier.build:
         return
+    is_share = request.role is Role.SHARE
+    machine = ("gpu_arch",) if is_share else MACHINE  # a partition often has several kinds of CPU
     now = asdict(plan.facts)
     for key in (key for key in (*BUILD, *machine) if earlier.facts.get(key) != now[key]):
         other = "build" if key in BUILD else "kind of machine"
         raise OtherRun(f"the results are for another {other}: {key} was {earlier.facts.get(key)} and is {now[key]}")
     if earlier.build != plan.build:
         raise OtherRun("the results are for another build: torch's files have changed")
-    if sorted(earlier.tests) != sorted(tests):
+    if sorted(earlier.tests) != sorted(request.tests):
         raise OtherRun(f"the results are for another choice of tests: --test was {earlier.tests or 'not given'}")
+    odd = [name for name, digest in plan.surroundings.items() if earlier.environment.get(name) != digest]
+    if is_share and odd:
+        raise OtherRun(f"this node differs from the first in {_some(odd)}")
 
 
 def prepare(journal: Journal, plan: Plan, files: dict[str, str], environment: dict[str, str]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from typing import Any, Callable
 from torchgate.errors import UsageError, unknown
 
 PROFILES = ("quick", "core", "full")
+BACKENDS = ("local", "slurm")
+MOST_TASKS = 1000  # Slurm's default MaxArraySize allows 1001
 PREFIX = "TORCHGATE_"
 LONGEST_TIME = 365 * 86400
 
@@ -32,6 +35,15 @@ class Settings:
     cache: str | None = None
     skip_smoke: tuple[str, ...] = ()
     neighbours: tuple[str, ...] = ()
+    backend: str = "local"
+    slurm_partition: str | None = None
+    slurm_account: str | None = None
+    slurm_gpus: str | None = None
+    slurm_time: float | None = None
+    slurm_options: tuple[str, ...] = ()
+    slurm_tasks: int = 4
+    slurm_resubmits: int = 3
+    slurm_folder: str | None = None
 
     def suite_limit(self, tests: int) -> float:
         """By default, more than a slow but healthy machine needs."""
@@ -97,6 +109,28 @@ def neighbours(value: object) -> tuple[str, ...]:
     return names(value)
 
 
+def words(value: object) -> tuple[str, ...]:
+    """A list, or one text as a shell would split it."""
+    try:
+        return tuple(map(str, value) if isinstance(value, (list, tuple)) else shlex.split(str(value)))
+    except ValueError as error:
+        raise UsageError(f"{value!r}: {error}") from None
+
+
+def slurm_options(value: object) -> tuple[str, ...]:
+    for option in (
+        each for each in words(value) if re.match(r"-M|--clusters?(=|$)|-W$|--wait$|--wrap|--test-only", each)
+    ):
+        raise UsageError(f"with {option} the jobs could not be followed; for another cluster, set SLURM_CLUSTERS")
+    return words(value)
+
+
+def tasks(value: object) -> int:
+    if count(value, least=1) > MOST_TASKS:
+        raise UsageError(f"{value} is above the limit of {MOST_TASKS}")
+    return count(value)
+
+
 CONVERTERS: dict[str, Callable[[object], Any]] = {
     "max_failed_tests": count,
     "allow_missing_failures": allowance,
@@ -112,6 +146,15 @@ CONVERTERS: dict[str, Callable[[object], Any]] = {
     "cache": path,
     "skip_smoke": lambda value: tuple(name.lower() for name in names(value)),
     "neighbours": neighbours,
+    "backend": lambda value: word(value, "backend", BACKENDS),
+    "slurm_partition": lambda value: str(value).strip(),
+    "slurm_account": lambda value: str(value).strip(),
+    "slurm_gpus": lambda value: str(value).strip() if str(value).strip() != "0" else None,
+    "slurm_time": duration,
+    "slurm_options": slurm_options,
+    "slurm_tasks": tasks,
+    "slurm_resubmits": count,
+    "slurm_folder": path,
 }
 
 

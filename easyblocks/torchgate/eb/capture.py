@@ -1,4 +1,4 @@
-"""Stands in for run_test.py in an easyconfig's test command, and writes down what the shell made of that command."""
+"""Stands in for the runner in an easyconfig's test command, and writes down what the shell made of that command."""
 
 import json
 import os

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import inspect
-import os
 import platform
 import re
 import shlex
 import shutil
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +15,10 @@ from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
 
 from torchgate import __version__, cache, checks, smoke
-from torchgate.eb import parameters, runtest, sanity, source, stock
+from torchgate.eb import parameters, sanity, source, stock
 from torchgate.eb.step import TestStep, errors_for_easybuild
 from torchgate.errors import UsageError
-from torchgate.rules import conditions, excludes, files, patches
-from torchgate.settings import Settings
+from torchgate.rules import conditions, patches
 
 INCLUDED_FILE = Path(__file__).with_name("include") / "pytorch.py"
 WITH_CACHE = (
@@ -46,8 +43,8 @@ class EB_PyTorch(stock.module.EB_PyTorch):
                 raise UsageError("PyTorch cannot be tested as an extension; give it an easyconfig of its own")
             parameters.adopt(ec)
             super().__init__(ec, *args, **kwargs)
+            self._tests = TestStep(self, "pytorch")
             self._read_parameters()
-        self._tests = TestStep(self)
         self._say = self._tests.say
         self._entry: cache.Entry | None = None
         self._sources = ""  # their digest
@@ -57,26 +54,18 @@ class EB_PyTorch(stock.module.EB_PyTorch):
             self.determine_install_command()
 
     def _read_parameters(self) -> None:
-        """Again before each use, since a hook may have changed them."""
-        self._recipe = parameters.from_cfg(self.cfg)
-        self._configuration = self._recipe.add_to(files.load(os.environ))
+        self._tests.read()
+        self._recipe, self._settings = self._tests.recipe, self._tests.settings
         options = self.cfg.get_ref("custom_opts")
         if options:
             self.cfg["custom_opts"] = conditions.strings(options.split() if isinstance(options, str) else options)
         smoke.check_names(self._settings)
-        if not isinstance(self.cfg.get_ref("runtest"), (str, bool, type(None))):
-            raise UsageError("runtest must be a command")
-
-    @property
-    def _settings(self) -> Settings:
-        return self._configuration.settings_for(self._recipe.facts)
 
     def run_all_steps(self, *args: Any, **kwargs: Any) -> Any:
         self._say(f"PyTorch is tested by torchgate {__version__}")
         excuses = ("skip_test_step", "ignore_test_failure", "module_only", "sanity_check_only")
         if not (self.cfg.get_ref("runtest") or any(map(build_option, excuses)) or "test" in self.cfg["skipsteps"]):
             raise EasyBuildError("torchgate: runtest is switched off; use --skip-test-step instead")
-        self._warn_of_unused_parameters()
         if self.dry_run:
             with stock.with_python_version(self._recipe.facts.python or platform.python_version()):
                 return super().run_all_steps(*args, **kwargs)
@@ -89,11 +78,6 @@ class EB_PyTorch(stock.module.EB_PyTorch):
         if self.cfg["stop"] and self.builddir:
             self._tests.keep(self.builddir)
         return finished
-
-    def _warn_of_unused_parameters(self) -> None:
-        given = [name for name in parameters.FOR_RUN_TEST if self.cfg.get_ref(name) is not None]
-        if given and self._command() and not runtest.is_run_test(self._command()):
-            print_warning("torchgate: runtest is not a run_test.py command, so it cannot honour %s", ", ".join(given))
 
     def _mend_reprod(self) -> None:
         """EasyBuild has copied the easyblocks by their base names, and two of them are called pytorch.py."""
@@ -145,7 +129,7 @@ class EB_PyTorch(stock.module.EB_PyTorch):
 
     def _check_tree(self, tree: Path) -> None:
         """Now, rather than after the build."""
-        if self.dry_run or build_option("skip_test_step") or not runtest.is_run_test(self._command()):
+        if self.dry_run or build_option("skip_test_step") or not self._tests.is_ours:
             return
         try:
             for warning in checks.before_build(self._recipe, tree / (self.cfg["start_dir"] or "")):
@@ -168,6 +152,7 @@ class EB_PyTorch(stock.module.EB_PyTorch):
     def configure_step(self) -> None:
         with errors_for_easybuild():
             self._read_parameters()
+            self._tests.check()
             if self._settings.cache and not self.dry_run and not self._recipe.from_wheel:
                 self._sources = cache.digest_of_sources(Path(self.builddir), Path(self.start_dir))
             if self._recipe.from_wheel:
@@ -215,57 +200,17 @@ class EB_PyTorch(stock.module.EB_PyTorch):
         # Whatever goes wrong here must be an EasyBuildError, or --ignore-test-failure would not cover it.
         with errors_for_easybuild(Exception):
             self._read_parameters()
-            captured = self._evaluate_command()
-            if captured is None:
-                return
-            self._update_helpers(self.pypkg_test_installdir)
-            request = replace(
-                captured.request(self._configuration),
-                assumed={"pytorch": self._recipe.facts.pytorch},  # a build may call 1.13.1 "1.13.0a0"
-                command=None if runtest.is_run_test(self._command()) else self._resolved_command(),
-                temporary=[Path(folder) for folder in (self.builddir, self.pypkg_test_installdir) if folder],
-            )
-            lasting = self._entry.folder / f"results-{self._settings.profile}" if self._entry else None
-            with captured.limits():
-                self._tests.run(request, lasting, WITH_CACHE if lasting else WITHOUT_CACHE)
+            if not self._tests.command:
+                raise UsageError("runtest is switched off; use --skip-test-step instead")
+            if captured := self._tests.capture(self.python_cmd, lambda: PythonPackage.test_step(self)):
+                self._update_helpers(self.pypkg_test_installdir)
+                lasting = self._entry.folder / f"results-{self._settings.profile}" if self._entry else None
+                advice = WITH_CACHE if lasting else WITHOUT_CACHE
+                self._tests.run(captured, [self.builddir, self.pypkg_test_installdir], lasting, advice)
 
     def _update_helpers(self, prefix: str | None) -> None:
         if prefix and self._entry and not self._recipe.from_wheel:
             cache.update_helpers(Path(self.start_dir), Path(prefix))
-
-    def _command(self) -> str:
-        command = self.cfg.get_ref("runtest")
-        if not command:
-            return ""
-        return command if isinstance(command, str) else runtest.DEFAULT
-
-    def _evaluate_command(self) -> runtest.Captured | None:
-        """Have PythonPackage make its test installation, and run the command up to where the tests would start."""
-        command, file = self._command(), Path(self.tmpdir, "command.json")
-        if not command:
-            raise UsageError("runtest is switched off; use --skip-test-step instead")
-        held = (rule for rule in self._recipe.rules if rule.when.holds(self._recipe.facts))
-        prefixes = [] if runtest.is_run_test(command) else list(filter(None, map(excludes.prefix_of, held)))
-        excluded = shlex.join(["-x", *prefixes]) if prefixes else ""
-        self.cfg.template_values.update(python=self.python_cmd, excluded_tests=excluded)
-        written = self.cfg.get_ref("runtest"), self.cfg.get_ref("testopts")
-        self.cfg["runtest"] = runtest.capturing(command, file)
-        self.cfg["testopts"] = written[1] if runtest.is_run_test(command) else ""
-        try:
-            PythonPackage.test_step(self)
-        finally:
-            self.cfg["runtest"], self.cfg["testopts"] = written
-        if self.dry_run:
-            self.dry_run_msg("  torchgate runs and judges the tests of: %s", self._resolved_command())
-            self.dry_run_msg("  with %s", self._settings)
-            return None
-        if not file.exists():
-            raise UsageError("the test command ended before it reached its tests")
-        return runtest.Captured.read(file)
-
-    def _resolved_command(self) -> str:
-        command = self.cfg["runtest"] if isinstance(self.cfg["runtest"], str) else runtest.DEFAULT
-        return f"{command % {'python': self.python_cmd}} {self.cfg['testopts']}".strip()
 
     def install_step(self) -> None:
         tested = self.pypkg_test_installdir
@@ -286,7 +231,7 @@ class EB_PyTorch(stock.module.EB_PyTorch):
         # First, since the stock step ends by unloading the module, and at a failed import without naming its cause.
         with errors_for_easybuild():
             self._read_parameters()
-            sanity.check(self, self._configuration, self._recipe.facts, self._say)
+            sanity.check(self, self._tests.configuration, self._recipe.facts, self._say)
         return super().sanity_check_step(*args, **kwargs)
 
 

@@ -11,27 +11,48 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from torchgate.request import Request
 from torchgate.rules.files import Configuration
+from torchgate.worker.channel import LIKE_THE_PROGRAM
 
-DEFAULT = "cd test && %(python)s run_test.py"
+DEFAULTS = {"pytorch": "cd test && %(python)s run_test.py", "pytest": "%(python)s -m pytest", "ctest": "ctest"}
 CAPTURE = Path(__file__).with_name("capture.py")
 SHELLS_OWN = {"_", "PWD", "OLDPWD", "SHLVL"}
-_RUN_TEST = re.compile(r"(?:%\(python\)s|python[0-9.]*)(?:\s+-\w+)*\s+(?=\S*\brun_test\.py\b)")
+_PYTHON = r"(?:%\(python\)s|python[0-9.]*)(?:\s+-\w+)*?\s+"
+_START = r"""(?:^|&&|;)\s*(?:\w+=(?:"[^"]*"|'[^']*'|\S*)\s+)*"""
+# What is kept, and the program that is swapped.
+_PROGRAMS = {
+    "pytorch": re.compile(rf"({_PYTHON})()(?=\S*\brun_test\.py\b)"),
+    "pytest": re.compile(rf"({_START}(?:{_PYTHON}(?=-m))?)(-m\s*pytest|pytest|py\.test)(?!\S)"),
+    "ctest": re.compile(rf"({_START})(ctest)(?!\S)"),
+}
 
 
-def is_run_test(command: str) -> bool:
-    """Whether it ends with the one call of run_test.py that it has. What came after it would be run too early."""
-    parts = _RUN_TEST.split(command.replace("\\\n", " ").strip().rstrip(";"))
-    return len(parts) == 2 and not re.search(r"&&|\|\||[;\n]", parts[1])
+def command_in(cfg: Any, kind: str) -> str:
+    """With its templates unresolved. It is empty if the tests are switched off."""
+    written = cfg.get_ref("runtest")
+    if kind == "ctest" and written is not False:  # there it is a target of make's, or the arguments of test_cmd
+        program, target = cfg.get_ref("test_cmd"), written if isinstance(written, str) else ""
+        return f"{program or 'make'} {target}" if program or target not in ("", "test") else DEFAULTS[kind]
+    return written if isinstance(written, str) else DEFAULTS[kind] if written else ""
 
 
-def capturing(command: str, file: Path) -> str:
+def is_ours(command: str, kind: str) -> bool:
+    """Whether it ends with the one call of the kind's runner that it has. What came after would be run too early."""
+    parts = _PROGRAMS[kind].split(command.replace("\\\n", " ").strip().rstrip(";"))
+    return len(parts) == 4 and not re.search(r"&&|\|\||[;\n]", parts[-1])
+
+
+def capturing(command: str, kind: str, file: Path) -> str:
     stand_in = shlex.join([str(CAPTURE), str(file)]) + " "
-    if is_run_test(command):
-        return _RUN_TEST.sub(lambda match: match[0] + stand_in, command)
-    return f"%(python)s {stand_in}"
+
+    def swap(match: re.Match[str]) -> str:
+        is_program = match[2] and not match[2].startswith("-m")
+        return match[1] + (f"{LIKE_THE_PROGRAM}=1 %(python)s " if is_program else "") + stand_in
+
+    return _PROGRAMS[kind].sub(swap, command) if is_ours(command, kind) else f"%(python)s {stand_in}"
 
 
 @dataclass(frozen=True)
@@ -46,14 +67,15 @@ class Captured:
     def read(file: Path) -> Captured:
         return Captured(**json.loads(file.read_text()))
 
-    def request(self, configuration: Configuration) -> Request:
-        tree = Path(self.cwd, self.argv[0]).resolve().parent.parent if self.argv else Path(self.cwd)
+    def request(self, configuration: Configuration, kind: str) -> Request:
+        script = self.argv[: kind == "pytorch"]
         return Request(
-            source=tree,
+            source=Path(self.cwd, *script).resolve().parent.parent if script else Path(self.cwd),
+            kind=kind,
             python=self.python,
             environ=self.environ,
             configuration=configuration,
-            run_test_args=self.argv[1:],
+            args=self.argv[len(script) :],
             repeat_prefix="".join(f"{name}={shlex.quote(value)} " for name, value in self._own_variables().items()),
         )
 

@@ -3,43 +3,110 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import shlex
 import shutil
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 from easybuild.tools import config
-from easybuild.tools.build_log import EasyBuildError
+from easybuild.tools.build_log import EasyBuildError, dry_run_msg, print_warning
 from easybuild.tools.config import build_option
 from easybuild.tools.run import RunShellCmdError
 
 from torchgate import gate, host
-from torchgate.eb import testreport
+from torchgate.eb import parameters, runtest, testreport
 from torchgate.errors import OtherRun, UsageError
 from torchgate.folder import Mode
 from torchgate.reports import text
 from torchgate.request import Request
 from torchgate.results import Results
+from torchgate.rules import excludes, files
 from torchgate.rules.model import Layer, Override
+from torchgate.slurm.cluster import Cluster
 from torchgate.verdict import judge
 
 LONG_SUMMARY = 300  # lines; EasyBuild publishes the last 500 of a log
 
 
 class TestStep:
-    def __init__(self, block: Any) -> None:
-        self._block = block
+    def __init__(self, block: Any, kind: str) -> None:
+        self._block, self._kind = block, kind
         self.folder: Path | None = None
+        self.read()
 
-    def run(self, request: Request, lasting: Path | None = None, advice: str = "") -> None:
+    def read(self) -> None:
+        """Again before each use, since a hook may have changed the parameters."""
+        cfg = self._block.cfg
+        if not isinstance(cfg.get_ref("runtest"), (str, bool, type(None))):
+            raise UsageError("runtest must be a command")
+        self.recipe = parameters.from_cfg(cfg, self._kind)
+        self.configuration = self.recipe.add_to(files.load(os.environ))
+        self.settings = self.configuration.settings_for(self.recipe.facts)
+        self.command = runtest.command_in(cfg, self._kind)
+        self.is_ours = runtest.is_ours(self.command, self._kind)
+
+    def check(self) -> None:
+        """What would otherwise show only after the build."""
+        cfg, settings = self._block.cfg, self.settings
+        given = [name for name in parameters.FOR_RUNNER if name in cfg and cfg.get_ref(name) is not None]
+        if given and self.command and not self.is_ours:
+            runner = "run_test.py" if self._kind == "pytorch" else self._kind
+            print_warning("torchgate: runtest is not a %s command, so it cannot honour %s", runner, ", ".join(given))
+        if self._is_on_slurm and not self._block.dry_run and not build_option("skip_test_step"):
+            if not settings.slurm_folder and not (settings.cache and self._kind == "pytorch"):
+                raise UsageError("the slurm backend needs slurm_folder, a folder that the nodes can write in")
+            Cluster(settings, os.environ).check()
+
+    @property
+    def _is_on_slurm(self) -> bool:
+        return self.settings.backend == "slurm" and self.is_ours
+
+    def capture(self, python: str, execute: Callable[[], object]) -> runtest.Captured | None:
+        """Have the easyblock run its test command, up to where the tests would start. None in a dry run."""
+        cfg, file = self._block.cfg, Path(tempfile.mkdtemp(), "command.json")
+        held = (rule for rule in self.recipe.rules if rule.when.holds(self.recipe.facts))
+        prefixes = [] if self.is_ours else list(filter(None, map(excludes.prefix_of, held)))
+        cfg.template_values.update(python=python, excluded_tests=shlex.join(["-x", *prefixes]) if prefixes else "")
+        written = cfg.get_ref("runtest"), cfg.get_ref("testopts")
+        try:
+            cfg["runtest"] = self.command
+            self._resolved = f"{cfg['runtest']} {cfg['testopts']}".replace("%(python)s", python).strip()
+            cfg["runtest"] = runtest.capturing(self.command, self._kind, file)
+            cfg["testopts"] = written[1] if self.is_ours else ""
+            execute()
+        finally:
+            cfg["runtest"], cfg["testopts"] = written
+        if self._block.dry_run:
+            dry_run_msg(f"  torchgate runs and judges the tests of: {self._resolved}\n  with {self.settings}")
+            return None
+        if not file.exists():
+            raise UsageError("the test command ended before it reached its tests")
+        return runtest.Captured.read(file)
+
+    def run(
+        self, captured: runtest.Captured, temporary: Sequence[str | None], lasting: Path | None = None, advice: str = ""
+    ) -> None:
         """Raises unless the tests are accepted. A run in a lasting folder goes on where the last one ended."""
-        request.configuration.overrides.insert(0, Override(Layer.EASYCONFIG, "--parallel", {"jobs": self._jobs()}))
-        self.folder = lasting or Path(self._block.logfile).with_suffix(".torchgate")
+        if not self._is_on_slurm:
+            self.configuration.overrides.insert(0, Override(Layer.EASYCONFIG, "--parallel", {"jobs": self._jobs()}))
+        request = replace(
+            captured.request(self.configuration, self._kind),
+            assumed=self._assumed(),
+            known=self.recipe.facts,
+            command=None if self.is_ours else self._resolved,
+            temporary=[Path(folder).resolve() for folder in temporary if folder],
+        )
+        self.folder = lasting or self._new_folder()
         self.say(f"results and logs are in {self.folder}")
         try:
-            # A folder that is named after this very log can hold only an earlier iteration of this build.
-            results = self._resume(request, lasting) if lasting else gate.run(request, self.folder, Mode.OVERWRITE)
+            with captured.limits():
+                # A folder that is named after this very log can hold only an earlier iteration of this build.
+                results = self._resume(request, lasting) if lasting else gate.run(request, self.folder, Mode.OVERWRITE)
         except gate.Interrupted as stop:
             if stop.results:
                 self._report(stop.results)
@@ -47,6 +114,18 @@ class TestStep:
         if reasons := "; ".join(self._report(results)):
             name = self._block.name
             raise EasyBuildError("%s's tests were rejected: %s. See %s. %s", name, reasons, self.folder, advice)
+
+    def _assumed(self) -> dict[str, Any]:
+        facts = self.recipe.facts
+        if self._kind == "pytorch":
+            return {"pytorch": facts.pytorch}  # a build may call 1.13.1 "1.13.0a0"
+        return {} if facts.accelerator == "cpu" else {"accelerator": facts.accelerator, "toolkit": facts.toolkit}
+
+    def _new_folder(self) -> Path:
+        master = getattr(self._block, "master", None)
+        log = Path(master.logfile if master else self._block.logfile)
+        beside = log.with_suffix(f".{self._block.name}.torchgate" if master else ".torchgate")
+        return Path(self.settings.slurm_folder or "", beside.name) if self._is_on_slurm else beside
 
     def _resume(self, request: Request, folder: Path) -> Results:
         try:
@@ -70,13 +149,13 @@ class TestStep:
         self.say(f"summary of {self._block.name}'s tests\n" + "".join(summary))
         if len(summary) > LONG_SUMMARY:
             self._block.log.info("torchgate: in short\n%s", "".join(text.render(public, brief=True)))
-        testreport.add(self._block.full_mod_name, public)
+        testreport.add(getattr(self._block, "master", self._block).full_mod_name, self._block.name, public)
         return judge(public).reasons
 
-    def keep(self, root: str) -> None:
+    def keep(self, root: str, name: str = "torchgate") -> None:
         """Where EasyBuild is about to move its log."""
         if self.folder and self.folder.exists():
-            kept = Path(root, config.log_path(ec=self._block.cfg), "torchgate")
+            kept = Path(root, config.log_path(ec=self._block.cfg), name)
             shutil.rmtree(kept, ignore_errors=True)
             shutil.copytree(self.folder, kept, symlinks=True)
             self.say(f"results and logs are kept in {kept}")
@@ -84,7 +163,7 @@ class TestStep:
     def say(self, message: str) -> None:
         """Not through print_msg, which breaks lines at 80 columns in a batch log, paths and the count line too."""
         self._block.log.info("torchgate: %s", message)
-        if not self._block.silent:
+        if not build_option("silent"):
             print(f"== torchgate: {message}", flush=True)
 
 

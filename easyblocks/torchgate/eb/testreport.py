@@ -24,7 +24,7 @@ from torchgate.results import Results
 
 ROOM = 45_000  # for all the summaries of one comment, beside what EasyBuild says
 NEXT_HEADING = "#### Time info"
-_tested: dict[str, Results] = {}  # by module name
+_tested: dict[tuple[str, str], Results] = {}  # by module, and by the software or extension in it
 _wrapped: set[str] = set()
 
 
@@ -44,8 +44,8 @@ def public(results: Results) -> Results:
     return redact.without(results, (value for name, value in variables if is_hidden(name, value)))
 
 
-def add(module: str, results: Results) -> None:
-    _tested[module] = results
+def add(module: str, name: str, results: Results) -> None:
+    _tested[module, name] = results
     with _guard():
         _wrap("create_test_report", _create)
         _wrap("post_pr_test_report", _post)
@@ -79,15 +79,19 @@ def _create(real: Any, call: inspect.BoundArguments) -> Any:
 
 def _post(real: Any, call: inspect.BoundArguments) -> Any:
     with _guard():
-        call.arguments["msg"] += f"\n\n{_summaries(list(_tested))}"
+        call.arguments["msg"] += f"\n\n{_summaries([module for module, _ in _tested])}"
     return real(*call.args, **call.kwargs)
 
 
 def _summaries(modules: list[str]) -> str:
-    tested = [module for module in modules if module in _tested]
+    tested = {
+        module if module.startswith(name) else f"{name} in {module}": results
+        for (module, name), results in _tested.items()
+        if module in modules
+    }
     return "\n".join(
-        f"#### Tests of {markdown.code(module)}\n\n{''.join(markdown.render(_tested[module], ROOM // len(tested)))}"
-        for module in tested
+        f"#### Tests of {markdown.code(title)}\n\n{''.join(markdown.render(results, ROOM // len(tested)))}"
+        for title, results in tested.items()
     )
 
 

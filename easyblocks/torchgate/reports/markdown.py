@@ -34,7 +34,8 @@ def code(text: str) -> str:
 
 def _head(results: Results) -> Iterator[str]:
     verdict = judge(results)
-    yield f"**PyTorch's tests: {verdict.word}.** {wording.counts(results, verdict)}"
+    whose = "PyTorch's" if results.kind == "pytorch" else "The"
+    yield f"**{whose} tests: {verdict.word}.** {wording.counts(results, verdict)}"
     yield ""
     yield from (f"- Rejected: {code(reason)}" for reason in verdict.reasons[:5])
     yield f"- {wording.against_limit(results, verdict)}"

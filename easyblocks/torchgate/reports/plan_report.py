@@ -28,12 +28,15 @@ def view(configuration: Configuration, plan: Plan | None, recipe: Recipe | None,
     if plan:
         asked = {suite.name for suite in plan.suites} | plan.excluded.keys()
         relevant = {rule for name in asked for rule in plan.policy.for_suite(name).rules}
-        rules = [rule for rule in rules if rule in relevant]
+        by_label = {rule.origin for rule in relevant if rule.labels}
+        rules = [rule for rule in rules if rule in relevant or rule.origin in by_label]
     return {
         "format": FORMAT,
         "facts": asdict(facts),
         "settings": asdict(plan.settings if plan else configuration.settings_for(facts)),
-        "suites": _suites(plan) if plan else _named_suites(configuration.rules_for(facts)),
+        "suites": _suites(plan)
+        if plan
+        else _named_suites([each for each in configuration.rules_for(facts) if not each.labels]),
         "rules": [_rule(rule, facts) for rule in rules if rule.when.unknowns(facts) is not None],
         "patches": [each.name for each in patches.select(recipe.skip_patches, built, recipe.patches)] if recipe else [],
         "notes": plan.policy.remarks() if plan else [],
@@ -62,6 +65,7 @@ def _rule(rule: Rule, facts: Facts) -> View:
         "value": rule.value,
         "suites": rule.suites,
         "tests": rule.tests,
+        "labels": rule.labels,
         "reason": rule.reason,
         "origin": rule.label,
         "depends_on": rule.when.unknowns(facts),

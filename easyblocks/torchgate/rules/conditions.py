@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Callable
 
 import archspec.cpu
@@ -33,6 +33,10 @@ VENDORS = [*CPU_VENDORS.values(), "arm"]
 @dataclass(frozen=True)
 class Condition:
     tests: tuple[tuple[str, Predicate], ...] = ()
+    written: Mapping[str, Any] = field(default_factory=dict, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return parse, (self.written,)  # predicates cannot be sent to another node
 
     def holds(self, facts: Facts) -> bool:
         return all(getattr(facts, key) is not None and test(getattr(facts, key)) for key, test in self.tests)
@@ -55,7 +59,7 @@ def parse(when: object, keys: Collection[str] | None = None) -> Condition:
             tests.append((key, PARSERS[key](value)))
         except UsageError as error:
             raise UsageError(f"{key}: {error}") from None
-    return Condition(tuple(tests))
+    return Condition(tuple(tests), dict(when))
 
 
 def release(version: object) -> str:

@@ -14,7 +14,7 @@ from torchgate.rules import conditions
 from torchgate.rules.conditions import Condition, strings
 
 FLAKY_RETRIES = 5
-KEYS = ("suite", "tests", "when", "action", "reason", "source")
+KEYS = ("suite", "tests", "labels", "when", "action", "reason", "source")
 # Each action, and the key that holds its value.
 ACTIONS = {
     "skip": None,
@@ -25,7 +25,9 @@ ACTIONS = {
     "timeout": "timeout",
     "env": "env",
     "max_failed": "max_failed",
+    "gpus": "gpus",
 }
+FOR_SUITES = ("env", "max_failed", "gpus")
 
 
 class Layer(IntEnum):
@@ -48,6 +50,7 @@ class Rule:
     when: Condition = Condition()
     value: Any = None
     sources: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()  # CTest's
 
     @property
     def label(self) -> str:
@@ -97,8 +100,11 @@ def _rule(table: Mapping[str, Any], layer: Layer, origin: str) -> Rule:
     for other, key in ACTIONS.items():
         if key in table and other != action:
             raise UsageError(f'{key} belongs with action = "{other}", not "{action}"')
-    if action in ("env", "max_failed") and "tests" in table:
+    if action in FOR_SUITES and "tests" in table:
         raise UsageError(f'action = "{action}" applies to whole suites, so it cannot have tests')
+    if "labels" in table and "tests" in table:
+        raise UsageError("a rule selects by tests or by labels, not by both")
+    table = {"suite": "*", **table} if "labels" in table else table
     return Rule(
         layer=layer,
         origin=origin,
@@ -109,6 +115,7 @@ def _rule(table: Mapping[str, Any], layer: Layer, origin: str) -> Rule:
         when=conditions.parse(table.get("when", {})),
         value=_value(action, table),
         sources=_texts(table, "source") if "source" in table else (),
+        labels=_texts(table, "labels") if "labels" in table else (),
     )
 
 
@@ -136,7 +143,7 @@ def _value(action: str, table: Mapping[str, Any]) -> Any:
     value = table.get(key, FLAKY_RETRIES)
     if action == "env":
         return _variables(value)
-    return settings.convert("test_timeout" if action == "timeout" else "retries", value, key)
+    return settings.convert({"timeout": "test_timeout", "gpus": "jobs"}.get(action, "retries"), value, key)
 
 
 def _variables(value: object) -> dict[str, str]:

@@ -24,6 +24,7 @@ class Batch:
     report: Callable[[str, Result], None]
     most: float = float("inf")  # tests for this process
     stop_at_failure: bool = False
+    together: bool = False  # whether the process needs all its tests at once, and keeps their limits itself
 
     reported: list[str] = field(default_factory=list)
     bad_end: Result | None = None  # a crash or hang outside any test
@@ -36,7 +37,10 @@ class Batch:
 
     async def run(self) -> None:
         """Afterwards the lane holds the tests that were not started."""
-        self.process.send(stop_at_failure=self.stop_at_failure)
+        whole = (
+            {"tests": list(self.lane), "timeout": max(map(self.limit, self.lane), default=0)} if self.together else {}
+        )
+        self.process.send(stop_at_failure=self.stop_at_failure, **whole)
         self._feed()
         self._feed()  # one ahead, since a framework needs the next test to know what to tear down
         while await self._step():
@@ -53,7 +57,8 @@ class Batch:
             self.process.send(test=None)
 
     async def _step(self) -> bool:
-        left = min(self._since + self.limit(self._current) - time.monotonic(), self.budget.left)
+        own = self._since + self.limit(self._current) - time.monotonic()
+        left = self.budget.left if self.together else min(own, self.budget.left)
         event = await self.process.next(min(left, 1))  # other processes spend the budget too
         kind = event["event"]
         if kind == "start":

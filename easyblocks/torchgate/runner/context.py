@@ -55,5 +55,10 @@ class Context:
 
 
 def log_name(suite: str, variant: str | None) -> str:
-    name = suite + (f".{re.sub(r'[^A-Za-z0-9_=.-]+', '_', variant)[:100]}" if variant else "")
-    return f"logs/{name}.log"
+    """A CTest test, and so a suite, can be called anything."""
+    folders = "/".join(map(_plain, suite.split("/")[-8:]))
+    return f"logs/{folders}{f'.{_plain(variant)}' if variant else ''}.log"
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_=.-]+|^\.*$", "_", text)[:100]

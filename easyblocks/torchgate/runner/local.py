@@ -9,7 +9,6 @@ from typing import Any
 
 from torchgate.journal import Journal
 from torchgate.results import SuiteResult
-from torchgate.rules.names import Names
 from torchgate.runner import handler
 from torchgate.runner.context import Context, log_name
 from torchgate.runner.progress import Progress
@@ -43,9 +42,6 @@ async def run(context: Context, enrolled: Sequence[Suite]) -> None:
             while tasks:
                 await tasks.wait(1)
                 progress.show(time.monotonic())
-    listed = Names(test for record in context.journal.results.suites.values() if context.tests for test in record.tests)
-    for glob in (glob for glob in context.tests if glob and not listed.select(glob)):
-        context.journal.note(f"no listed test is called {glob}")
 
 
 def _commonest(suites: Sequence[Suite]) -> Launch | None:

@@ -14,6 +14,7 @@ from typing import Any, Callable
 from torchgate.worker.channel import Message, encode
 
 LATE: Message = {"event": "late"}
+FROM_OUTSIDE = (signal.SIGTERM, signal.SIGKILL)
 KILL_PATIENCE = 30  # seconds; a process that is stuck in a driver or on a dead file system cannot be killed
 _LOST = {"event": "exit", "code": -signal.SIGKILL, "stacks": "", "output": "", "cpu": 0.0, "memory": 0}
 
@@ -32,6 +33,7 @@ class Process:
         self._events: deque[Message] = deque()
         self._wakeup = asyncio.Event()
         self._pid: int | None = None
+        self._stopping = False
         for end in self._buffers:
             self._loop.add_reader(end, self._read, end)
 
@@ -58,11 +60,12 @@ class Process:
                 await self._wakeup.wait()
             finally:
                 timer.cancel()
-        if not self._events and self.exit and self.exit["code"] == -signal.SIGTERM:
+        if not self._events and self.exit and -self.exit["code"] in FROM_OUTSIDE and not self._stopping:
             await asyncio.sleep(1)  # a batch system signals every process; if ours is on its way, this was no crash
         return self._events.popleft() if self._events else self.exit or LATE
 
     async def stop(self, stacks: bool = False) -> Message:
+        self._stopping = True
         if self.exit is None:
             with contextlib.suppress(OSError):
                 self._control.sendall(encode({"stacks": stacks}))

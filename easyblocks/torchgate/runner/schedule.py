@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 GPU_SHARES = 3  # run_test.py puts this many processes on one GPU
+PORTS = "ports"  # the only lock that is for something of the node's, not of the tree's
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ class Source:
         process = self._start(warm, grant, lane)
         job = {key: value for key, value in asdict(self._launch).items() if key != "env"}
         may_fork = self._may_fork and self._template is None
-        process.send(job="suite", may_fork=may_fork, root=str(self._context.root), **job)
+        process.send(may_fork=may_fork, root=str(self._context.root), **job)
         event = await process.next(timeout)
         if event["event"] == "listed":
             self._listing_seconds = time.monotonic() - began

@@ -15,7 +15,7 @@ from torchgate.runner.batch import Batch
 from torchgate.runner.context import Context
 from torchgate.runner.lanes import Budget, Lane, steal
 from torchgate.runner.pool import BEGUN, NEW, SPARE, Ticket
-from torchgate.runner.schedule import Grant
+from torchgate.runner.schedule import GPU_SHARES, Grant
 from torchgate.runner.source import Source
 from torchgate.runner.tasks import Tasks
 from torchgate.suites.model import Launch, Suite
@@ -34,7 +34,9 @@ class SuiteRun:
         policy = context.policy.for_suite(suite.name)
         self.context, self.suite, self.record = context, suite, record
         self.launch = replace(launch, env={**launch.env, **policy.env})
-        self.need = replace(suite.need, alone="serial" in policy.whole)
+        self.need = replace(suite.need, alone=suite.need.alone or "serial" in policy.whole)
+        if gpus := policy.whole.get("gpus"):
+            self.need = replace(self.need, gpu_shares=GPU_SHARES, all_gpus=gpus.value > 1)
         self.source = Source(context, record, self.launch, policy.env)
         self._own_limit: float | None = policy.whole["timeout"].value if "timeout" in policy.whole else None
         self.budget = Budget(self._own_limit or context.settings.suite_limit(0))
@@ -195,7 +197,7 @@ class SuiteRun:
             process = await self.source.get(grant, 0, self._limit(None), new=True)
             if process is None:
                 return None
-            batch = Batch(process, lane, self.budget, self._limit, lambda *_: None)
+            batch = Batch(process, lane, self.budget, self._limit, lambda *_: None, together=bool(self.launch.together))
             with self.budget.spending():
                 async with process:
                     await batch.run()
@@ -211,7 +213,9 @@ class SuiteRun:
                 process = await self.source.get(grant, number, min(self._limit(None), self.budget.left), new)
                 if process:
                     cheap = process.forked and self.source.can_fork
-                    batch = Batch(process, lane, self.budget, self._limit, self._report)
+                    batch = Batch(
+                        process, lane, self.budget, self._limit, self._report, together=bool(self.launch.together)
+                    )
                     batch.most = 1 if self.launch.per_test else batch.most
                     batch.stop_at_failure = isolate()
                     self._isolating_imports -= batch.stop_at_failure and not cheap

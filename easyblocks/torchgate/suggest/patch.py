@@ -21,7 +21,7 @@ from torchgate.reports.wording import machine, printable, why_broken
 from torchgate.results import Results, Status
 from torchgate.rules.conditions import release
 from torchgate.suggest import rules
-from torchgate.suites import probe
+from torchgate.suites import pytorch
 
 BLOCK = """\
 # Tests that are known to fail. Their classes may be generated, and absent on other machines.
@@ -37,8 +37,8 @@ _DEVICE = re.compile(r"(CPU|CUDA|META|XPU|MPS|LAZY)$")
 
 def write(results: Results, source: Path, folder: Path) -> tuple[list[str], list[str]]:
     """Returns the lines for an easyconfig, and the failures that the patch cannot reach."""
-    tests = probe.test_folder(source)
-    version = release(results.facts.get("pytorch") or probe.tree_version(tests) or "")
+    tests = pytorch.test_folder(source)
+    version = release(results.facts.get("pytorch") or pytorch.tree_version(tests) or "")
     if not version:
         raise UsageError(f"neither the results nor {tests.parent}/version.txt say which PyTorch this is")
     entries, refused = _entries(results, tests)

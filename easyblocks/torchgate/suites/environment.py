@@ -42,7 +42,7 @@ def private(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
     return env
 
 
-def for_tests(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
+def for_pytorch(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
     env = private(inherited, scratch)
     threads = env.get("OMP_NUM_THREADS", "").strip()
     env["OMP_NUM_THREADS"] = str(max(LEAST_THREADS, int(threads) if threads.isdecimal() else 0))

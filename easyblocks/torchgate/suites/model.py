@@ -6,10 +6,21 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from torchgate.runner.schedule import Need
 from torchgate.worker.channel import Message
+
+
+@dataclass
+class Site:
+    """Where and how a project's tests are started."""
+
+    cwd: str
+    env: Mapping[str, str]
+    args: Sequence[str]
+    scratch: Path
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,8 @@ class Launch:
     bare_pytest: bool = False
     per_test: bool = False  # a process for each test
     shard: str = ""  # the part that run_test.py wanted; we run them all
+    job: str = "suite"  # what the worker is asked to do
+    together: tuple[str, ...] = ()  # its tests, if their own runner takes them all at once and keeps their time limits
 
     @cached_property
     def manner(self) -> Hashable:

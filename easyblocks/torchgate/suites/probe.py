@@ -1,4 +1,4 @@
-"""Learns from the tested Python what its PyTorch is, and from the tree's run_test.py what there is to run."""
+"""Learns from the tested Python what its PyTorch is, and from the project's own runner what there is to run."""
 
 from __future__ import annotations
 
@@ -9,49 +9,30 @@ from packaging.utils import canonicalize_name
 
 from torchgate import host
 from torchgate.errors import UsageError
-from torchgate.rules.conditions import release
+from torchgate.request import Request
 from torchgate.runner.process import LATE, ending
 from torchgate.runner.workers import Workers
+from torchgate.suites import pytorch
+from torchgate.suites.kinds import PYTORCH
 from torchgate.worker.channel import Message
 
 IMPORT_PATIENCE = 20 * 60  # a first import from a busy shared file system can take minutes
 
 
-def test_folder(source: Path) -> Path:
-    for folder in (source / "test", source):
-        if (folder / "run_test.py").is_file() and (folder != source or source.resolve().name == "test"):
-            return folder.resolve()
-    cause = "it has no test/run_test.py" if source.is_dir() else "there is no such folder"
-    raise UsageError(f"{source} is not a PyTorch source tree: {cause}")
-
-
-def tree_version(folder: Path) -> str | None:
-    path = folder.parent / "version.txt"
-    return release(path.read_text(encoding="utf-8-sig", errors="replace")) or None if path.exists() else None
-
-
-def check_release(folder: Path, pytorch: str) -> None:
-    """By major and minor alone, since the 1.13.1 tree calls itself 1.13.0a0."""
-    tests = tree_version(folder)
-    if tests and tests.split(".")[:2] != release(pytorch).split(".")[:2]:
-        raise UsageError(
-            f"the tests in {folder.parent} are for PyTorch {tests}, but the torch to be tested is {pytorch}"
-        )
-
-
 class Probe:
-    def __init__(self, workers: Workers, python: str, env: Mapping[str, str], folder: Path) -> None:
-        self._python, self._env, self._folder = python, env, folder
+    def __init__(self, workers: Workers, request: Request, env: Mapping[str, str], folder: Path) -> None:
+        self._python, self._kind, self._env, self._folder = request.python, request.kind, env, folder
         self._log = workers.scratch / "probe.log"
         self._process = workers.start((), env, str(folder), self._log)
-        self._process.send(job="probe")
+        self._process.send(job="probe", kind=request.kind, accelerator=request.assumed.get("accelerator"))
         self.build = ""  # a digest of torch
         self.contents: dict[str, str] = {}  # digests of the other packages
 
     async def facts(self) -> tuple[host.Facts, str]:
         """The facts, and what is wrong if PyTorch cannot use a GPU that is there."""
         build = await self._answer(f"{self._python} cannot import torch")
-        check_release(self._folder, build["pytorch"])
+        if self._kind == PYTORCH:
+            pytorch.check_release(self._folder, build["pytorch"])
         self.build, self.contents = build.pop("digest"), build.pop("contents")
         devices = await self._process.next(host.DRIVER_PATIENCE)
         gpus = devices.get("gpus", [])
@@ -66,7 +47,8 @@ class Probe:
 
     async def suites(self, args: Sequence[str], env: Mapping[str, str]) -> Message:
         self._process.send(args=args, env=env)
-        return await self._answer(f"{self._folder}/run_test.py cannot list its suites with {self._python}")
+        lister = f"{self._folder}/run_test.py" if self._kind == PYTORCH else f"{self._kind} in {self._folder}"
+        return await self._answer(f"{lister} cannot list its suites with {self._python}")
 
     async def _answer(self, failure: str) -> Message:
         event = await self._process.next(IMPORT_PATIENCE)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from torchgate.errors import UsageError
 from torchgate.host import Facts
-from torchgate.runner.schedule import GPU_SHARES, Need
+from torchgate.rules.conditions import release
+from torchgate.runner.schedule import GPU_SHARES, PORTS, Need
 from torchgate.runner.workers import OWN_VARIABLES
-from torchgate.suites.model import Launch, Suite, with_urgency
+from torchgate.suites.model import Launch, Site, Suite, with_urgency
 from torchgate.suites.timings import Timing
 from torchgate.worker.channel import Message
 
@@ -34,6 +36,28 @@ QUICK = (
 )
 
 
+def test_folder(source: Path) -> Path:
+    for folder in (source / "test", source):
+        if (folder / "run_test.py").is_file() and (folder != source or source.resolve().name == "test"):
+            return folder.resolve()
+    cause = "it has no test/run_test.py" if source.is_dir() else "there is no such folder"
+    raise UsageError(f"{source} is not a PyTorch source tree: {cause}")
+
+
+def tree_version(folder: Path) -> str | None:
+    path = folder.parent / "version.txt"
+    return release(path.read_text(encoding="utf-8-sig", errors="replace")) or None if path.exists() else None
+
+
+def check_release(folder: Path, pytorch: str) -> None:
+    """By major and minor alone, since the 1.13.1 tree calls itself 1.13.0a0."""
+    tests = tree_version(folder)
+    if tests and tests.split(".")[:2] != release(pytorch).split(".")[:2]:
+        raise UsageError(
+            f"the tests in {folder.parent} are for PyTorch {tests}, but the torch to be tested is {pytorch}"
+        )
+
+
 def parse(command: Message) -> Launch:
     return Launch(
         script=command["script"],
@@ -48,13 +72,7 @@ def parse(command: Message) -> Launch:
     )
 
 
-@dataclass
-class TreeHandler:
-    cwd: str
-    env: Mapping[str, str]
-    args: Sequence[str]
-    scratch: Path
-
+class TreeHandler(Site):
     def parse(self, command: Message) -> Launch:
         return parse(command)
 
@@ -76,9 +94,8 @@ class TreeHandler:
         return [re.sub(rf"{re.escape(str(self.scratch))}/[0-9]+/[^/]*", "TMP", word) for word in words]
 
 
-def suites(
-    described: Sequence[Message], handler: TreeHandler, timings: Mapping[str, Timing], facts: Facts
-) -> list[Suite]:
+def suites(described: Sequence[Message], site: Site, timings: Mapping[str, Timing], facts: Facts) -> list[Suite]:
+    handler = TreeHandler(**vars(site))
     made = [_suite(each, handler, timings.get(each["name"]), facts.accelerator == "rocm") for each in described]
     return with_urgency(made, bool(facts.gpus))
 
@@ -100,7 +117,7 @@ def _suite(described: Message, handler: TreeHandler, timing: Timing | None, rocm
 def _need(described: Message, text: str, rocm: bool) -> Need:
     """run_test.py runs its serial suites one at a time. Each kind has its own reason, and only that is kept."""
     if "distributed" in described["name"]:
-        lock = "ports" if _FIXED_PORT.search(text) else None
+        lock = PORTS if _FIXED_PORT.search(text) else None
         return Need(cores=RANKS, memory=4 * GB, gpu_shares=GPU_SHARES, all_gpus=True, lock=lock)
     if not described["serial"]:
         return Need(memory=GB, gpu_shares=GPU_SHARES if rocm else 1)  # sharing a GPU has hung AMD's driver

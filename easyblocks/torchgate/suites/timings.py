@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -20,12 +20,12 @@ class Timing(NamedTuple):
     memory: int  # the peak of one process, in bytes; 0 if not known
 
 
-def site_file(environ: Mapping[str, str], accelerator: str) -> Path:
-    return Path(environ.get("XDG_CACHE_HOME") or "~/.cache", "torchgate", f"timings-{accelerator}.json").expanduser()
+def site_file(environ: Mapping[str, str], name: str) -> Path:
+    return Path(environ.get("XDG_CACHE_HOME") or "~/.cache", "torchgate", f"timings-{name}.json").expanduser()
 
 
-def load(path: Path) -> dict[str, Timing]:
-    return {**(_read(SHIPPED) or {}), **(_read(path) or {})}
+def load(*paths: Path) -> dict[str, Timing]:
+    return {name: timing for path in paths for name, timing in (_read(path) or {}).items()}
 
 
 def learn(path: Path, results: Results) -> None:
@@ -42,7 +42,7 @@ def learn(path: Path, results: Results) -> None:
             measured[suite.name] = Timing(round(seconds + 0.1, 1), max(memory, *(span.memory for span in suite.spans)))
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
+        draft = path.with_suffix(f".{uuid.uuid4()}")
         draft.write_text(json.dumps({"format": FORMAT, "suites": {**timings, **measured}}, sort_keys=True))
         draft.replace(path)
 

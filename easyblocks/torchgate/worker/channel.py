@@ -8,6 +8,7 @@ import socket
 from typing import Any
 
 Message = dict[str, Any]
+LIKE_THE_PROGRAM = "_TORCHGATE_PYTEST_PROGRAM"  # a variable; unlike "python -m pytest", it does not import from here
 
 
 def encode(message: Message) -> bytes:

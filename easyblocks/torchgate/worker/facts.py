@@ -5,6 +5,9 @@ from __future__ import annotations
 import importlib.metadata
 import os
 import platform
+import re
+import shutil
+import subprocess
 from typing import Any
 
 from .channel import Message
@@ -27,6 +30,10 @@ FEATURES = {
 }
 QUANTIZED_ENGINES = ("fbgemm", "qnnpack")
 CPP_TESTS = "cpp_tests"
+LISTERS = {
+    "cuda": ["nvidia-smi", "--query-gpu=name,compute_cap", "--format=csv,noheader"],
+    "rocm": ["rocm_agent_enumerator"],
+}
 
 
 def build() -> Message:
@@ -37,18 +44,20 @@ def build() -> Message:
     features += [name for name in QUANTIZED_ENGINES if name in torch.backends.quantized.supported_engines]
     if os.path.exists(os.path.join(os.path.dirname(torch.__file__), "lib", "libtorchbind_test.so")):
         features.append(CPP_TESTS)
-    # Reversed, so that the one that comes first on the path wins.
-    distributions = reversed(list(importlib.metadata.distributions()))
     return {
+        **of_python(),
         "pytorch": str(torch.__version__),
-        "python": platform.python_version(),
         "accelerator": "rocm" if torch.version.hip else "cuda" if torch.version.cuda else "cpu",
         "toolkit": torch.version.hip or torch.version.cuda,
         "features": features,
-        "packages": {
-            data["Name"]: data["Version"] for data in (each.metadata for each in distributions) if "Name" in data
-        },
     }
+
+
+def of_python() -> Message:
+    # Reversed, so that the one that comes first on the path wins.
+    metadata = (each.metadata for each in reversed(list(importlib.metadata.distributions())))
+    packages = {data["Name"]: data["Version"] for data in metadata if "Name" in data}
+    return {"python": platform.python_version(), "packages": packages}
 
 
 def devices(compute: bool = False) -> Message:
@@ -62,6 +71,16 @@ def devices(compute: bool = False) -> Message:
         return {"gpus": [_gpu(torch, index, compute) for index in range(torch.cuda.device_count())], "error": ""}
     except Exception as error:
         return {"gpus": [], "error": f"{type(error).__name__}: {error}"}
+
+
+def devices_without_torch(accelerator: str) -> Message:
+    """As the vendor's own program lists them."""
+    command = LISTERS.get(accelerator, [""])
+    said = subprocess.run(command, capture_output=True, text=True).stdout if shutil.which(command[0]) else ""
+    gpus = [{"model": arch, "arch": arch} for arch in re.findall(r"^gfx(?!000)\w+", said, re.MULTILINE)]
+    gpus += [{"model": name, "arch": f"sm_{a}{b}"} for name, a, b in re.findall(r"(.+), ([0-9]+)\.([0-9])", said)]
+    visible = os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return {"gpus": gpus if visible is None else gpus[: len(re.findall(r"(?:^|,) *\w", visible))], "error": ""}
 
 
 def _gpu(torch: Any, index: int, compute: bool) -> Message:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import gc
-import importlib
+import importlib.util
 import os
 import subprocess
 import sys
+from typing import Any, Callable
 
 from . import contents, facts, forking, keeper, ranks, script, tree
 from .channel import Channel, Message
@@ -20,14 +21,12 @@ def main() -> None:
     job = channel.receive()
     if job["job"] == "warm":
         channel, job = _warm_up(channel)
-    jobs = {"suite": script.run, "probe": _probe, "handler": tree.run_handler, "shell": _shell, "smoke": _smoke}
-    jobs[job["job"]](channel, job)
+    JOBS[job["job"]](channel, job)
 
 
-def _smoke(channel: Channel, job: Message) -> None:
-    from .smoke.job import run
-
-    run(channel, job)
+def _later(module: str, function: str) -> Callable[..., Any]:
+    """Most workers need only one of these modules, and pytest may not be installed."""
+    return lambda *args: getattr(importlib.import_module(f"{__package__}.{module}"), function)(*args)
 
 
 def _shell(_: Channel, job: Message) -> None:
@@ -61,7 +60,23 @@ def _preload(*modules: str) -> None:
 def _probe(channel: Channel, job: Message) -> None:
     """Answer the supervisor's questions in separate messages, so that it can tell which step hung."""
     gc.disable()
-    channel.send("build", **facts.build(), digest=contents.of_torch(), contents=contents.of_the_rest())
-    channel.send("devices", **facts.devices(compute=True))
-    channel.send("suites", **tree.describe(channel.receive()))
+    kind = job["kind"]
+    has_torch = kind == "pytorch" or (kind == "pytest" and importlib.util.find_spec("torch"))
+    accelerator = job["accelerator"] or (_later("with_ctest", "accelerator")() if kind == "ctest" else "cpu")
+    build = facts.build() if has_torch else {**facts.of_python(), "accelerator": accelerator}
+    channel.send("build", **build, digest=contents.of_torch(), contents=contents.of_the_rest())
+    channel.send("devices", **(facts.devices(compute=True) if has_torch else facts.devices_without_torch(accelerator)))
+    describe = tree.describe if kind == "pytorch" else _later(f"with_{kind}", "describe")
+    channel.send("suites", **describe(channel.receive()))
     os._exit(0)
+
+
+JOBS = {
+    "probe": _probe,
+    "suite": script.run,
+    "handler": tree.run_handler,
+    "pytest": _later("with_pytest", "run"),
+    "ctest": _later("with_ctest", "run"),
+    "smoke": _later("smoke.job", "run"),
+    "shell": _shell,
+}

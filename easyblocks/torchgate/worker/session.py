@@ -16,7 +16,7 @@ from . import forking, keeper, ranks
 from .channel import Channel, Message
 
 MESSAGE_LIMIT = 8000
-WORST_FIRST = ("failed", "error", "xfailed", "skipped", "passed")
+WORST_FIRST = ("timeout", "crashed", "failed", "error", "xfailed", "skipped", "passed")
 CLASS_FIXTURES = ("setUpClass", "tearDownClass", "setup_class", "teardown_class")
 # Class fixtures from these modules are cheap, and share nothing between tests.
 PLAIN_FIXTURES = ("unittest.case", "common_device_type", "common_utils")
@@ -36,7 +36,7 @@ class Session:
         self.listed = False
         self.stopped = False
         self._channel = channel
-        self._stop_at_failure = False
+        self.batch: Message = {}
         self._names: dict[int, str] = {}
         self._current: str | None = None
         self._started = 0.0
@@ -56,8 +56,7 @@ class Session:
             files=_imported_from(self.job["root"]),
             can_fork=self.job["may_fork"] and forking.can_fork(),
         )
-        self._channel, batch = forking.serve(self._channel)
-        self._stop_at_failure = batch["stop_at_failure"]
+        self._channel, self.batch = forking.serve(self._channel)
         return self._requested(by_name)
 
     def _requested(self, tests: dict[str, Test]) -> Iterator[Any]:
@@ -83,10 +82,10 @@ class Session:
     def note(self, outcome: str, message: str = "") -> None:
         """Record how a phase or a subtest of the current test went."""
         self._seen.setdefault(outcome, message)
-        if self._stop_at_failure and outcome in ("failed", "error"):
+        if self.batch["stop_at_failure"] and outcome in ("failed", "error"):
             self.stopped = True
 
-    def end(self) -> None:
+    def end(self, seconds: float | None = None) -> None:
         if self._current is None:
             return
         outcome = next((each for each in WORST_FIRST if each in self._seen), "error")
@@ -97,7 +96,7 @@ class Session:
         self.stopped |= spoilt
         with contextlib.suppress(OSError, ValueError):  # the test may have closed the streams
             keeper.flush()
-        seconds = round(monotonic() - self._started, 4)
+        seconds = round(monotonic() - self._started if seconds is None else seconds, 4)
         self._channel.send("end", test=self._current, outcome=outcome, message=message, seconds=seconds, spoilt=spoilt)
         self._current = None
 

@@ -1,14 +1,17 @@
-"""Takes over a suite's pytest run."""
+"""Takes over a suite's pytest run, and finds and starts the suites of a project that is tested with pytest."""
 
 from __future__ import annotations
 
+import os
 import sys
+import tempfile
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
 from . import with_unittest
+from .channel import LIKE_THE_PROGRAM, Channel, Message
 from .session import Session, Test
 
 # Captured output is held in memory, and is lost in a crash. The other two would write in the tree, and take
@@ -33,6 +36,69 @@ def hook(session: Session) -> None:
         return code
 
     pytest.main = first_main
+
+
+def describe(job: Message) -> Message:
+    """The files that pytest would collect. None of them is imported."""
+    files = _Files()
+    if (code := _in_project([*job["args"], "--collect-only", "-q"], [files, _Project(None)])) not in (0, 5):
+        sys.exit(f"pytest ended with exit code {code}: {files.trouble}" if files.trouble else code)
+    suites = [{"name": _name(path), "path": path, "size": os.path.getsize(path)} for path in dict.fromkeys(files.paths)]
+    return {"suites": suites, "unselected": []}
+
+
+def _name(path: str) -> str:
+    return path.removeprefix(os.getcwd()).rpartition("site-packages")[2].lstrip("/").removesuffix(".py")
+
+
+def run(channel: Channel, job: Message) -> None:
+    session = Session(channel, job)
+    code = _in_project([*job["args"], job["script"], "--capture=no"], [Plugin(session), _Project(job["script"])])
+    if not session.listed:
+        session.fault(f"pytest ended with exit code {code} before it had collected the tests")
+    sys.exit(code)
+
+
+def _in_project(args: list[str], plugins: list[Any]) -> int:
+    if not os.environ.get(LIKE_THE_PROGRAM):
+        sys.path.insert(0, os.getcwd())
+    sys.argv[:] = ["pytest", *args]
+    return int(pytest.main([*args, "-o", f"cache_dir={tempfile.mkdtemp()}"], plugins))
+
+
+class _Project:
+    """Keeps a run to one process and one file, whatever the project's configuration says."""
+
+    def __init__(self, path: str | None) -> None:
+        self._path = path
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, None, None]:
+        if hasattr(config.option, "numprocesses"):
+            vars(config.option).update(numprocesses=0, dist="no", tx=[])
+        if self._path:
+            parts = [arg for arg in config.args if "::" in arg and os.path.abspath(arg.split("::")[0]) == self._path]
+            config.args = parts or [self._path]
+        else:
+            config.args = [arg.split("::")[0] for arg in config.args]
+        yield
+
+
+class _Files:
+    def __init__(self) -> None:
+        self.paths: list[str] = []
+        self.trouble = ""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        if not isinstance(collector, pytest.File) or isinstance(collector, pytest.Package):
+            return None
+        self.paths.append(str(collector.path))
+        return pytest.CollectReport(collector.nodeid, "passed", None, [])
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self.trouble = f"{report.nodeid}: {report.longreprtext.strip().splitlines()[-1]}"
 
 
 class Plugin:

@@ -1,0 +1,1 @@
+"""Spreads one run over the nodes of a Slurm cluster."""

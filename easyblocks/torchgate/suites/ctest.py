@@ -1,0 +1,29 @@
+"""A configured CMake build. Each test is a suite, but tests that share a fixture or an order are one suite."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from torchgate.errors import UsageError
+from torchgate.host import Facts
+from torchgate.runner.schedule import Need
+from torchgate.suites.model import Launch, Site, Suite, with_urgency
+from torchgate.suites.timings import Timing
+from torchgate.worker.channel import Message
+
+
+def test_folder(source: Path) -> Path:
+    if not (source / "CTestTestfile.cmake").is_file():
+        raise UsageError(f"{source} is not a CMake build folder with tests: it has no CTestTestfile.cmake")
+    return source.resolve()
+
+
+def suites(described: Sequence[Message], site: Site, timings: Mapping[str, Timing], _: Facts) -> list[Suite]:
+    made = []
+    for each in described:
+        seconds, memory = timings.get(each["name"], (len(each["labels"]), 0))
+        launch = Launch("ctest", site.cwd, site.env, tuple(site.args), job="ctest", together=tuple(each["labels"]))
+        need = Need(cores=each["cores"], memory=memory, lock=each["lock"], alone=each["serial"])
+        made.append(Suite(each["name"], launch, need, divisible=False, seconds=seconds))
+    return with_urgency(made, gpus=False)

@@ -1,0 +1,28 @@
+"""Any pytest project, with a suite for each of its files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from torchgate.errors import UsageError
+from torchgate.host import Facts
+from torchgate.runner.schedule import Need
+from torchgate.suites.model import Launch, Site, Suite
+from torchgate.suites.timings import Timing
+from torchgate.worker.channel import Message
+
+
+def test_folder(source: Path) -> Path:
+    if not source.is_dir():
+        raise UsageError(f"{source} is not a folder; name the one in which pytest is run")
+    return source.resolve()
+
+
+def suites(described: Sequence[Message], site: Site, timings: Mapping[str, Timing], _: Facts) -> list[Suite]:
+    made = []
+    for each in described:
+        seconds, memory = timings.get(each["name"], (1 + each["size"] / 2000, 0))
+        launch = Launch(each["path"], site.cwd, site.env, tuple(site.args), job="pytest")
+        made.append(Suite(each["name"], launch, Need(memory=memory, gpu_shares=1), seconds=seconds, urgency=seconds))
+    return made

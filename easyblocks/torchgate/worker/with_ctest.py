@@ -1,0 +1,133 @@
+"""Has CTest list and run the tests of a CMake build, and reads its own record of how they went."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from xml.etree import ElementTree
+
+from .channel import Channel, Message
+from .session import Session, Test
+
+MOST_AT_ONCE = 100  # tests in one call, since CMake's regular expressions have a limit
+FIXTURES = ("FIXTURES_SETUP", "FIXTURES_CLEANUP", "FIXTURES_REQUIRED")
+NO_RESULT = ("error", "CTest gave no result for this test.", 0.0)
+
+
+def accelerator() -> str:
+    cache = Path("CMakeCache.txt").read_text(errors="replace") if os.path.exists("CMakeCache.txt") else ""
+    signs = {"rocm": ("HIP", "ROCM"), "cuda": ("CUDA", "GPU")}
+    pattern = r"^(CMAKE_{}_COMPILER:\w+=/|WITH_{}:\w+=(?i:ON|1|TRUE|YES)$)"
+    return next((name for name, words in signs.items() if re.search(pattern.format(*words), cache, re.M)), "cpu")
+
+
+def describe(job: Message) -> Message:
+    if not shutil.which("ctest"):
+        sys.exit("ctest is not on the PATH")
+    listing = subprocess.run(["ctest", *job["args"], "--show-only=json-v1"], cwd=_outpost(), stdout=subprocess.PIPE)
+    if listing.returncode:
+        sys.exit(listing.returncode)
+    tests: dict[str, Message] = {}
+    for test in json.loads(listing.stdout)["tests"]:
+        tests.setdefault(test["name"], {}).update({each["name"]: each["value"] for each in test.get("properties", ())})
+    links = {
+        name: [
+            name,
+            *each.get("DEPENDS", ()),
+            *(f"fixture {fixture}" for key in FIXTURES for fixture in each.get(key, ())),
+        ]
+        for name, each in tests.items()
+    }
+    groups = _connected(links)
+    locks = {group[0]: [lock for name in group for lock in tests[name].get("RESOURCE_LOCK", ())] for group in groups}
+    queues = {name: f"lock of {queue[0]}" for queue in _connected(locks) for name in queue if locks[name]}
+    suites = [
+        {
+            "name": group[0],
+            "labels": {name: tests[name].get("LABELS", []) for name in group},
+            "cores": max(tests[name].get("PROCESSORS", 1) for name in group),
+            "serial": any(tests[name].get("RUN_SERIAL") for name in group),
+            "lock": queues.get(group[0]),
+        }
+        for group in groups
+    ]
+    return {"suites": suites, "unselected": []}
+
+
+def _connected(links: Mapping[str, Iterable[str]]) -> list[list[str]]:
+    """The groups of names that have a link in common, directly or through others."""
+    leaders = {name: name for name in links}
+    holders: dict[str, str] = {}
+
+    def leader(name: str) -> str:
+        while leaders[name] != name:
+            leaders[name] = name = leaders[leaders[name]]
+        return name
+
+    for name, its_links in links.items():
+        for link in its_links:
+            leaders[leader(name)] = leader(holders.setdefault(link, name))
+    groups: dict[str, list[str]] = {}
+    for name in links:
+        groups.setdefault(leader(name), []).append(name)
+    return list(groups.values())
+
+
+def run(channel: Channel, job: Message) -> None:
+    session = Session(channel, job)
+    results: dict[str, tuple[str, str, float]] = {}
+    for name in session.offer([Test(name, name, None, False) for name in job["together"]]):
+        session.start(name)
+        if name not in results:
+            asked = session.batch["tests"]
+            results.update(_call(asked[asked.index(name) :][:MOST_AT_ONCE], session.batch["timeout"], job["args"]))
+        outcome, message, seconds = results.get(name, NO_RESULT)
+        session.note(outcome, message)
+        session.end(seconds)
+
+
+def _call(names: list[str], timeout: float, args: list[str]) -> dict[str, tuple[str, str, float]]:
+    folder, pattern = _outpost(), "|".join(re.sub(r"([^\w\x80-\U0010ffff])", r"\\\1", name) for name in names)
+    ours = ["-R", f"^({pattern})$", "-j1", "-T", "Test", "--no-compress-output", "--output-on-failure"]
+    subprocess.run(
+        ["ctest", "--timeout", str(timeout), *args, *ours, "--test-output-size-failed", "1000000"], cwd=folder
+    )
+    records = [
+        test for path in folder.glob("Testing/*/Test.xml") for test in ElementTree.parse(path).iterfind("*/Test")
+    ]
+    # Where two folders have a test of one name, a failure comes last, and stands.
+    judged = sorted(((each.findtext("Name", ""), _result(each)) for each in records), key=_is_failure)
+    return {name: result for name, result in judged if name in names}
+
+
+def _is_failure(item: tuple[str, tuple[str, str, float]]) -> bool:
+    return item[1][0] not in ("passed", "skipped")
+
+
+def _result(test: ElementTree.Element) -> tuple[str, str, float]:
+    said = {each.get("name"): each.findtext("Value", "") for each in test.iter("NamedMeasurement")}
+    completion, end = said.get("Completion Status", ""), said.get("Exit Code", "")
+    seconds, output = float(said.get("Execution Time", 0)), test.findtext("Results/Measurement/Value", "").strip()
+    if test.get("Status") == "passed":
+        return "passed", "", seconds
+    if test.get("Status") == "notrun":  # CTest's word for a missing program or a failed fixture too
+        skipped = completion == "Disabled" or completion.startswith("SKIP_")
+        return ("skipped", completion, seconds) if skipped else ("error", f"{output}\n{completion}".strip(), seconds)
+    outcome = {"Timeout": "timeout", "Failed": "failed", "Completed": "failed", "": "failed"}.get(end, "crashed")
+    return outcome, f"CTest says: {said.get('Fail Reason') or end}\n{output}".strip(), seconds
+
+
+def _outpost() -> Path:
+    """A folder from which CTest sees the build's tests, since calls in one folder overwrite each other's records."""
+    folder = Path(tempfile.mkdtemp())
+    (folder / "CTestTestfile.cmake").write_bytes(os.fsencode(f"subdirs([====[{os.getcwd()}]====])\n"))
+    for custom in Path.cwd().glob("CTestCustom.c*"):
+        (folder / custom.name).symlink_to(custom)
+    return folder

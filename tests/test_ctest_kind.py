@@ -1,0 +1,140 @@
+import os
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.eb import failed, passed
+from tests.harness import Run, clean_environment, torchgate
+
+PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+HEAD = """
+cmake_minimum_required(VERSION 3.15)
+project(toy NONE)
+enable_testing()
+install(FILES CMakeLists.txt DESTINATION share)
+function(shell name command)
+  add_test(NAME "${name}" COMMAND sh -c "${command}")
+  if(ARGN)
+    set_tests_properties("${name}" PROPERTIES ${ARGN})
+  endif()
+endfunction()
+"""
+EVERYTHING = """
+shell(passes true)
+shell("../odd (name)+[1].*" true)
+shell(fails "echo it went wrong && false")
+shell(crashes "kill -SEGV $$")
+shell(will_fail false WILL_FAIL ON)
+shell(will_not_fail true WILL_FAIL ON)
+shell(says_the_wrong_thing true PASS_REGULAR_EXPRESSION right)
+shell(environment "test $PORT = 21200 && test -e CMakeCache.txt" ENVIRONMENT PORT=21200)
+shell(own_timeout "sleep 99" TIMEOUT 1)
+shell(longer_timeout "sleep 5" TIMEOUT 99)
+shell(our_timeout "sleep 99")
+shell(skips "exit 77" SKIP_RETURN_CODE 77)
+shell(disabled false DISABLED ON)
+add_test(NAME missing COMMAND ${CMAKE_BINARY_DIR}/absent)
+shell(uses "test -e up" FIXTURES_REQUIRED server)
+shell(down "rm up" FIXTURES_CLEANUP server)
+shell(up "touch up" FIXTURES_SETUP server)
+shell(bad_setup false FIXTURES_SETUP other)
+shell(blocked true FIXTURES_REQUIRED other)
+shell(second "test -e first" DEPENDS first)
+shell(first "touch first")
+foreach(n 1 2 3)
+  shell(locked_${n} "mkdir lock && sleep 0.5 && rmdir lock" RESOURCE_LOCK port)
+endforeach()
+"""
+PADDLE = """
+shell(test_op true)
+shell(test_allreduce "echo $PADDLE_DIST_UT_PORT/$ROCBLAS_ATOMICS_MOD/$CUDA_VISIBLE_DEVICES > seen"
+      LABELS RUN_TYPE=DIST ENVIRONMENT PADDLE_DIST_UT_PORT=21200 TIMEOUT 120)
+"""
+PADDLE_RULES = """
+[[rule]]
+labels = "RUN_TYPE=DIST"
+when = { accelerator = "cpu" }
+action = "skip"
+reason = "They need NCCL or RCCL"
+[[rule]]
+labels = "RUN_TYPE=DIST"
+action = "gpus"
+gpus = 2
+reason = "Two ranks"
+[[rule]]
+labels = "RUN_TYPE=*"
+when = { accelerator = "rocm" }
+action = "env"
+env = { ROCBLAS_ATOMICS_MOD = 0 }
+reason = "Results must not vary"
+"""
+
+
+def run(folder, tests, *args, define=(), **env):
+    (folder / "CMakeLists.txt").write_text(HEAD + tests)
+    env = {**clean_environment(folder), "PATH": f"{folder}:{PATH}", **env}
+    subprocess.run(["cmake", "-S", folder, "-B", folder / "build", *define], env=env, check=True, capture_output=True)
+    options = ["--kind", "ctest", "--source", folder / "build", "--out", folder / "out", "--overwrite", "--jobs", 4]
+    return Run(torchgate("run", *options, *args, env=env), folder / "out")
+
+
+def outcomes(results):
+    return {test["id"]: test["outcome"] for suite in results["suites"] for test in suite["tests"]}
+
+
+def test_what_ctest_knows_of_its_tests_holds(tmp_path):
+    done = run(tmp_path, EVERYTHING, "--test-timeout", 3, "--retries", 1)
+    found = outcomes(done.json)
+    assert {name: outcome for name, outcome in found.items() if outcome != "passed"} == {
+        **dict.fromkeys(["fails", "will_not_fail", "says_the_wrong_thing", "bad_setup"], "failed"),
+        **dict.fromkeys(["own_timeout", "our_timeout"], "timeout"),
+        **dict.fromkeys(["skips", "disabled"], "skipped"),
+        **dict.fromkeys(["missing", "blocked"], "error"),
+        "crashes": "crashed",
+    }
+    assert (len(found), done.json["failed"], (tmp_path / "build/up").exists()) == (24, 9, False)
+    assert "it went wrong" in done.stdout and sorted(os.listdir(done.out))[1] == "logs"
+
+
+@pytest.mark.parametrize(
+    "option, gpus, seen",
+    [("WITH_ROCM", 2, "21200/0/"), ("WITH_GPU", 2, "21200//"), ("WITH_GPU", 1, None), ("WITH_MKL", 2, None)],
+)
+def test_distributed_tests_run_where_the_rules_say(tmp_path, option, gpus, seen):
+    for program, line in {"nvidia-smi": "NVIDIA A100, 8.0\n", "rocm_agent_enumerator": "gfx90a\n"}.items():
+        (tmp_path / program).write_text(f"#!/bin/sh\nprintf 'gfx000\n{line * gpus}'")
+        (tmp_path / program).chmod(0o755)
+    (tmp_path / "rules.toml").write_text(PADDLE_RULES)
+    done = run(tmp_path, PADDLE, "--rules", tmp_path / "rules.toml", define=[f"-D{option}=ON"])
+    assert outcomes(done.json) == dict.fromkeys(["test_op", *["test_allreduce"] * bool(seen)], "passed")
+    assert seen is None or (tmp_path / "build/seen").read_text().strip() == seen
+    assert seen or done.suite("test_allreduce")["status"] == "excluded"
+
+
+def test_a_label_picks_tests_out_of_a_fixture_and_an_unknown_one_is_reported(tmp_path):
+    tests = "shell(up true FIXTURES_SETUP a)\nshell(slow false FIXTURES_REQUIRED a LABELS slow)"
+    rules = [f'[[rule]]\nlabels = "{label}"\naction = "skip"\nreason = "Slow"\n' for label in ("slow", "sloe")]
+    (tmp_path / "rules.toml").write_text("".join(rules))
+    done = run(tmp_path, tests, "--rules", tmp_path / "rules.toml")
+    assert outcomes(done.json) == {"up": "passed", "slow": "skipped"}
+    assert [note.partition(" (")[0] for note in done.json["notes"]] == ["the label sloe matched nothing"]
+
+
+def test_the_easyblock_runs_ctest(site):
+    (site.folder / "toy").mkdir()
+    (site.folder / "toy/CMakeLists.txt").write_text(HEAD + 'shell(a "test $A = 1")\nshell(b false)\nshell(c false)')
+    with tarfile.open(site.folder / "toy.tar", "w") as archive:
+        archive.add(site.folder / "toy", "toy")
+    # Or EasyBuild would try to download it.
+    site.write("../../hooks.py", "def pre_fetch_hook(self):\n    self.obtain_config_guess = lambda: None\n")
+    path = site.folder / "toy-1.eb"
+    path.write_text(
+        "easyblock = 'torchgate.eb.generic.GatedCMakeMake'\nname = 'toy'\nversion = '1'\ntoolchain = SYSTEM\n"
+        "homepage = 'https://example.org'\ndescription = 'A toy'\nsources = ['toy.tar']\n"
+        "pretestopts = 'A=1'\ntestopts = '-E c'\nsanity_check_paths = {'files': [], 'dirs': ['share']}"
+    )
+    assert "1 failed test, more than" in failed(site.eb(path, "--hooks=hooks.py", "--try-amend=max_failed_tests=0"))
+    assert "accepted: 1 failed tests (out of 2)" in passed(site.eb(path, "--hooks=hooks.py"))

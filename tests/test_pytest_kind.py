@@ -1,0 +1,125 @@
+import sys
+import tarfile
+import textwrap
+
+import pytest
+
+from tests.eb import failed, passed
+from tests.harness import STANDIN, Run, clean_environment, torchgate
+
+POISON = "import torch\ndef test_a_poison():\n    torch.spoilt = True\n    assert 0\n" + "".join(
+    f"def test_victim_{number}():\n    assert not hasattr(torch, 'spoilt')\n" for number in range(18)
+)
+MIXED = """
+import os, pytest
+@pytest.mark.parametrize("n", [1, 2])
+def check_answer(answer, n, cache, capsys):
+    assert answer == 42 * n
+class TestIt:
+    def check_crash(self): os.abort()
+    @pytest.mark.slow
+    def check_slow(self): assert 0
+    @pytest.mark.xfail
+    def check_known(self): assert 0
+"""
+
+
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(textwrap.dedent(text))
+    return root
+
+
+def run(root, *args, **env):
+    out = root.with_name("out")
+    options = ["--kind", "pytest", "--source", root, "--python", sys.executable, "--out", out, "--overwrite"]
+    return Run(torchgate("run", *options, *args, env={**clean_environment(root.parent), **env}), out)
+
+
+def test_a_project_without_torch_keeps_its_own_configuration(tmp_path):
+    ini = "[pytest]\ntestpaths = test\npython_files = spec_*.py\npython_functions = check_*\nmarkers = slow\n"
+    files = {
+        "pytest.ini": ini + "addopts = -p xdist -n 2 -x -m 'not slow' --strict-markers",
+        "test/conftest.py": "import pytest\ncollect_ignore = ['spec_no.py']\n@pytest.fixture\ndef answer(): return 42",
+        "test/spec_mixed.py": MIXED,
+        "test/deep/spec_import.py": "import absent",
+        "test/spec_optional.py": "import pytest\npytest.importorskip('absent')",
+        "test/spec_no.py": "1 / 0",
+        "elsewhere/spec_no.py": "1 / 0",
+    }
+    root = write(tmp_path / "project", files)
+    done = run(root)
+    statuses = {suite["name"]: suite["status"] for suite in done.json["suites"]}
+    assert statuses == {"test/deep/spec_import": "broken", "test/spec_mixed": "ran", "test/spec_optional": "declined"}
+    assert done.outcomes("test/spec_mixed") == {
+        "check_answer[1]": "passed",
+        "check_answer[2]": "failed",
+        "TestIt.check_crash": "crashed",
+        "TestIt.check_known": "xfailed",
+    }
+    assert (done.code, done.json["notes"], done.json["facts"]["pytorch"]) == (1, [], None)
+    done = run(root, "--args=test/spec_mixed.py::check_answer -k 1", "--suite", "test/spec_mixed.py")
+    assert (done.code, done.outcomes("test/spec_mixed")) == (0, {"check_answer[1]": "passed"})
+
+
+@pytest.mark.parametrize("place", ["conftest.py", "deep/conftest.py"])
+def test_a_conftest_that_fails_hides_no_tests(tmp_path, place):
+    files = {"test_a.py": "def test_1(): pass", "deep/test_b.py": "def test_2(): pass", place: "import absent"}
+    done = run(write(tmp_path / "project", files))
+    assert (done.code, "No module named 'absent'" in done.stderr) == (2, True)
+
+
+def test_a_test_that_poisons_18_counts_once_and_a_rule_skips_it_for_one_toolkit(tmp_path):
+    rule = '[[rule]]\nsuite = "test_trainer"\ntests = "test_a_poison"\nwhen = { toolkit = "11.8" }\naction = "skip"\n'
+    root = write(tmp_path / "project", {"test_trainer.py": POISON, "rules.toml": f'{rule}reason = "It breaks CUDA"'})
+    env = {"PYTHONPATH": str(STANDIN / "site"), "STANDIN_GPU": "cuda"}
+    done = run(root, "--rules", root / "rules.toml", STANDIN_CUDA="11.7", **env)
+    assert (done.json["failed"], done.tally("test_trainer")) == (1, {"failed": 1, "flaky": 18})
+    done = run(root, "--rules", root / "rules.toml", STANDIN_CUDA="11.8", **env)
+    assert (done.json["failed"], done.tally("test_trainer")) == (0, {"skipped": 1, "passed": 18})
+
+
+def package(site, name):
+    files = {
+        "setup.py": f"import setuptools\nsetuptools.setup(name='{name}', version='1', py_modules=['{name}'])",
+        f"{name}.py": "",
+        "tests/test_it.py": f"import {name}\ndef test_installed(): assert 'site-packages' in {name}.__file__\n"
+        "def test_fails(): assert 0\n",
+    }
+    with tarfile.open(site.folder / f"{name}-1.tar.gz", "w:gz") as archive:
+        archive.add(write(site.folder / name, files), f"{name}-1")
+
+
+HEAD = "version = '1'\nhomepage = 'https://example.org'\ndescription = 'A toy'\ntoolchain = SYSTEM\nsanity_pip_check = False\n"
+CLASS = "torchgate.eb.generic.GatedPythonPackage"
+
+
+def test_the_easyblock_tests_the_installed_package(site):
+    package(site, "toy")
+    path = site.folder / "toy-1.eb"
+    path.write_text(f"easyblock = '{CLASS}'\nname = 'toy'\n{HEAD}sources = [SOURCE_TAR_GZ]\nruntest = 'A=1 pytest -q'")
+    assert "toy's tests were rejected: 1 failed test" in failed(site.eb(path, "--try-amend=max_failed_tests=0"))
+    assert "accepted: 1 failed tests (out of 2)" in passed(site.eb(path))
+    assert (site.folder / "prefix/software/toy/1/easybuild/torchgate/results.json").exists()
+
+
+def test_the_easyblock_serves_extensions_of_a_bundle(site):
+    package(site, "one"), package(site, "two")
+    (site.folder / "mend.patch").write_text(
+        "--- a/tests/test_it.py\n+++ b/tests/test_it.py\n@@ -3 +3 @@\n-def test_fails(): assert 0\n+def test_fails(): pass\n"
+    )
+    rule = {"suite": "tests/test_it", "tests": "test_fails", "action": "skip", "reason": "Known"}
+    shared = {"easyblock": CLASS, "runtest": "pytest", "max_failed_tests": 0}
+    extensions = [
+        ("one", "1", {**shared, "test_rules": [rule]}),
+        ("two", "1", {**shared, "skip_patches": ["mend.patch"]}),
+    ]
+    path = site.folder / "toys-1.eb"
+    path.write_text(
+        f"easyblock = 'PythonBundle'\nname = 'toys'\n{HEAD}exts_list = {extensions}\n"
+        "sanity_check_paths = {'files': [], 'dirs': ['lib']}"
+    )
+    output = passed(site.eb(path))
+    assert "1 passed, 1 skipped" in output and "2 passed, 0 skipped" in output
+    assert len(list(site.folder.glob("prefix/software/toys/1/easybuild/torchgate-*/results.json"))) == 2

@@ -1,0 +1,156 @@
+import json
+import shutil
+import signal
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from torchgate.slurm.shares import Load, deal
+
+from tests.eb import failed, passed
+from tests.harness import essence, wait_for
+
+WAITS = """
+count(Path(__file__).stem)
+while not (STATE / "go").exists():
+    (STATE / f"{Path(__file__).stem}.waits").touch()
+    time.sleep(0.1)
+"""
+
+
+@pytest.fixture
+def cluster(slurm):
+    yield slurm
+    wait_for(lambda: slurm.jobs() == [], step=0.5)
+
+
+def waiting(cluster, tree, *args):
+    """A run whose two tasks are each in the middle of a suite."""
+    for name in ("test_a", "test_b"):
+        tree.add(name=name, test_1="count('first')", test_2=WAITS, test_3="self.fail()")
+    run = cluster.attach(tree).start("--slurm-tasks", 2, *args, stderr=subprocess.DEVNULL)
+    wait_for(lambda: len(list(tree.state.glob("*.waits"))) == 2, 120)
+    return run
+
+
+def finish(run, tree):
+    (tree.state / "go").touch()
+    run.communicate(timeout=300)
+    results = json.loads((tree.out / "results.json").read_text())
+    whole = ("ran", {"T.test_1": "passed", "T.test_2": "passed", "T.test_3": "failed"})
+    assert essence(results) == ("accepted", 6, 2, {("test_a", None): whole, ("test_b", None): whole})
+    assert sorted(path.name for path in tree.out.iterdir()) == ["journal.jsonl", "logs", "results.json", "summary.txt"]
+    return results
+
+
+def nodes(results):
+    return {test["node"] for suite in results["suites"] for test in suite["tests"]}
+
+
+@pytest.mark.parametrize("allocation", [[], ["salloc", "--quiet", "--nodes=2", "--exclusive"]], ids=["array", "inside"])
+def test_two_nodes_give_the_results_of_a_local_run(cluster, tree, allocation):
+    tree.add(test_1="time.sleep(2)", test_2="os.abort()", test_3="self.fail()")
+    tree.add(name="test_b", test_1="time.sleep(2); assert 'SLURM_JOB_ID' not in os.environ")
+    tree.add("1 / 0", "test_broken")
+    tree.add("1 / 0", "test_left_out")
+    rules = tree.rules('[[rule]]\nsuite = "test_left_out"\nwhen = { python = ">=3" }\naction = "skip"\nreason = "No"')
+    local = tree.run("--rules", rules)
+    cluster.attach(tree).prefix = [*cluster.inside, *allocation]
+    spread = tree.run("--rules", rules, "--slurm-tasks", 2, SQUEUE_PARTITION="none", API_TOKEN="hush-hush")
+    assert (spread.code, essence(spread.json), nodes(spread.json)) == (1, essence(local.json), {"n1", "n2"})
+    assert "os.abort" in spread.stdout or (spread.out / "logs/test_a.log").read_text()
+    assert not any(b"hush-hush" in path.read_bytes() for path in spread.out.rglob("*") if path.is_file())
+
+
+def test_a_cancelled_task_and_a_restart_of_the_controller_lose_nothing(cluster, tree):
+    run = waiting(cluster, tree)
+    cluster.call("scancel", cluster.jobs("--format=%i")[0])
+    wait_for(lambda: len((tree.state / "calls").read_text().split()) == 5)
+    cluster.stop("controller")
+    wait_for(lambda: subprocess.run([*cluster.inside, "squeue"], env=tree.env, capture_output=True).returncode)
+    cluster.revive()
+    results = finish(run, tree)
+    assert tree.calls() in (["first", "first", "test_a", name, "test_b"] for name in ("test_a", "test_b"))
+    assert "1 unfinished suites were submitted again: Slurm says CANCELLED of their task" in results["notes"]
+
+
+def test_the_tests_of_a_lost_node_run_on_the_other(cluster, tree):
+    run = waiting(cluster, tree)
+    cluster.stop("n1", signal.SIGKILL)
+    wait_for(lambda: cluster.jobs("--states=NODE_FAIL") and cluster.jobs("--states=PENDING"), 180, step=1)
+    results = finish(run, tree)
+    cluster.revive()
+    assert {test["node"] for suite in results["suites"] for test in suite["tests"][1:]} == {"n2"}
+
+
+def test_tests_that_no_task_gets_through_are_not_run(cluster, tree):
+    cancel = "subprocess.run(['scancel', '--me', '--state=RUNNING'], env={'SLURM_CONF': os.environ['CONF']})"
+    tree.add(test_1="pass", test_2=f"count('2'); {cancel}; time.sleep(999)", test_3="pass")
+    run = cluster.attach(tree).run("--slurm-resubmits", 1, "--jobs", 1, CONF=cluster.env["SLURM_CONF"])
+    assert (run.tally(), run.json["failed"], tree.calls()) == ({"passed": 1, "not-run": 2}, 2, ["2", "2"])
+    assert "given up after 2 tasks" in run.stdout
+
+
+def test_ctrl_c_cancels_our_jobs_only_and_resume_doubles_none(cluster, tree):
+    cluster.call("sbatch", "--hold", "--job-name=other", "--wrap=true", "--output=/dev/null")
+    run = waiting(cluster, tree)
+    run.send_signal(signal.SIGINT)
+    assert "2 passed" in run.communicate()[0]
+    assert cluster.jobs() == ["other"]
+    cluster.call("scancel", "--name=other")
+
+    def resume():
+        tree.stay()
+        return tree.start("--slurm-tasks", 2, "--resume", stderr=subprocess.PIPE)
+
+    run = resume()
+    wait_for(lambda: len((tree.state / "calls").read_text().split()) == 6)
+    run.kill()
+    run.communicate()
+    run = resume()
+    assert "2 running" in run.stderr.readline()
+    finish(run, tree)
+    assert tree.calls() == ["first"] * 2 + ["test_a"] * 2 + ["test_b"] * 2
+
+
+def test_a_mistake_is_named_and_leaves_no_job(cluster, tree):
+    def says(*args, **env):
+        run = cluster.attach(tree).run(*args, **env)
+        assert (run.code, run.out.exists()) == (2, False)
+        return run.stderr
+
+    tree.add(test_1="pass")
+    assert "invalid partition specified: gpu" in says("--slurm-partition", "gpu")
+    assert "time limit" in says("--slurm-time", "3h").lower().replace("timelimit", "time limit")
+    cluster.inside[0] = shutil.which(cluster.inside[0])
+    assert "needs sbatch, which is not on the PATH" in says(PATH="/nowhere")
+    assert "must be on a shared file system" in says("--out", cluster.local / "out")
+    hidden = shutil.copytree(tree.root, cluster.local / "tree")
+    assert f"cannot see {hidden}" in says("--source", hidden)
+    assert f"cannot see {hidden}" in says(EBROOTGCC=str(hidden))
+    assert tree.run("--source", hidden, "--stage", hidden).tally() == {"passed": 1}
+
+
+def test_eb_builds_in_a_job_on_one_node_and_tests_on_another(cluster, site):
+    settings = f'[[setting]]\nwhen = {{ pytorch = "2.6" }}\nslurm_folder = "{site.folder}/shared"\nslurm_partition = '
+    cluster.attach(site).write("../../config/torchgate/site.toml", settings + '"gpu"')
+    del site.env["TORCHGATE_BACKEND"]
+    assert "invalid partition" in failed(site.install("test_backend = 'slurm'")) and not site.built
+
+    site.write("../../config/torchgate/site.toml", settings + '"second"')
+    local = [f"--buildpath={cluster.local}/build", f"--tmpdir={cluster.local}/tmp"]
+    passed(site.install("test_backend = 'slurm'", "--job", "--job-cores=1", "--job-max-walltime=1", *local))
+    wait_for(lambda: not cluster.jobs(), 300, step=1)
+    assert (site.folder / "prefix/modules/all/PyTorch/2.6.0.lua").exists(), next(site.folder.glob("*.out")).read_text()
+    assert (site.outcomes(), nodes(site.results())) == ({"T.test_1": "passed"}, {"n2"})
+
+
+@given(st.lists(st.builds(Load, st.floats(0.1, 1000), st.sampled_from([None, None, "tree"]))), st.integers(1, 40))
+def test_each_suite_is_in_one_share_and_the_shares_are_even(loads, tasks):
+    shares = deal({str(number): load for number, load in enumerate(loads)}, tasks)
+    assert sorted(int(name) for share in shares for name in share) == list(range(len(loads)))
+    assert len(shares) <= tasks and sum(any(loads[int(name)].lock for name in share) for share in shares) <= 1
+    largest = max([sum(load.seconds for load in loads if load.lock), *(load.seconds for load in loads)])
+    bound = sum(load.seconds for load in loads) / tasks + largest
+    assert all(0 < sum(loads[int(name)].seconds for name in share) <= bound + 1e-6 for share in shares)
