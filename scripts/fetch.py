@@ -3,6 +3,7 @@
 fetch.py debian FOLDER                 PyTorch 2.6.0's source archive, and Debian's patches; prints the archive's name
 fetch.py mirror                        prints the Debian mirror that apt uses
 fetch.py releases FOLDER [VERSION...]  FOLDER/VERSION/env and FOLDER/VERSION/tree for each release
+fetch.py company FOLDER                after that: JAX and other packages beside torch, and other projects' tests
 """
 
 from __future__ import annotations
@@ -34,6 +35,9 @@ RELEASES = {
     "2.8.0": ("cpu_generic_py311_h63106fc_0", f"scipy optree {PYTEST}"),
     "2.13.0": ("pip", f"numpy {PYTEST}"),  # no tests are to be had, but our fault suites run on it
 }
+# Kept out of the environments, where they would switch more of PyTorch's tests on.
+COMPANY = {"2.6.0": "torchvision==0.21.0 torchaudio==2.6.0", "2.13.0": "torchvision==0.28.0 torchaudio==2.11.0"}
+FOR_TRANSFORMERS = "huggingface-hub<1 regex requests safetensors tokenizers<0.22 tqdm"
 DEBIAN_SUITES = {"1.13.1": "bookworm", "2.6.0": "trixie"}
 
 
@@ -101,11 +105,39 @@ def release(version: str, folder: Path) -> None:
     (folder / "done").touch()
 
 
+def company(folder: Path) -> None:
+    if (folder / "projects/done").exists():
+        return
+    for version, packages in COMPANY.items():
+        pip = [folder / version / "env/bin/python", "-m", "pip", "install", "--quiet", "--upgrade", "--target"]
+        run(*pip, folder / version / "company", "--no-deps", *packages.split())
+        run(*pip, folder / version / "company", "jax", "pillow")
+    pip, projects = [folder / "2.6.0/env/bin/python", "-m", "pip", "--quiet"], folder / "projects"
+    run(
+        *pip,
+        "install",
+        "--upgrade",
+        "--target",
+        projects / "needs",
+        "pillow",
+        "pytest==8.3.5",
+        "pytest-mock",
+        *FOR_TRANSFORMERS.split(),
+    )
+    run(*pip, "download", "--no-deps", "--dest", projects, "torchvision==0.21.0")
+    run(*pip, "download", "--no-deps", "--dest", projects, "--no-binary=transformers", "transformers==4.49.0")
+    debian_source("pytorch-vision", "trixie", projects / "pytorch-vision_0.21.0.orig.tar.gz")
+    debian_source("fmtlib", "trixie", projects / "fmtlib_10.1.1+ds1.orig.tar.gz")
+    (projects / "done").touch()
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "mirror":
         print(mirror())
     elif sys.argv[1] == "debian":
         print(debian_archive("2.6.0", Path(sys.argv[2])).name)
+    elif sys.argv[1] == "company":
+        company(Path(sys.argv[2]).absolute())
     else:
         for each in sys.argv[3:] or RELEASES:
             release(each, Path(sys.argv[2], each).absolute())

@@ -69,6 +69,20 @@ class Site(Tree):
         path.write_text(EASYCONFIG + textwrap.dedent(more))
         return path
 
+    def other(self, name, easyblock, more, version="1"):
+        path = self.folder / f"{name}-{version}.eb"
+        head = f"easyblock = '{easyblock}'\nname = '{name}'\nversion = '{version}'\ntoolchain = SYSTEM\n"
+        path.write_text(f"{head}homepage = 'https://example.org'\ndescription = 'Another project'\n{more}")
+        return path
+
+    def python_module(self, python=sys.executable, more=""):
+        """Makes a module of this Python. Returns the lines that an easyconfig needs to use it."""
+        root = Path(python).parent.parent
+        version = subprocess.check_output([python, "--version"], text=True).split()[1]
+        variables = f'setenv("EBROOTPYTHON", "{root}")\nsetenv("EBVERSIONPYTHON", "{version}")\n'
+        self.write(f"../../external/Python/{version}.lua", f'{variables}prepend_path("PATH", "{root}/bin")\n{more}')
+        return f"dependencies = [('Python', '{version}')]\nsanity_pip_check = False\n"
+
     def command(self, *args):
         options = [
             f"--prefix={self.folder}/prefix",

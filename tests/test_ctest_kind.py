@@ -11,7 +11,7 @@ from tests.harness import Run, clean_environment, torchgate
 
 PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 HEAD = """
-cmake_minimum_required(VERSION 3.15)
+cmake_minimum_required(VERSION 3.19)
 project(toy NONE)
 enable_testing()
 install(FILES CMakeLists.txt DESTINATION share)
@@ -128,13 +128,7 @@ def test_the_easyblock_runs_ctest(site):
     (site.folder / "toy/CMakeLists.txt").write_text(HEAD + 'shell(a "test $A = 1")\nshell(b false)\nshell(c false)')
     with tarfile.open(site.folder / "toy.tar", "w") as archive:
         archive.add(site.folder / "toy", "toy")
-    # Or EasyBuild would try to download it.
-    site.write("../../hooks.py", "def pre_fetch_hook(self):\n    self.obtain_config_guess = lambda: None\n")
-    path = site.folder / "toy-1.eb"
-    path.write_text(
-        "easyblock = 'torchgate.eb.generic.GatedCMakeMake'\nname = 'toy'\nversion = '1'\ntoolchain = SYSTEM\n"
-        "homepage = 'https://example.org'\ndescription = 'A toy'\nsources = ['toy.tar']\n"
-        "pretestopts = 'A=1'\ntestopts = '-E c'\nsanity_check_paths = {'files': [], 'dirs': ['share']}"
-    )
-    assert "1 failed test, more than" in failed(site.eb(path, "--hooks=hooks.py", "--try-amend=max_failed_tests=0"))
-    assert "accepted: 1 failed tests (out of 2)" in passed(site.eb(path, "--hooks=hooks.py"))
+    more = "pretestopts = 'A=1'\ntestopts = '-E c'\nsanity_check_paths = {'files': [], 'dirs': ['share']}"
+    path = site.other("toy", "torchgate.eb.generic.GatedCMakeMake", f"sources = ['toy.tar']\n{more}")
+    assert "1 failed test, more than" in failed(site.eb(path, "--try-amend=max_failed_tests=0"))
+    assert "accepted: 1 failed tests (out of 2)" in passed(site.eb(path))

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -223,6 +224,38 @@ def test_our_easyconfigs_pass_check_contrib_and_a_dry_run(site):
     assert "All SHA256 checksums checks PASSed" in passed(site.eb("--check-contrib", *easyconfigs))
     output = dry_run(site, easyconfigs, "--amdgcn-capabilities=gfx90a,gfx942")
     assert output.count("torchgate runs and judges") == len(easyconfigs)
+
+
+def test_dry_runs_give_the_build_commands_for_cuda_rocm_and_scikit_build(site):
+    (cuda,), (rocm,) = (ROOT.glob(f"easyconfigs/*{name}*.eb") for name in ("CUDA", "ROCm"))
+    site.env["ROCM_PATH"] = "/opt/rocm"
+    output = dry_run(site, [cuda])
+    assert "USE_CUDA=1" in output and "TORCH_CUDA_ARCH_LIST=" in output and "build_amd.py" not in output
+
+    output = dry_run(site, [rocm], "--amdgcn-capabilities=gfx90a,gfx942")
+    assert "export PYTORCH_ROCM_ARCH='gfx90a;gfx942'" in output and "export ROCM_PATH='/opt/rocm'" in output
+    hipify, build = output.index("tools/amd_build/build_amd.py"), re.search(r".*setup\.py build", output)
+    assert hipify < build.start() and "USE_ROCM=1" in build[0] and "USE_ROCM=0" not in build[0]
+
+    later = site.folder / "PyTorch-2.14.0.eb"
+    later.write_text(f"{cuda.read_text()}\nversion = '2.14.0'\npatches = checksums = []\n")
+    output = dry_run(site, [later])
+    assert re.search(r"USE_CUDA=1 .* -m pip wheel .*--no-build-isolation", output) and "setup.py build" not in output
+
+
+@pytest.mark.parametrize(
+    "modules, args, says",
+    [
+        (["rocm/6"], [], "a ROCm build needs its GPUs"),
+        (["rocm/6", "cuda/12"], ["--amdgcn-capabilities=gfx90a"], "both CUDA and ROCm"),
+    ],
+)
+def test_a_mistake_in_a_rocm_build_shows_before_it(site, modules, args, says):
+    site.write("../../external/rocm/6.lua", 'setenv("ROCM_PATH", "/opt/rocm")')
+    site.write("../../external/cuda/12.lua", "")
+    more = "".join(f"dependencies += [('{module}', EXTERNAL_MODULE)]\n" for module in modules)
+    assert says in " ".join(failed(site.install(more, *args)).split())
+    assert not site.built
 
 
 def test_the_included_file_tells_an_old_python_what_to_do(site):

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 from torchgate import host
+from torchgate.request import Request
+from torchgate.rules.files import Configuration
 from torchgate.runner.schedule import Grant, Need
 from torchgate.runner.workers import Workers
 from torchgate.suites import environment, probe
@@ -76,9 +78,8 @@ def test_a_visible_gpu_that_torch_cannot_use_rejects_the_run(with_gpu):
 def test_a_hanging_driver_does_not_hang_the_probe(tree, monkeypatch):
     async def ask():
         async with Workers(sys.executable) as workers:
-            return await probe.Probe(
-                workers, "python", tree.env | {"STANDIN_GPU": "hanging"}, tree.root / "test"
-            ).facts()
+            request = Request(tree.root, "python", tree.env | {"STANDIN_GPU": "hanging"}, Configuration())
+            return await probe.Probe(workers, request, request.environ, tree.root / "test").facts()
 
     monkeypatch.setattr(host, "DRIVER_PATIENCE", 1)
     assert asyncio.run(ask())[1] == "the driver did not answer within 1 s"

@@ -58,6 +58,7 @@ def test_a_project_without_torch_keeps_its_own_configuration(tmp_path):
         "TestIt.check_crash": "crashed",
         "TestIt.check_known": "xfailed",
     }
+    assert "check_answer[2]: failed: assert 42 == (42 * 2)" in done.stdout
     assert (done.code, done.json["notes"], done.json["facts"]["pytorch"]) == (1, [], None)
     done = run(root, "--args=test/spec_mixed.py::check_answer -k 1", "--suite", "test/spec_mixed.py")
     assert (done.code, done.outcomes("test/spec_mixed")) == (0, {"check_answer[1]": "passed"})
@@ -91,14 +92,13 @@ def package(site, name):
         archive.add(write(site.folder / name, files), f"{name}-1")
 
 
-HEAD = "version = '1'\nhomepage = 'https://example.org'\ndescription = 'A toy'\ntoolchain = SYSTEM\nsanity_pip_check = False\n"
 CLASS = "torchgate.eb.generic.GatedPythonPackage"
 
 
 def test_the_easyblock_tests_the_installed_package(site):
     package(site, "toy")
-    path = site.folder / "toy-1.eb"
-    path.write_text(f"easyblock = '{CLASS}'\nname = 'toy'\n{HEAD}sources = [SOURCE_TAR_GZ]\nruntest = 'A=1 pytest -q'")
+    more = "sources = [SOURCE_TAR_GZ]\nruntest = 'A=1 pytest -q'\ntestinstall = True"
+    path = site.other("toy", CLASS, site.python_module() + more)
     assert "toy's tests were rejected: 1 failed test" in failed(site.eb(path, "--try-amend=max_failed_tests=0"))
     assert "accepted: 1 failed tests (out of 2)" in passed(site.eb(path))
     assert (site.folder / "prefix/software/toy/1/easybuild/torchgate/results.json").exists()
@@ -107,19 +107,15 @@ def test_the_easyblock_tests_the_installed_package(site):
 def test_the_easyblock_serves_extensions_of_a_bundle(site):
     package(site, "one"), package(site, "two")
     (site.folder / "mend.patch").write_text(
-        "--- a/tests/test_it.py\n+++ b/tests/test_it.py\n@@ -3 +3 @@\n-def test_fails(): assert 0\n+def test_fails(): pass\n"
+        "--- a/tests/test_it.py\n+++ b/tests/test_it.py\n"
+        "@@ -3 +3 @@\n-def test_fails(): assert 0\n+def test_fails(): pass\n"
     )
     rule = {"suite": "tests/test_it", "tests": "test_fails", "action": "skip", "reason": "Known"}
-    shared = {"easyblock": CLASS, "runtest": "pytest", "max_failed_tests": 0}
+    shared = {"easyblock": CLASS, "runtest": "pytest", "testinstall": True, "max_failed_tests": 0}
     extensions = [
         ("one", "1", {**shared, "test_rules": [rule]}),
         ("two", "1", {**shared, "skip_patches": ["mend.patch"]}),
     ]
-    path = site.folder / "toys-1.eb"
-    path.write_text(
-        f"easyblock = 'PythonBundle'\nname = 'toys'\n{HEAD}exts_list = {extensions}\n"
-        "sanity_check_paths = {'files': [], 'dirs': ['lib']}"
-    )
-    output = passed(site.eb(path))
+    output = passed(site.eb(site.other("toys", "PythonBundle", f"{site.python_module()}exts_list = {extensions}")))
     assert "1 passed, 1 skipped" in output and "2 passed, 0 skipped" in output
     assert len(list(site.folder.glob("prefix/software/toys/1/easybuild/torchgate-*/results.json"))) == 2

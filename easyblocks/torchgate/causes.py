@@ -12,7 +12,7 @@ from torchgate.results import Results, SuiteResult
 LONGEST_LINE = 300
 _AFTER_FRAMES = re.compile(r'^  File ".*", line [0-9]+(?:, in .*)?\n(?:  (?!File ").*\n)*(\w.*)', re.MULTILINE)
 _EXCEPTION = re.compile(
-    r"^(?:E +(?=[\w.]+: )|(?:E +)?(?=[\w.]*(?:Error|Exception|Exit|Failed)(?::|$)))(.*)", re.MULTILINE
+    r"^(?:E +(?=[\w.]+: |assert )|(?:E +)?(?=[\w.]*(?:Error|Exception|Exit|Failed)(?::|$)))(.*)", re.MULTILINE
 )
 _WRAPPER = "Exception: Caused by "  # what PyTorch's operator tests put around any failure
 _PATH = r"(?<![\w.+-])[\w.+-]*(?:/[\w.+:/-]*)"

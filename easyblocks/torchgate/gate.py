@@ -198,7 +198,8 @@ class _Run:
         if self._mode is Mode.OVERWRITE:
             folder.clear(self._out, journal)
         words = ["torchgate", "run", "--source", str(request.source.absolute()), "--python", request.python]
-        words += [] if request.kind == PYTORCH else ["--kind", request.kind, f"--args={shlex.join(request.args)}"]
+        if request.kind != PYTORCH:
+            words += ["--kind", request.kind] + [f"--args={shlex.join(request.args)}"] * bool(request.args)
         start = {
             "kind": request.kind,
             "max_failed_tests": settings.max_failed_tests,

@@ -9,6 +9,7 @@ from torchgate.host import Facts
 from torchgate.rules import patches
 
 from benchmarks.peers import MIXED, differences
+from tests.eb import passed
 from tests.harness import ROOT
 
 VERSIONS = ["1.12.1", "1.13.1", "2.1.2", "2.6.0", "2.7.1", "2.8.0"]
@@ -119,3 +120,13 @@ def test_the_a100_patch_skips_on_a_stand_in_for_that_gpu_only(release, copy, maj
     folder = patched(copy("1.12.1"), "A100").tree / "test/distributed/_shard/sharded_tensor"
     said = subprocess.check_output([release("1.12.1").python, "-c", A100_CHECK, major], cwd=folder, text=True)
     assert ("A100" in said) == skips
+
+
+def test_eb_hipifies_the_real_tree_before_a_rocm_build(release, site):
+    subprocess.run(["tar", "cf", site.folder / "real.tar", "-C", release("2.6.0").tree.parent, "tree"], check=True)
+    site.write("../../external/rocm/6.lua", 'setenv("ROCM_PATH", "/opt/rocm")')
+    more = "sources = ['real.tar']\ndependencies += [('rocm/6', EXTERNAL_MODULE)]"
+    passed(site.install(more, "--amdgcn-capabilities=gfx90a", "--stop=configure"))
+    (tree,) = site.folder.glob("prefix/build/PyTorch/*/*/tree")
+    assert "hipGetDeviceCount" in (tree / "c10/hip/HIPFunctions.cpp").read_text()
+    assert len(list(tree.glob("aten/src/ATen/native/hip/*.hip"))) > 200

@@ -57,9 +57,7 @@ class GatedPythonPackage(_Gated, PythonPackage):
 
     @staticmethod
     def extra_options(extra_vars: Any = None) -> dict[str, Any]:
-        options = {**PythonPackage.extra_options(extra_vars), **parameters.generic_declarations()}
-        options["testinstall"][0] = True
-        return options
+        return {**PythonPackage.extra_options(extra_vars), **parameters.generic_declarations()}
 
     def test_step(self, *_: Any, **__: Any) -> None:
         with errors_for_easybuild(Exception):

@@ -121,7 +121,8 @@ def _result(test: ElementTree.Element) -> tuple[str, str, float]:
         skipped = completion == "Disabled" or completion.startswith("SKIP_")
         return ("skipped", completion, seconds) if skipped else ("error", f"{output}\n{completion}".strip(), seconds)
     outcome = {"Timeout": "timeout", "Failed": "failed", "Completed": "failed", "": "failed"}.get(end, "crashed")
-    return outcome, f"CTest says: {said.get('Fail Reason') or end}\n{output}".strip(), seconds
+    headline = " ".join([f"CTest says: {said.get('Fail Reason') or end}.", *output.splitlines()[-1:]])
+    return outcome, f"{headline}\n{output}".strip(), seconds
 
 
 def _outpost() -> Path:

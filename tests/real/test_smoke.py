@@ -1,0 +1,100 @@
+"""The smoke checks on real wheels, whole and broken on purpose."""
+
+import subprocess
+
+import pytest
+
+from tests.harness import smoke
+
+CPU_CHECKS = [
+    *["import", "libraries", "versions", "conv2d:cpu", "linalg:cpu", "autograd:cpu", "compile:cpu", "all-reduce:cpu"],
+    *["torchvision", "torchaudio", "jax:before-torch", "jax:after-torch"],
+]
+# C functions for LD_PRELOAD
+WRONG_BLAS = "void dgemm_() {}"
+OLD_NCCL = "int ncclGetVersion(int *version) { *version = 20708; return 0; }"
+
+
+class Installation:
+    """Links to a real one's files, so that any of them can be replaced."""
+
+    def __init__(self, release, folder):
+        self.python, self.folder, self.packages = release.python, folder, folder / "packages"
+        (own,) = release.tree.parent.glob("env/lib/python*/site-packages")
+        self.packages.mkdir()
+        real = [*own.glob("torch"), *own.glob("torch-*"), own / "nvidia", *release.tree.with_name("company").iterdir()]
+        if subprocess.run(["cp", "-al", *real, self.packages], capture_output=True).returncode:
+            subprocess.run(["cp", "-a", "--remove-destination", *real, self.packages], check=True)
+        self.env = {**release.env, "PYTHONPATH": str(self.packages)}
+
+    def edit(self, name, change):
+        (path,) = self.packages.glob(name)
+        text = change(path.read_text())
+        path.unlink()
+        path.write_text(text)
+
+    def extend(self, name, code):
+        self.edit(name, lambda text: f"{text}\n{code}\n")
+
+    def library(self, name, code, *options):
+        subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", name, *options], input=code, text=True, check=True)
+
+    def check(self, *wanted, state="failed"):
+        """Returns what the last of them says."""
+        others = [name for name in CPU_CHECKS[1:] if name not in wanted]
+        code, found = smoke(self.python, "--neighbour=jax", f"--skip={','.join(others)}", env=self.env)
+        assert ([found[name][0] for name in wanted], code) == ([state] * len(wanted), state == "failed"), found
+        return found[wanted[-1]][1]
+
+
+@pytest.fixture(params=["2.6.0", "2.13.0"])
+def installation(release, tmp_path, request):
+    return Installation(release(request.param), tmp_path)
+
+
+def test_a_whole_installation_passes_beside_jax(installation):
+    code, found = smoke(installation.python, "--neighbour=jax", env=installation.env)
+    assert (code, {name for name, (state, _) in found.items() if state == "passed"}) == (0, set(CPU_CHECKS)), found
+    assert all(state == "skipped" and why for name, (state, why) in found.items() if name not in CPU_CHECKS)
+    assert "NCCL built with" in found["versions"][1] and "sm_80" in found["gpu-code"][1]
+
+
+def test_a_missing_library_is_named(installation):
+    (installation.packages / "nvidia/nccl/lib/libnccl.so.2").unlink()
+    assert "libnccl.so.2 is missing" in installation.check("import", "libraries")
+
+
+def test_an_older_library_from_elsewhere_is_named(installation):
+    path = installation.folder / "libnccl.so.2"
+    real = installation.packages / "nvidia/nccl/lib/libnccl.so.2"
+    listed = subprocess.check_output(["nm", "-D", "--defined-only", "--just-symbols", real], text=True).split()
+    others = "".join(f"void {name}() {{}}" for name in listed if name.startswith("nccl") and name != "ncclGetVersion")
+    installation.library(path, OLD_NCCL + others, "-Wl,-soname,libnccl.so.2")
+    installation.env["LD_PRELOAD"] = str(path)
+    assert f"loaded 2.7.8 from {path}" in installation.check("versions")
+    assert f"libnccl.so.2 comes from {path} instead of {real}" in installation.check("libraries", state="warning")
+
+
+def test_a_blas_that_computes_nothing_is_caught(installation):
+    installation.library(installation.folder / "libblas.so", WRONG_BLAS)
+    installation.env["LD_PRELOAD"] = str(installation.folder / "libblas.so")
+    assert "float64 gave" in installation.check("conv2d:cpu", "linalg:cpu")
+
+
+def test_wrong_gradients_sums_and_compiled_code_are_caught(installation):
+    installation.extend("torch/autograd/__init__.py", "_real = backward\nbackward = lambda x, *_, **__: _real(2 * x)")
+    installation.extend("torch/distributed/__init__.py", "all_reduce = lambda *_: None")
+    installation.extend("torch/_inductor/lowering.py", "lowerings[aten.relu.default] = lowerings[aten.neg.default]")
+    assert "gave 10, not 5" in installation.check("autograd:cpu")
+    assert "the sum gave 1, not 3" in installation.check("all-reduce:cpu")
+    assert "the compiled function gave -12, not 12" in installation.check("compile:cpu")
+
+
+def test_company_that_does_not_fit_is_caught(installation):
+    installation.extend("torchvision/version.py", "cuda = 11080")
+    assert "CUDA" in installation.check("torchvision")
+    installation.extend("torchaudio/functional/__init__.py", "lfilter = lambda waveform, *_: waveform")
+    assert "lfilter gave" in installation.check("torchaudio")
+    installation.extend("jax/__init__.py", "import sys\nif 'torch' in sys.modules: raise OSError('undefined symbol')")
+    assert "undefined symbol" in installation.check("jax:after-torch")
+    installation.check("jax:before-torch", state="passed")
