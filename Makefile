@@ -2,7 +2,7 @@ PYTHON ?= python3
 WORK ?= work
 BIN = .venv/bin
 
-.PHONY: demo test real benchmark survey
+.PHONY: demo test real source benchmark survey
 
 demo: .venv/eb
 	PYTHON=$(PYTHON) scripts/demo.sh $(WORK)/demo
@@ -11,14 +11,19 @@ test: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	command -v chromium || scripts/apt.sh chromium || echo "Missing: chromium, so the browser test is skipped"
 	scripts/slurm.sh
 	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod $(BIN)/pytest -n 2 --dist loadfile
 
 real: .venv/test
 	$(BIN)/python scripts/fetch.py releases $(WORK)/releases
+	$(BIN)/python scripts/fetch.py company $(WORK)/releases
 	scripts/slurm.sh
 	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod RELEASES=$(WORK)/releases scripts/offline.sh $(BIN)/pytest tests/real
+
+source: .venv/test
+	PYTHON=$(BIN)/python scripts/source/build.sh $(WORK)/chroot
 
 benchmark: .venv/test
 	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0

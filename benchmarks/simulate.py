@@ -23,18 +23,20 @@ from torchgate.rules import excludes, files
 from torchgate.rules.policy import Policy
 from torchgate.runner import batch
 from torchgate.runner.context import Context
+from torchgate.runner.model import Launch, with_urgency
 from torchgate.runner.pool import Pool
 from torchgate.runner.process import LATE
 from torchgate.runner.schedule import GPU_SHARES, Machine, choose
 from torchgate.runner.source import FORK_SECONDS
 from torchgate.runner.suite import SuiteRun
 from torchgate.settings import Settings
-from torchgate.suites.model import Launch, with_urgency
+from torchgate.slurm import shares
 
 from benchmarks.peers import Release
 
 GB = 1 << 30
 MACHINES = [Machine(cores, 4 * cores * GB, gpus) for cores, gpus in [(16, 0), (64, 0), (128, 0), (64, 4), (128, 8)]]
+NODES = [2, 4, 8, 16, 32]
 MOST_TESTS = 400  # a larger suite is replayed in this many pieces
 IMPORT_SECONDS = 4.4  # what a new interpreter takes longer than a fork
 EXIT = {"event": "exit", "code": 0, "stacks": "", "output": "", "cpu": 0, "memory": 0}
@@ -132,6 +134,13 @@ def simulate(machine, suites, durations):
     return clock.now
 
 
+def on_nodes(count, machine, suites, durations):
+    """The slowest task, with no time in the queue."""
+    by_name = {suite.name: suite for suite in suites}
+    parts = [[by_name[name] for name in share] for share in shares.deal(shares.loads(suites), count)]
+    return max(simulate(machine, with_urgency(part, bool(machine.gpus)), durations) for part in parts)
+
+
 def lower_bound(machine, suites, durations):
     """The busiest resource or the longest chain, with one listing for each suite."""
     loads = Counter()
@@ -175,3 +184,6 @@ if __name__ == "__main__":
             f"{seconds / bound:.2f}x the lower bound of {bound:.0f} s ({limit})",
             flush=True,
         )
+    for machine in (MACHINES[0], MACHINES[3]):
+        times = ", ".join(f"{count}: {on_nodes(count, machine, planned, durations):.0f} s" for count in NODES)
+        print(f"nodes of {machine.cores} cores and {machine.gpus} GPUs, {times}", flush=True)

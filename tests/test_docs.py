@@ -1,17 +1,78 @@
+import os
+import re
+import shlex
+import subprocess
+
 import docutils.core
 import docutils.nodes
 import pytest
+from torchgate import cli, settings, smoke
+from torchgate.eb import parameters
 
-from tests.harness import ROOT
+from tests.eb import EASYCONFIG, passed
+from tests.harness import ROOT, torchgate
+
+PAGES = [ROOT / "README.rst", *sorted(ROOT.glob("docs/*.rst"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.rst", *sorted(ROOT.glob("docs/*.rst"))], ids=lambda page: page.name)
+def parse(path):
+    return docutils.core.publish_doctree(path.read_text(), settings_overrides={"halt_level": 2})
+
+
+def examples(page, language):
+    blocks = parse(ROOT / page).findall(docutils.nodes.literal_block)
+    return [block.astext() for block in blocks if language in (block["classes"] or [None])]
+
+
+@each_page
 def test_a_page_renders_and_its_links_lead_somewhere(page):
-    def parse(path):
-        return docutils.core.publish_doctree(path.read_text(), settings_overrides={"halt_level": 2})
-
     for link in parse(page).findall(docutils.nodes.reference):
         file, _, section = link.get("refuri", "").partition("#")
         if "://" not in file:
             assert (page.parent / file).exists()
             assert not section or section in parse(page.parent / file).ids
+
+
+@each_page
+def test_its_commands_rule_files_and_parameters_are_valid(page, tmp_path):
+    for line in "\n".join(examples(page, None)).splitlines():
+        if line.startswith("torchgate ") and page.name != "reference.rst":
+            assert cli._parser().parse_args(shlex.split(line.partition(">")[0])[1:]).command
+    files = {f"{number}.toml": text for number, text in enumerate(examples(page, "toml"))}
+    snippets = (text for text in examples(page, "python") if "def " not in text)
+    files |= {f"{n}.eb": f"{EASYCONFIG}easyblock = 'Ours'\n{text}" for n, text in enumerate(snippets)}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+        assert torchgate("check", tmp_path / name).stdout == "0 findings in 1 file\n"
+
+
+def test_every_setting_parameter_and_smoke_check_is_in_the_manual():
+    for page, names in [
+        ("reference", settings.CONVERTERS),
+        ("easybuild", parameters.PARAMETERS),
+        ("smoke", smoke.CHECKS),
+    ]:
+        assert [name for name in names if f"``{name}``" not in (ROOT / f"docs/{page}.rst").read_text()] == []
+
+
+def test_the_tutorial_ends_with_a_module_that_was_built_and_tested_once(site):
+    site.add(name="test_b", test_2="count('test'); self.fail()")
+    more = "max_failed_tests = test_retries = 0\npreinstallopts = 'echo build >> $STATE/calls && '"
+    site.easyconfig(more).rename(site.folder / "PyTorch-2.6.0-foss-2024a.eb")
+    lines = "\n".join(examples("docs/tutorial.rst", "sh"))
+    script = f'eb() {{ {shlex.join(site.command())} "$@"; }}\n' + re.sub(r"# exits with 1", "&& exit 9", lines)
+    done = subprocess.run(["bash", "-ec", script], cwd=site.folder, env=site.env, capture_output=True, text=True)
+    assert "nothing to compile" in passed(done)
+    assert (site.calls(), site.outcomes()["T.test_2"]) == (["build", "test"], "skipped")
+    assert "T.test_2" in (site.folder / "results.html").read_text() and "kept" not in os.listdir(site.folder)
+
+
+def test_the_hook_and_the_subclass_work(site):
+    site.add(name="test_hub", test_2="self.fail()")
+    site.add(name="test_b", test_3="count('try'); self.fail()")
+    hook, subclass = examples("docs/site.rst", "python")
+    hooks, own = site.write("../../hooks.py", hook), site.write("../../own/pytorch.py", subclass)
+    passed(site.eb(site.easyconfig(), f"--hooks={hooks}", f"--include-easyblocks={own}"))
+    assert (site.outcomes(), site.calls()) == ({"T.test_1": "passed", "T.test_3": "failed"}, ["try"] * 5)
+    assert (site.installed / "easybuild/reprod/easyblocks/pytorch.py").read_text() == own.read_text()

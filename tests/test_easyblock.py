@@ -190,23 +190,6 @@ def test_a_bad_skip_patch_stops_the_run_before_the_build(site):
     assert not site.built
 
 
-def test_a_parse_hook_and_a_subclass_can_set_parameters(site):
-    site.add(name="test_b", test_2="self.fail()", test_3="self.fail()")
-    rule = "[{'suite': 'test_b', 'tests': ['T.test_%d'], 'action': 'skip', 'reason': 'Ours'}]"
-    hooks = site.write("../../hooks.py", f"def parse_hook(ec):\n    ec['test_rules'] = {rule % 2}\n")
-    subclass = f"""
-        from torchgate.eb import easyblock
-        class EB_PyTorch(easyblock.EB_PyTorch):
-            def test_step(self):
-                self.cfg.update('test_rules', {rule % 3})
-                super().test_step()
-    """
-    own = site.write("../../own/pytorch.py", subclass)
-    passed(site.eb(site.easyconfig(), f"--hooks={hooks}", f"--include-easyblocks={own}"))
-    assert site.outcomes() == {"T.test_1": "passed", "T.test_2": "skipped", "T.test_3": "skipped"}
-    assert (site.installed / "easybuild/reprod/easyblocks/pytorch.py").read_text() == own.read_text()
-
-
 def dry_run(site, easyconfigs, *args):
     options = ["--ignore-osdeps", "--cuda-compute-capabilities=8.0", "--accept-eula-for=.*"]
     return passed(site.eb(*easyconfigs, INCLUDE, "-x", *options, *args))

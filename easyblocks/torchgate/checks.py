@@ -84,6 +84,10 @@ class Checker:
 
     def _easyconfig(self, path: Path) -> Iterator[str]:
         recipe, values = self._read(path)
+        if not recipe.is_pytorch:  # another project's tests can be called anything
+            for patch in patches.select(recipe.skip_patches, recipe.facts, recipe.patches):
+                yield from self._skip_patch(patch, path.parent / patch.location)
+            return
         excluded = values.get("excluded_tests")
         for names in excluded.values() if isinstance(excluded, dict) else ():
             for name in names if isinstance(names, (list, tuple)) else ():

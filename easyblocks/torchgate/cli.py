@@ -12,13 +12,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Callable
 
-from torchgate import __version__, checks, gate, journal, settings, smoke
+from torchgate import __version__, checks, gate, journal, plan_report, settings, smoke
 from torchgate.errors import UsageError
 from torchgate.folder import Mode
 from torchgate.host import Facts
 from torchgate.importers import anything
 from torchgate.recipe import Recipe
-from torchgate.reports import compare, html, json_report, junit, markdown, plan_report, text
+from torchgate.reports import compare, html, json_report, junit, markdown, text
 from torchgate.reports.wording import printable
 from torchgate.request import Request
 from torchgate.results import Results

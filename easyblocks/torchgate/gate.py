@@ -23,15 +23,15 @@ from torchgate.rules.model import Layer
 from torchgate.rules.names import Names
 from torchgate.runner import command, local
 from torchgate.runner.context import Context
+from torchgate.runner.model import Suite
 from torchgate.runner.pool import Pool
-from torchgate.runner.schedule import PORTS, Machine
+from torchgate.runner.schedule import Machine
 from torchgate.runner.stopper import Stopper
 from torchgate.runner.warm import WarmParent
 from torchgate.runner.workers import Workers
-from torchgate.slurm import spread
+from torchgate.slurm import shares, spread
 from torchgate.suites import environment, timings
 from torchgate.suites.kinds import KINDS, PYTORCH
-from torchgate.suites.model import Suite
 
 
 class Interrupted(Exception):
@@ -131,8 +131,7 @@ class _Run:
 
     def _pass_on(self, suites: list[Suite]) -> None:
         if self._request.role is Role.SURVEY:
-            loads = {each.name: (each.seconds, each.need.lock != PORTS and each.need.lock or None) for each in suites}
-            (self._out / spread.LOADS).write_text(json.dumps(loads))
+            (self._out / spread.LOADS).write_text(json.dumps(shares.loads(suites)))
 
     async def _use_slurm(self, for_suites: bool) -> None:
         """A killed runner may have left tasks, whichever backend is to go on."""

@@ -14,11 +14,11 @@ from torchgate.rules.excludes import DisabledTests
 from torchgate.rules.model import Layer
 from torchgate.rules.names import Names
 from torchgate.rules.policy import Policy
+from torchgate.runner.model import Site, Suite
 from torchgate.runner.workers import Workers
 from torchgate.settings import Settings
 from torchgate.suites import probe, pytorch, timings
 from torchgate.suites.kinds import KINDS, PYTORCH
-from torchgate.suites.model import Site, Suite
 from torchgate.worker.channel import Message
 
 

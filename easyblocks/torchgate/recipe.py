@@ -41,6 +41,7 @@ class Recipe:
     patches: list[str]  # names of those that it applies by itself
     skip_patches: list[SkipPatch]  # its own, then the shipped ones
     from_wheel: bool
+    is_pytorch: bool
 
     def add_to(self, configuration: Configuration) -> Configuration:
         return Configuration([*configuration.rules, *self.rules], [*configuration.overrides, self.override])
@@ -63,7 +64,7 @@ def parse(values: Mapping[str, Any], software: Mapping[str, str], name: str, is_
     version = str(values["version"]) if is_pytorch else software.get("PyTorch") or ""
     facts = _facts(version, software, wheel and is_pytorch)
     override = Override(Layer.EASYCONFIG, name, converted)
-    return Recipe(facts, rules, override, file_names(values.get("patches")), skips, wheel)
+    return Recipe(facts, rules, override, file_names(values.get("patches")), skips, wheel, is_pytorch)
 
 
 def file_names(specs: object) -> list[str]:

@@ -13,7 +13,7 @@ from torchgate.request import Request, Role
 from torchgate.results import EXIT, Outcome, Result, Results, Status, SuiteResult
 from torchgate.rules import policy
 from torchgate.runner import local
-from torchgate.suites.model import Suite
+from torchgate.runner.model import Suite
 
 BUILD = ("pytorch", "python", "accelerator", "toolkit")
 MACHINE = ("cpu_arch", "cpu_microarch", "gpus", "gpu_arch", "gpu_model")

@@ -82,7 +82,7 @@ class _Checks:
     async def all(self, configuration: Configuration) -> list[Finding]:
         findings = [await self._one("import")]
         if findings[0].state != PASSED:
-            rest = [Finding(name, SKIPPED, "torch was not imported") for name in CHECKS[2:]]
+            rest = [await self._one(name, impossible="torch was not imported") for name in CHECKS[2:]]
             return [*findings, await self._one("libraries"), *rest]
         facts = probe.facts_from(self._facts["build"], self._facts["gpus"])
         self.settings = configuration.settings_for(facts)

@@ -22,7 +22,8 @@ class Installation:
         self.python, self.folder, self.packages = release.python, folder, folder / "packages"
         (own,) = release.tree.parent.glob("env/lib/python*/site-packages")
         self.packages.mkdir()
-        real = [*own.glob("torch"), *own.glob("torch-*"), own / "nvidia", *release.tree.with_name("company").iterdir()]
+        real = [path for glob in ("torch", "torch-*", "nvidia", "cusparselt") for path in own.glob(glob)]
+        real += release.tree.with_name("company").iterdir()
         if subprocess.run(["cp", "-al", *real, self.packages], capture_output=True).returncode:
             subprocess.run(["cp", "-a", "--remove-destination", *real, self.packages], check=True)
         self.env = {**release.env, "PYTHONPATH": str(self.packages)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -74,8 +75,13 @@ def from_cfg(cfg: Any, kind: str) -> recipe.Recipe:
     software = {cfg["toolchain"]["name"]: cfg["toolchain"]["version"]}
     for dependency in cfg.dependencies():
         external = dependency.get("external_module_metadata") or {}
-        names, versions = external.get("name", [dependency["name"]]), external.get("version", [dependency["version"]])
-        software.update(zip(names, [*versions, *[None] * len(names)]))
+        if "name" in external:
+            software.update(itertools.zip_longest(external["name"], external.get("version", ())))
+        else:
+            name, version = dependency["name"], dependency["version"]
+            software.update(
+                [_external(dependency["full_mod_name"]) if dependency["external_module"] else (name, version)]
+            )
     with cfg.allow_unresolved_templates():
         values = {name: cfg[name] for name in (*_READ, "install_src") if name in cfg}
     return recipe.parse(values, software, Path(cfg.path or cfg.name).name, is_pytorch=kind == "pytorch")
@@ -101,10 +107,13 @@ def from_file(path: Path) -> tuple[recipe.Recipe, dict[str, Any]]:
 def _software(dependencies: Iterable[Any]) -> Iterable[tuple[str, str]]:
     for dependency in dependencies:
         name, version = (dependency["name"], dependency["version"]) if isinstance(dependency, dict) else dependency[:2]
-        if version == "EXTERNAL_MODULE":
-            module, _, version = name.partition("/")
-            name = {"rocm": "ROCm", "cuda": "CUDA"}.get(module.lower(), module)
-        yield name, str(version)
+        yield _external(name) if version == "EXTERNAL_MODULE" else (name, str(version))
+
+
+def _external(module: str) -> tuple[str, str]:
+    """The software in a module that EasyBuild did not make, going by its name."""
+    name, _, version = module.partition("/")
+    return {"rocm": "ROCm", "cuda": "CUDA"}.get(name.lower(), name), version
 
 
 def _fill(text: str, templates: dict[str, str]) -> str:

@@ -7,11 +7,11 @@ from dataclasses import replace
 from torchgate.results import Status, SuiteResult
 from torchgate.runner.context import Context, log_name
 from torchgate.runner.lanes import Budget
+from torchgate.runner.model import Handler, Launch, Suite
 from torchgate.runner.pool import BEGUN, NEW
 from torchgate.runner.process import LATE, Process, ending, evidence
 from torchgate.runner.schedule import Need
 from torchgate.runner.suite import SuiteRun
-from torchgate.suites.model import Handler, Launch, Suite
 from torchgate.worker.channel import Message
 
 VARIANT = "handler"  # the entry that stands for the handler itself, until it has ended well

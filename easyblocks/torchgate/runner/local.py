@@ -11,10 +11,10 @@ from torchgate.journal import Journal
 from torchgate.results import SuiteResult
 from torchgate.runner import handler
 from torchgate.runner.context import Context, log_name
+from torchgate.runner.model import Handler, Launch, Suite
 from torchgate.runner.progress import Progress
 from torchgate.runner.suite import SuiteRun
 from torchgate.runner.tasks import Tasks
-from torchgate.suites.model import Handler, Launch, Suite
 
 
 def enrol(journal: Journal, suite: Suite, earlier: Sequence[SuiteResult], **fields: Any) -> None:

@@ -13,7 +13,7 @@ from rich.progress import Progress as Bar
 from torchgate.reports.wording import clock
 from torchgate.results import Outcome
 from torchgate.runner.context import Context
-from torchgate.suites.model import Suite
+from torchgate.runner.model import Suite
 
 FIRST_LINE, LONGEST_SILENCE = 15, 600  # seconds; the pauses between plain lines double from one to the other
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from torchgate.results import SuiteResult
 from torchgate.runner.context import Context
+from torchgate.runner.model import Launch
 from torchgate.runner.process import LATE, Process, ending, evidence
 from torchgate.runner.schedule import Grant
-from torchgate.suites.model import Launch
 from torchgate.worker.channel import Message
 
 FORK_SECONDS = 0.5  # mostly the forked interpreter's exit

@@ -14,11 +14,11 @@ from torchgate.rules.policy import Decision, overrule
 from torchgate.runner.batch import Batch
 from torchgate.runner.context import Context
 from torchgate.runner.lanes import Budget, Lane, steal
+from torchgate.runner.model import Launch, Suite
 from torchgate.runner.pool import BEGUN, NEW, SPARE, Ticket
 from torchgate.runner.schedule import GPU_SHARES, Grant
 from torchgate.runner.source import Source
 from torchgate.runner.tasks import Tasks
-from torchgate.suites.model import Launch, Suite
 from torchgate.worker.channel import Message
 
 # Signs that a test failed because of its neighbours.

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Mapping
 from pathlib import Path
 
+from torchgate.runner.model import Launch
 from torchgate.runner.process import Process
 from torchgate.runner.workers import Workers
-from torchgate.suites.model import Launch
 
 FLAGS = ("-bb",)  # what run_test.py uses
 

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
+
+from torchgate.runner.model import Suite
+from torchgate.runner.schedule import PORTS
 
 
 class Load(NamedTuple):
     seconds: float
     lock: str | None  # what it shares with suites on any node, such as the tree
+
+
+def loads(suites: Iterable[Suite]) -> dict[str, Load]:
+    """Each node has ports of its own."""
+    return {each.name: Load(each.seconds, None if each.need.lock == PORTS else each.need.lock) for each in suites}
 
 
 def deal(loads: Mapping[str, Load], tasks: int) -> list[list[str]]:

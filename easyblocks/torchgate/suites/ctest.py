@@ -7,8 +7,8 @@ from pathlib import Path
 
 from torchgate.errors import UsageError
 from torchgate.host import Facts
+from torchgate.runner.model import Launch, Site, Suite, with_urgency
 from torchgate.runner.schedule import Need
-from torchgate.suites.model import Launch, Site, Suite, with_urgency
 from torchgate.suites.timings import Timing
 from torchgate.worker.channel import Message
 

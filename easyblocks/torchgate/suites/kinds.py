@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Callable, NamedTuple
 
 from torchgate.host import Facts
+from torchgate.runner.model import Site, Suite
 from torchgate.suites import ctest, environment, pytest, pytorch
-from torchgate.suites.model import Site, Suite
 from torchgate.suites.timings import Timing
 from torchgate.worker.channel import Message
 

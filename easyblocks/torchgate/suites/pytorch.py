@@ -10,9 +10,9 @@ from pathlib import Path
 from torchgate.errors import UsageError
 from torchgate.host import Facts
 from torchgate.rules.conditions import release
+from torchgate.runner.model import Launch, Site, Suite, with_urgency
 from torchgate.runner.schedule import GPU_SHARES, PORTS, Need
 from torchgate.runner.workers import OWN_VARIABLES
-from torchgate.suites.model import Launch, Site, Suite, with_urgency
 from torchgate.suites.timings import Timing
 from torchgate.worker.channel import Message
 

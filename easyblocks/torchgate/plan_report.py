@@ -30,13 +30,12 @@ def view(configuration: Configuration, plan: Plan | None, recipe: Recipe | None,
         relevant = {rule for name in asked for rule in plan.policy.for_suite(name).rules}
         by_label = {rule.origin for rule in relevant if rule.labels}
         rules = [rule for rule in rules if rule in relevant or rule.origin in by_label]
+    by_name = [rule for rule in configuration.rules_for(facts) if not rule.labels]
     return {
         "format": FORMAT,
         "facts": asdict(facts),
         "settings": asdict(plan.settings if plan else configuration.settings_for(facts)),
-        "suites": _suites(plan)
-        if plan
-        else _named_suites([each for each in configuration.rules_for(facts) if not each.labels]),
+        "suites": _suites(plan) if plan else _named_suites(by_name),
         "rules": [_rule(rule, facts) for rule in rules if rule.when.unknowns(facts) is not None],
         "patches": [each.name for each in patches.select(recipe.skip_patches, built, recipe.patches)] if recipe else [],
         "notes": plan.policy.remarks() if plan else [],
@@ -102,4 +101,5 @@ def _pairs(values: View) -> list[str]:
 
 def _rule_line(rule: View) -> str:
     action = rule["action"] if rule["value"] is None else f"{rule['action']}={rule['value']}"
-    return f"{action} {' '.join([*rule['suites'], *rule['tests']])}: {rule['reason']} ({rule['origin']})"
+    names = [*rule["suites"], *rule["tests"], *(f"labelled {label}" for label in rule["labels"])]
+    return f"{action} {' '.join(names)}: {rule['reason']} ({rule['origin']})"
