@@ -93,7 +93,7 @@ def release(version: str, folder: Path) -> None:
         run("/usr/bin/python3", "-m", "venv", "--system-site-packages", env)
     elif origin == "pip":
         run(sys.executable, "-m", "venv", env)
-        packages += f" torch=={version}"
+        packages += f" torch==={version}"  # exactly: torchvision from the same index does not fit a "+cpu" build
     else:
         run("micromamba", "create", "-q", "-y", "-p", env, "-c", "conda-forge", f"pytorch={version}={origin}", "pip")
         package = json.loads(next(env.glob(f"conda-meta/pytorch-{version}-*.json")).read_text())

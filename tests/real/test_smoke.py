@@ -12,7 +12,7 @@ CPU_CHECKS = [
 ]
 # C functions for LD_PRELOAD
 WRONG_BLAS = "void dgemm_() {}"
-OLD_NCCL = "int ncclGetVersion(int *version) { *version = 20708; return 0; }"
+OLD_NCCL = "int ncclGetVersion(int *version) { *version = 2708; return 0; }"
 
 
 class Installation:
@@ -60,9 +60,17 @@ def test_a_whole_installation_passes_beside_jax(installation):
     assert "NCCL built with" in found["versions"][1] and "sm_80" in found["gpu-code"][1]
 
 
-def test_a_missing_library_is_named(installation):
-    (installation.packages / "nvidia/nccl/lib/libnccl.so.2").unlink()
-    assert "libnccl.so.2 is missing" in installation.check("import", "libraries")
+# 2.13 would find NVIDIA's libraries again in the real installation.
+@pytest.mark.parametrize("version, name", [("2.6.0", "libnccl.so.2"), ("2.13.0", "libc10.so")])
+def test_a_missing_library_is_named(release, tmp_path, version, name):
+    installation = Installation(release(version), tmp_path)
+    next(installation.packages.rglob(name)).unlink()
+    assert f"{name} is missing" in installation.check("import", "libraries")
+
+
+def test_files_of_another_release_are_caught(installation):
+    installation.extend("torch/version.py", "__version__ = '2.3.0'")
+    assert "but it says that it is 2.3.0" in installation.check("versions")
 
 
 def test_an_older_library_from_elsewhere_is_named(installation):
@@ -93,7 +101,9 @@ def test_wrong_gradients_sums_and_compiled_code_are_caught(installation):
 
 def test_company_that_does_not_fit_is_caught(installation):
     installation.extend("torchvision/version.py", "cuda = 11080")
-    assert "CUDA" in installation.check("torchvision")
+    assert "built for CUDA 11.8" in installation.check("torchvision")
+    installation.extend("torchvision/ops/__init__.py", "nms = lambda boxes, scores, _: scores.argsort()")
+    assert "nms kept" in installation.check("torchvision")
     installation.extend("torchaudio/functional/__init__.py", "lfilter = lambda waveform, *_: waveform")
     assert "lfilter gave" in installation.check("torchaudio")
     installation.extend("jax/__init__.py", "import sys\nif 'torch' in sys.modules: raise OSError('undefined symbol')")
