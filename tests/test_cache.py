@@ -75,11 +75,13 @@ def test_a_lost_job_goes_on_and_patches_to_tests_compile_nothing(compiled):
     passed(compiled.install(more, "--rebuild", "--ignore-locks"))
     assert compiled.calls() == ["a", "b"]
     assert next(compiled.installed.glob("lib/**/tolerance.py")).read_text() == "LIMIT = 2\n"
+    (compiled.root / "torch/testing/_internal/tolerance.py").unlink()
+    assert "cannot import name 'tolerance'" in failed(compiled.install("max_failed_tests = 0", "--rebuild"))
 
 
 def test_a_damaged_entry_or_another_build_is_compiled(compiled):
-    def compiles(more="", *args):
-        output = passed(compiled.install(more, "--stop=build", "--rebuild", *args))
+    def compiles(more="", **env):
+        output = passed(compiled.install(more, "--stop=build", "--rebuild", **env))
         return compiled.calls() == ["compile"], output
 
     assert compiles()[0]
@@ -88,6 +90,7 @@ def test_a_damaged_entry_or_another_build_is_compiled(compiled):
     again, output = compiles()
     assert again and "is damaged" in " ".join(output.split())
     assert not compiles()[0]
+    assert compiles(_GLIBCXX_USE_CXX11_ABI="0")[0]
     assert compiles("custom_opts = ['USE_TOY=1']")[0]
     assert compiles(patch(compiled, "answer.c", "int answer(void) { return 42; }", "int answer(void) { return 1; }"))[0]
 

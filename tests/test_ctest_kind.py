@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.eb import failed, passed
-from tests.harness import Run, clean_environment, torchgate
+from tests.harness import ROOT, Run, clean_environment, torchgate
 
 PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 HEAD = """
@@ -77,7 +77,8 @@ def run(folder, tests, *args, define=(), **env):
     (folder / "CMakeLists.txt").write_text(HEAD + tests)
     env = {**clean_environment(folder), "PATH": f"{folder}:{PATH}", **env}
     subprocess.run(["cmake", "-S", folder, "-B", folder / "build", *define], env=env, check=True, capture_output=True)
-    options = ["--kind", "ctest", "--source", folder / "build", "--out", folder / "out", "--overwrite", "--jobs", 4]
+    options = ["--kind", "ctest", "--source", folder / "build", "--out", folder / "out", "--jobs", 4]
+    options += ["--overwrite"] * ("--resume" not in args)
     return Run(torchgate("run", *options, *args, env=env), folder / "out")
 
 
@@ -123,12 +124,32 @@ def test_a_label_picks_tests_out_of_a_fixture_and_an_unknown_one_is_reported(tmp
     assert [note.partition(" (")[0] for note in done.json["notes"]] == ["the label sloe matched nothing"]
 
 
+def test_no_retry_undoes_a_failed_cleanup_and_no_failed_hook_is_lost(tmp_path):
+    tests = 'shell(leaks "touch leak" FIXTURES_REQUIRED a)\nshell(down "! rm leak" FIXTURES_CLEANUP a)'
+    assert outcomes(run(tmp_path, tests).json) == {"leaks": "passed", "down": "failed"}
+    hook = 'file(WRITE ${CMAKE_BINARY_DIR}/CTestCustom.cmake "set(CTEST_CUSTOM_POST_TEST false)")'
+    assert outcomes(run(tmp_path, f"shell(a true)\n{hook}").json) == {"a": "error"}
+
+
+def test_ctests_own_ways_to_choose_tests_hold(tmp_path):
+    done = run(tmp_path, "shell(a false)\nshell(b true)\nshell(c true)", f"--args=--test-dir {tmp_path}/build -I 2,3")
+    assert outcomes(done.json) == {"b": "passed", "c": "passed"}
+
+
+def test_resume_sees_a_change_in_the_sources(tmp_path):
+    for text, outcome in [("true", "passed"), ("false", "failed")]:
+        (tmp_path / "check").write_text(text)
+        done = run(tmp_path, 'shell(a "sh ../check")', "--resume", XDG_CACHE_HOME=f"{tmp_path}/.cache")
+        assert outcomes(done.json) == {"a": outcome}
+
+
 def test_the_easyblock_runs_ctest(site):
+    site.prefix = [ROOT / "scripts/offline.sh"]  # CMakeMake tries to download config.guess
     (site.folder / "toy").mkdir()
     (site.folder / "toy/CMakeLists.txt").write_text(HEAD + 'shell(a "test $A = 1")\nshell(b false)\nshell(c false)')
     with tarfile.open(site.folder / "toy.tar", "w") as archive:
         archive.add(site.folder / "toy", "toy")
-    more = "pretestopts = 'A=1'\ntestopts = '-E c'\nsanity_check_paths = {'files': [], 'dirs': ['share']}"
+    more = "pretestopts = 'A=1'\nruntest = 'test ARGS=\"-E c\"'\nsanity_check_paths = {'files': [], 'dirs': ['share']}"
     path = site.other("toy", "torchgate.eb.generic.GatedCMakeMake", f"sources = ['toy.tar']\n{more}")
     assert "1 failed test, more than" in failed(site.eb(path, "--try-amend=max_failed_tests=0"))
     assert "accepted: 1 failed tests (out of 2)" in passed(site.eb(path))

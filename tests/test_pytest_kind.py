@@ -33,7 +33,8 @@ def write(root, files):
 
 def run(root, *args, **env):
     out = root.with_name("out")
-    options = ["--kind", "pytest", "--source", root, "--python", sys.executable, "--out", out, "--overwrite"]
+    options = ["--kind", "pytest", "--source", root, "--python", sys.executable, "--out", out]
+    options += ["--overwrite"] * ("--resume" not in args)
     return Run(torchgate("run", *options, *args, env={**clean_environment(root.parent), **env}), out)
 
 
@@ -102,6 +103,10 @@ def test_the_easyblock_tests_the_installed_package(site):
     assert "toy's tests were rejected: 1 failed test" in failed(site.eb(path, "--try-amend=max_failed_tests=0"))
     assert "accepted: 1 failed tests (out of 2)" in passed(site.eb(path))
     assert (site.folder / "prefix/software/toy/1/easybuild/torchgate/results.json").exists()
+    site.write("../../wrapper", '#!/bin/sh\ntouch "$STATE/wrapped-$1"; exec "$@"').chmod(0o755)
+    path.write_text(f"{path.read_text()}\nruntest = 'pytest'\npretestopts = '{site.folder}/wrapper '")
+    assert "at least 1 test failure" in passed(site.eb(path, "--rebuild"))
+    assert [each.name for each in site.state.iterdir()] == ["wrapped-pytest"]
 
 
 def test_the_easyblock_serves_extensions_of_a_bundle(site):
@@ -119,3 +124,60 @@ def test_the_easyblock_serves_extensions_of_a_bundle(site):
     output = passed(site.eb(site.other("toys", "PythonBundle", f"{site.python_module()}exts_list = {extensions}")))
     assert "1 passed, 1 skipped" in output and "2 passed, 0 skipped" in output
     assert len(list(site.folder.glob("prefix/software/toys/1/easybuild/torchgate-*/results.json"))) == 2
+
+
+LEAK = """
+import pytest
+@pytest.fixture(scope="module", params=%s)
+def db(request):
+    rows = []
+    yield rows
+    assert not rows
+def test_1(db, request): db += [1] * ("leaks" in request.node.name)
+def test_2(%s): pass
+"""
+
+
+@pytest.mark.parametrize("params, last", [(["leaks"], ""), (["leaks"], "db"), (["leaks", "clean"], "db")])
+def test_no_retry_undoes_the_failed_teardown_of_a_shared_fixture(tmp_path, params, last):
+    done = run(write(tmp_path / "project", {"test_a.py": LEAK % (params, last)}))
+    assert (done.json["failed"], done.tally().get("flaky")) == (1, None)
+
+
+def test_a_file_is_collected_and_run_as_pytest_itself_would(tmp_path):
+    steps = "".join(f"def test_{n}(): time.sleep(0.4); assert len(seen) == {n}; seen.append(1)\n" for n in range(8))
+    files = {
+        "pytest.ini": "[pytest]\npython_functions = test_* check_*\naddopts = --doctest-modules",
+        "sub/pyproject.toml": "[tool.pytest.ini_options]",
+        "sub/test_a.py": "def test_1(): pass\ndef check_2(): assert 0",
+        "tests/conftest.py": "def pytest_addoption(parser): parser.addoption('--slow', action='store_true')",
+        "tests/test_steps.py": f"import time\nseen = []\n{steps}",
+        "net.py": "def test_connection(host):\n    '>>> 1\\n1'",
+    }
+    root = write(tmp_path / "project", files)
+    done = run(root, "--args=--slow", "--jobs", 4)
+    assert done.outcomes("sub/test_a") == {"test_1": "passed", "check_2": "failed"}
+    assert (done.tally("tests/test_steps"), done.outcomes("net")) == ({"passed": 8}, {"net.test_connection": "passed"})
+    assert run(root, "--args=-c pytest.ini sub sub/test_a.py::test_1").json["failed"] == 1
+
+
+@pytest.mark.parametrize(
+    "name, text",
+    [
+        ("helper.py", "GOOD = False"),
+        ("data.txt", "bad"),
+        ("conftest.py", "import pytest\n@pytest.fixture(autouse=True)\ndef bad(): assert 0"),
+        ("install/test_b.py", "def test_2(): assert 0"),
+    ],
+)
+def test_resume_keeps_no_pass_that_a_change_has_undone(tmp_path, name, text):
+    files = {
+        "helper.py": "GOOD = True",
+        "data.txt": "good",
+        "test_a.py": "import helper\ndef test_1(): pass",
+        "test_late.py": "def test_2():\n    import helper\n    assert helper.GOOD and 'good' in open('data.txt')",
+        "install/test_b.py": "def test_2(): pass",
+    }
+    root = write(tmp_path / "project", files)
+    assert run(root, "--retries", 0).json["failed"] == 0
+    assert run(write(root, {name: text}), "--retries", 0, "--resume").json["failed"] > 0

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.harness import torchgate, wait_for
+from tests.harness import Tree, torchgate, wait_for
 
 HANG = "(STATE / 'hanging').touch()\nsubprocess.Popen(['sleep', '999'], start_new_session=True)\ntime.sleep(999)"
 
@@ -242,3 +242,10 @@ def test_the_deadline_covers_discovery(tree):
     tree.write("handlers.py", "import time; time.sleep(999)")
     run = tree.run("--deadline", 1)
     assert (run.code, "deadline of 1 s before any test" in run.stderr) == (2, True)
+
+
+def test_a_shared_fixture_that_fails_after_a_test_that_never_used_it_counts(tmp_path):
+    tree = Tree(tmp_path, "pytest")
+    fixture = "import pytest\n@pytest.fixture(scope='module')\ndef db():\n    yield\n    assert 0\n"
+    tree.add(f"{fixture}def test_1(db): pass\ndef test_2(): pass")
+    assert tree.run().outcomes() == {"test_1": "passed", "test_2": "error"}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torchgate.slurm.shares import Load, deal
 
 from tests.eb import failed, passed
-from tests.harness import essence, wait_for
+from tests.harness import STANDIN, essence, wait_for
 
 WAITS = """
 count(Path(__file__).stem)
@@ -82,6 +82,22 @@ def test_the_tests_of_a_lost_node_run_on_the_other(cluster, tree):
     results = finish(run, tree)
     cluster.revive()
     assert {test["node"] for suite in results["suites"] for test in suite["tests"][1:]} == {"n2"}
+
+
+def test_inside_an_allocation_a_bad_nodes_share_waits_for_the_good_one(cluster, tree):
+    """n2 has lost a GPU, so its rules would differ."""
+    shutil.copytree(STANDIN / "site", tree.folder / "site")
+    init = tree.folder / "site/torch/__init__.py"
+    count = "__import__('psutil').Process().parents()"
+    lost = f"if any(each.environ().get('SLURMD_NODENAME') == 'n2' for each in {count}[:3]): "
+    init.write_text(f"import os\n{lost}os.environ['STANDIN_GPUS'] = '1'\n{init.read_text()}")
+    for name in ("test_a", "test_b"):
+        tree.add(name=name, test_1="time.sleep(5)")
+    cluster.attach(tree).prefix = [*cluster.inside, "salloc", "--quiet", "--nodes=2", "--exclusive"]
+    env = {"PYTHONPATH": str(tree.folder / "site"), "STANDIN_GPU": "cuda", "STANDIN_GPUS": "2"}
+    run = tree.run("--slurm-resubmits", 1, **env)
+    assert (run.code, run.json["total"], nodes(run.json)) == (0, 2, {"n1"})
+    assert "gpus was 2 and is 1" in run.stdout
 
 
 def test_tests_that_no_task_gets_through_are_not_run(cluster, tree):

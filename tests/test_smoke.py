@@ -13,7 +13,9 @@ WHAT_THE_STANDIN_LACKS = "conv2d,linalg,autograd,all-reduce"
 
 
 def test_what_cannot_run_is_skipped_with_its_reason(tree):
-    code, found = smoke(sys.executable, "--skip", WHAT_THE_STANDIN_LACKS.upper(), "--neighbour", "absent", env=tree.env)
+    code, found = smoke(
+        sys.executable, "--skip", f"{WHAT_THE_STANDIN_LACKS.upper()},import", "--neighbour", "absent", env=tree.env
+    )
     assert code == 0
     assert [name for name, (state, _) in found.items() if state == "passed"] == ["import", "libraries", "versions"]
     assert found["linalg:cpu"] == ("skipped", "switched off")

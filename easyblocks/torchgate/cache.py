@@ -40,6 +40,9 @@ def update_helpers(tree: Path, prefix: Path) -> None:
     """The kept wheel may have been built before a patch to the test helpers, or with one that is gone."""
     for pattern in ("lib*/python*/*-packages", "local/lib*/python*/*-packages"):
         for installed in prefix.glob(f"{pattern}/{HELPERS}"):
+            for name in [path.relative_to(installed) for path in installed.rglob("*.py")]:
+                if name.parts[0] != "generated" and not (tree / HELPERS / name).exists():
+                    (installed / name).unlink()
             for source in (tree / HELPERS).rglob("*.py"):
                 target = installed / source.relative_to(tree / HELPERS)
                 if not target.exists() or target.read_bytes() != source.read_bytes():

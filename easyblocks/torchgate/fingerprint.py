@@ -5,14 +5,17 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from torchgate import disk
 
-SOURCES = (".py", ".expect", ".json", ".yaml", ".ini", ".toml", ".cfg", ".cpp", ".cu", ".h", ".cmake", ".sh")
-MADE_BY_TESTS = re.compile(r"\..*|__pycache__|build|install|CMakeFiles|dist|test-reports|Testing|.*\.egg-info")
+LARGE = 4 << 20  # a file above this is known by its size and time, since a build can have gigabytes of them
+NO_INPUT = re.compile(r"\..*|__pycache__|build|install|CMakeFiles|dist|test-reports|Testing|.*\.(egg-info|log|orig)")
+# Import statements, and the ends of quoted names of modules and scripts.
+USES = re.compile(rb"""\bimport +(?:\([^)]*|[^\n#]*)|\bfrom +[\w.]+(?= +import)|\b\w+(?:\.py)?["']""")
 # A variable matters if the tests name it, or if a library is known to read it; unless it only describes a session.
 NAMED = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
 READ_BY_LIBRARIES = re.compile(
@@ -36,17 +39,32 @@ def of_text(text: str, temporary: Sequence[Path]) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
 
 
-def survey(folder: Path, out: Path, programs: bool) -> Survey:
-    """Programs and libraries are known by their size and time, since a build can have gigabytes of them."""
+def survey(folders: Sequence[Path], scripts: Mapping[str, Path], out: Path) -> Survey:
+    """Files are named from the first folder. The suites' own scripts are taken wherever they lie."""
+    paths = (path for folder in folders for path in disk.walk(folder, lambda name: bool(NO_INPUT.fullmatch(name))))
     found = Survey({}, set())
-    for path in disk.walk(folder, lambda name: bool(MADE_BY_TESTS.fullmatch(name))):
-        if path.name.endswith(SOURCES) and path.is_file() and not path.is_relative_to(out):
-            content = path.read_bytes()
-            found.files[str(path.relative_to(folder))] = hashlib.sha256(content).hexdigest()[:16]
+    for name, path in {**{os.path.relpath(path, folders[0]): path for path in paths}, **scripts}.items():
+        if path.is_file() and not path.is_relative_to(out):
+            status = path.stat()
+            is_read = status.st_size <= LARGE and os.access(path, os.R_OK)
+            content = path.read_bytes() if is_read else f"{status.st_size} {status.st_mtime_ns}".encode()
+            found.files[name] = hashlib.sha256(content).hexdigest()[:16]
             if b"environ" in content or b"getenv" in content:
                 found.variables.update(name.decode() for name in NAMED.findall(content))
-        elif programs and path.is_file() and (".so" in path.suffixes or os.access(path, os.X_OK)):
-            found.files[str(path.relative_to(folder))] = f"{path.stat().st_size} {path.stat().st_mtime_ns}"
+    return found
+
+
+def with_importers(folder: Path, names: Iterable[str], changed: Collection[str]) -> set[str]:
+    """Adds the files that may use a changed one. A listing does not show what a test imports or starts as it runs."""
+    importers = defaultdict(set)
+    for name in (name for name in names if changed and name.endswith(".py") and (folder / name).is_file()):
+        for word in re.findall(rb"\w+", b" ".join(USES.findall((folder / name).read_bytes()))):
+            importers[word.decode()].add(name)
+    found, fresh = set(), set(changed)
+    while fresh:
+        found |= fresh
+        modules = (Path(name.removesuffix("/__init__.py")).stem for name in fresh)
+        fresh = {name for module in modules for name in importers[module]} - found
     return found
 
 

@@ -23,7 +23,7 @@ from torchgate.rules.model import Layer
 from torchgate.rules.names import Names
 from torchgate.runner import command, local
 from torchgate.runner.context import Context
-from torchgate.runner.model import Suite
+from torchgate.runner.model import Launch, Suite
 from torchgate.runner.pool import Pool
 from torchgate.runner.schedule import Machine
 from torchgate.runner.stopper import Stopper
@@ -125,7 +125,10 @@ class _Run:
         request = self._request
         if request.role is Role.SHARE:  # other tasks are at work in the tree, and the survey has looked at it
             return {}, self._journal.results.environment
-        files, named = fingerprint.survey(plan.folder, self._out.resolve(), programs=request.kind != PYTORCH)
+        starts = ((each.name, each.start) for each in plan.suites)
+        scripts = {f"{name}.py": Path(each.cwd, each.script) for name, each in starts if isinstance(each, Launch)}
+        folders = KINDS[request.kind].inputs(plan.folder)
+        files, named = fingerprint.survey(folders, scripts if request.kind == "pytest" else {}, self._out.resolve())
         variables = fingerprint.of_variables(env, named, [workers.scratch, *request.temporary])
         return files, {**variables, **plan.surroundings}
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import PurePath
 
+from torchgate import fingerprint
 from torchgate.errors import OtherRun
 from torchgate.journal import Journal
 from torchgate.plan import Plan
@@ -14,16 +16,18 @@ from torchgate.results import EXIT, Outcome, Result, Results, Status, SuiteResul
 from torchgate.rules import policy
 from torchgate.runner import local
 from torchgate.runner.model import Suite
+from torchgate.worker.channel import FINAL
 
 BUILD = ("pytorch", "python", "accelerator", "toolkit")
 MACHINE = ("cpu_arch", "cpu_microarch", "gpus", "gpu_arch", "gpu_model")
+FOUND_BY_PYTEST = ("conftest.py", "__init__.py", "pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
 
 
 def check(earlier: Results, plan: Plan, request: Request) -> None:
     if not earlier.build:
         return
     is_share = request.role is Role.SHARE
-    machine = ("gpu_arch",) if is_share else MACHINE  # a partition often has several kinds of CPU
+    machine = ("cpu_arch", "gpus", "gpu_arch") if is_share else MACHINE  # a partition often has several kinds of CPU
     now = asdict(plan.facts)
     for key in (key for key in (*BUILD, *machine) if earlier.facts.get(key) != now[key]):
         other = "build" if key in BUILD else "kind of machine"
@@ -55,7 +59,9 @@ def prepare(journal: Journal, plan: Plan, files: dict[str, str], environment: di
             journal.replace(suite.name)
             kept = []
         _carry_over(journal, plan, suite, kept)
-    tracked = {name: text for name, text in files.items() if name in earlier.files or name.endswith(".py")}
+    # The other new files are what the tests have written.
+    inputs = (".py", *FOUND_BY_PYTEST)
+    tracked = {name: text for name, text in files.items() if name in earlier.files or name.endswith(inputs)}
     journal.run(files=tracked if earlier.files else files, environment=environment)
 
 
@@ -66,6 +72,8 @@ def _changed_suites(journal: Journal, plan: Plan, files: Mapping[str, str], envi
         for file in record.files:
             users[file].add(record.name)
     touched = [name for name, text in earlier.files.items() if files.get(name) != text]
+    if earlier.files:
+        touched += [name for name in files.keys() - earlier.files.keys() if PurePath(name).name in FOUND_BY_PYTEST]
     old = earlier.environment
     shared = sorted(name for name in {*old, *environment} if old.get(name) != environment.get(name))
     shared += [name for name in touched if name not in users]
@@ -75,7 +83,8 @@ def _changed_suites(journal: Journal, plan: Plan, files: Mapping[str, str], envi
     if touched:
         journal.note(f"suites ran again, after a change to {_some(touched)}")
     declined = {each.name for each in earlier.suites.values() if touched and each.status is Status.DECLINED}
-    return declined.union(*(users[name] for name in touched))
+    reached = fingerprint.with_importers(plan.folder, files.keys() - {"run_test.py"}, touched)  # which names them all
+    return declined.union(*(users[name] for name in reached))
 
 
 def _some(names: list[str]) -> str:
@@ -85,7 +94,8 @@ def _some(names: list[str]) -> str:
 def _carry_over(journal: Journal, plan: Plan, suite: Suite, records: list[SuiteResult]) -> None:
     again = plan.settings.only_failed
     for record in records:
-        if record.status is Status.BROKEN or (again and EXIT in record.failures()):
+        needs_all = any(test == EXIT or each.message.endswith(FINAL) for test, each in record.failures().items())
+        if record.status is Status.BROKEN or (again and needs_all):
             journal.forget(record)
         elif _rejudge(journal, plan, record) or (again and record.failed):
             journal.update(record, done=False)

@@ -100,6 +100,8 @@ class _Checks:
         return findings + list(await asyncio.gather(*checks))
 
     def _is_off(self, name: str) -> bool:
+        if name == "import":  # the others need its facts
+            return all(map(self._is_off, [*CHECKS[1:], *neighbours(self.settings)]))
         forms = (name.lower(), name.lower().partition(":")[0], name.lower().rstrip("0123456789"))
         return any(matches(glob, form) for glob in self.settings.skip_smoke for form in forms)
 

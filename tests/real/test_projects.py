@@ -48,10 +48,10 @@ def against_pytest(site, release, name, version, tests, more):
 
 
 def test_torchvision(site, release):
-    names = ["tv_tensors", "transforms_v2_utils", "models_detection_utils", "architecture_ops", "utils", "transforms"]
+    names = ["tv_tensors", "transforms_v2_utils", "models_detection_utils", "architecture_ops", "utils", "image"]
     more = f"sources = ['pytorch-vision_0.21.0.orig.tar.gz']\ninstall_src = '{next(PROJECTS.glob('torchvision*'))}'\n"
     counts = against_pytest(site, release, "torchvision", "0.21.0", [f"test/test_{name}.py" for name in names], more)
-    assert counts["passed"] > 1000
+    assert counts["passed"] > 500
 
 
 def test_transformers(site, release):

@@ -17,7 +17,7 @@ from torchgate.request import Request
 from torchgate.rules.files import Configuration
 from torchgate.worker.channel import LIKE_THE_PROGRAM
 
-DEFAULTS = {"pytorch": "cd test && %(python)s run_test.py", "pytest": "%(python)s -m pytest", "ctest": "ctest"}
+DEFAULTS = {"pytorch": "cd test && %(python)s run_test.py", "pytest": "%(python)s -m pytest"}
 CAPTURE = Path(__file__).with_name("capture.py")
 SHELLS_OWN = {"_", "PWD", "OLDPWD", "SHLVL"}
 _PYTHON = r"(?:%\(python\)s|python[0-9.]*)(?:\s+-\w+)*?\s+"
@@ -35,8 +35,12 @@ def command_in(cfg: Any, kind: str) -> str:
     written = cfg.get_ref("runtest")
     if kind == "ctest" and written is not False:  # there it is a target of make's, or the arguments of test_cmd
         program, target = cfg.get_ref("test_cmd"), written if isinstance(written, str) else ""
-        return f"{program or 'make'} {target}" if program or target not in ("", "test") else DEFAULTS[kind]
-    return written if isinstance(written, str) else DEFAULTS[kind] if written else ""
+        first, _, rest = target.strip().partition(" ")
+        command = f"{program or 'make'} {target}" if program or first not in ("", "test") else f"ctest {rest}"
+    else:
+        command = written if isinstance(written, str) else DEFAULTS[kind] if written else ""
+    # pretestopts may end in a wrapper such as xvfb-run, which the tests cannot do without.
+    return f"{cfg.get_ref('pretestopts')} {command}".strip() if command and kind != "pytorch" else command
 
 
 def is_ours(command: str, kind: str) -> bool:
@@ -53,6 +57,11 @@ def capturing(command: str, kind: str, file: Path) -> str:
         return match[1] + (f"{LIKE_THE_PROGRAM}=1 %(python)s " if is_program else "") + stand_in
 
     return _PROGRAMS[kind].sub(swap, command) if is_ours(command, kind) else f"%(python)s {stand_in}"
+
+
+def _unwrapped(arg: str, kind: str) -> list[str]:
+    """``make test`` takes CTest's arguments as ARGS."""
+    return shlex.split(arg.removeprefix("ARGS=")) if kind == "ctest" and arg.startswith("ARGS=") else [arg]
 
 
 @dataclass(frozen=True)
@@ -75,7 +84,7 @@ class Captured:
             python=self.python,
             environ=self.environ,
             configuration=configuration,
-            args=self.argv[len(script) :],
+            args=[word for arg in self.argv[len(script) :] for word in _unwrapped(arg, kind)],
             repeat_prefix="".join(f"{name}={shlex.quote(value)} " for name, value in self._own_variables().items()),
         )
 

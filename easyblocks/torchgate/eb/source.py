@@ -24,7 +24,8 @@ OPTIONS = ("prebuildopts", "buildcmd", "buildopts", "preinstallopts", "installop
 # The variables that the compilers and PyTorch's build read, and those that tell which modules are loaded.
 VARIABLES = re.compile(
     r"(USE|BUILD|CMAKE|TORCH|NVCC)_.*|PYTORCH_(?!TEST).*|.*FLAGS|CC|CXX|BLAS|DEBUG|REL_WITH_DEB_INFO|ATEN_THREADING"
-    r"|(CUDA|ROCM)_(HOME|PATH)|EB(ROOT|VERSION)(?!EASYBUILD|TORCHGATE).*"
+    r"|_GLIBCXX_.*|CUDA(HOST)?CXX|(CUDA|CUDNN|NCCL|MAGMA|ROCM|HIP|MKL|MKLDNN)_(HOME|PATH|ROOT|LIBRARY|\w+_DIR)"
+    r"|MKL_THREADING|MKLDNN_CPU_RUNTIME|EB(ROOT|VERSION)(?!EASYBUILD|TORCHGATE).*"
 )
 _WITHOUT_EFFECT = re.compile(r"\b(MAX_JOBS|VERBOSE)=[0-9]+ ")
 _FOR_BACKEND = re.compile(r"""(?:--config-settings|--global-option|-C)[= ]?(?:[^\s'"]|'[^']*'|"[^"]*")+""")

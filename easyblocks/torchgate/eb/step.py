@@ -72,15 +72,16 @@ class TestStep:
         held = (rule for rule in self.recipe.rules if rule.when.holds(self.recipe.facts))
         prefixes = [] if self.is_ours else list(filter(None, map(excludes.prefix_of, held)))
         cfg.template_values.update(python=python, excluded_tests=shlex.join(["-x", *prefixes]) if prefixes else "")
-        written = cfg.get_ref("runtest"), cfg.get_ref("testopts")
+        written = cfg.get_ref("pretestopts"), cfg.get_ref("runtest"), cfg.get_ref("testopts")
         try:
             cfg["runtest"] = self.command
             self._resolved = f"{cfg['runtest']} {cfg['testopts']}".replace("%(python)s", python).strip()
             cfg["runtest"] = runtest.capturing(self.command, self._kind, file)
-            cfg["testopts"] = written[1] if self.is_ours else ""
+            cfg["pretestopts"] = written[0] if self._kind == "pytorch" else ""  # the others' command holds it
+            cfg["testopts"] = written[2] if self.is_ours else ""
             execute()
         finally:
-            cfg["runtest"], cfg["testopts"] = written
+            cfg["pretestopts"], cfg["runtest"], cfg["testopts"] = written
         if self._block.dry_run:
             dry_run_msg(f"  torchgate runs and judges the tests of: {self._resolved}\n  with {self.settings}")
             return None

@@ -1,4 +1,4 @@
-"""Runs a test command that is not run_test.py, as it was written."""
+"""Runs a test command whose runner torchgate cannot take the place of, as it was written."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from torchgate.runner.process import LATE, ending, evidence
 from torchgate.runner.workers import Workers
 
 SUITE, TEST = "runtest", "<command>"
-ONLY_PRINTED = "runtest is not a run_test.py command, so only the results that it printed are known"
+ONLY_PRINTED = "runtest ran as it was written, so only the results that it printed are known"
 _PREPARATION = re.compile(r"^(\s*(cd|export|unset|source|ulimit) [^&;]*&&)*")
 
 

@@ -19,7 +19,7 @@ from torchgate.runner.pool import BEGUN, NEW, SPARE, Ticket
 from torchgate.runner.schedule import GPU_SHARES, Grant
 from torchgate.runner.source import Source
 from torchgate.runner.tasks import Tasks
-from torchgate.worker.channel import Message
+from torchgate.worker.channel import FINAL, Message
 
 # Signs that a test failed because of its neighbours.
 CROWDED = re.compile(
@@ -172,9 +172,10 @@ class SuiteRun:
             return 0
         if retries and (flaky := self.decisions.get(test, {}).get("flaky")):
             retries = max(retries, flaky.value)
-        return (
-            0 if retries <= self._retries[test] else 1 if outcome is Outcome.TIMEOUT else retries - self._retries[test]
-        )
+        elif self.record.tests[test].message.endswith(FINAL):
+            return 0
+        left = max(0, retries - self._retries[test])
+        return min(left, 1) if outcome is Outcome.TIMEOUT else left
 
     def _may_isolate(self) -> bool:
         return self._isolating_imports > 0

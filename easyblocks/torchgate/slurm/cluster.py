@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -54,6 +55,7 @@ class Cluster:
         self._node_list = environ.get("SLURM_JOB_NODELIST", "")
         self._nodes: list[str] = []
         self._steps: dict[Task, tuple[str, subprocess.Popen[bytes]]] = {}
+        self._waiting: dict[Task, tuple[str, Path]] = {}  # steps without a node, with their scripts and logs
         self._answered = time.monotonic()
 
     def check(self) -> None:
@@ -89,8 +91,17 @@ class Cluster:
             with contextlib.suppress(Unreachable):  # the queue will show whether it arrived
                 self._call("sbatch", *self._options(), *own, script=script)
             return
+        self._waiting.update({Task(job, number): (script, log) for number, log in enumerate(logs)})
+        self._start_steps()
+
+    def _start_steps(self) -> None:
+        """A node that has lost a step is often the only idle one, so it is worth waiting for a better one."""
         busy = {node for node, step in self._steps.values() if step.poll() is None}
-        for (number, log), node in zip(enumerate(logs), (node for node in self._nodes if node not in busy)):
+        losses = Counter(node for node, step in self._steps.values() if step.poll())
+        fewest = min((losses[node] for node in self._nodes), default=0)
+        idle = (node for node in self._nodes if node not in busy and losses[node] == fewest)
+        for (job, number), node in zip(list(self._waiting), idle):
+            script, log = self._waiting.pop(Task(job, number))
             place = [f"--jobid={self._allocation}", f"--nodelist={node}", "--nodes=1", "--ntasks=1", "--overlap"]
             manner = [f"--job-name={job}", "--cpu-bind=none", "--mpi=none", "--chdir=/", "--export=ALL"]
             command = ["srun", *place, *manner, "/bin/sh", "-c", script, "sh", str(number)]
@@ -102,8 +113,10 @@ class Cluster:
 
     def states(self, tasks: Collection[Task]) -> dict[Task, str] | None:
         """None while the controller does not answer. A task that Slurm has forgotten is left out."""
+        self._start_steps()
         ends = {task: step.poll() for task, (_, step) in self._steps.items()}
         states = {task: "RUNNING" if code is None else "FAILED" if code else "COMPLETED" for task, code in ends.items()}
+        states.update(dict.fromkeys(self._waiting, "PENDING"))
         if not (jobs := self._queued(tasks)):
             return states
         try:
@@ -121,6 +134,7 @@ class Cluster:
         return states | {Task(job, int(number)): state for job, number, state, _ in rows if number.isdecimal()}
 
     def cancel(self, tasks: Collection[Task]) -> None:
+        self._waiting.clear()
         for _, step in self._steps.values():
             with contextlib.suppress(subprocess.TimeoutExpired, ValueError):
                 step.communicate(timeout=0)  # which ends its input
@@ -128,7 +142,7 @@ class Cluster:
             self._call("scancel", "--me", f"--name={job}")
 
     def _queued(self, tasks: Collection[Task]) -> list[str]:
-        return sorted({task.job for task in tasks if task not in self._steps})
+        return sorted({task.job for task in tasks if task not in self._steps and task not in self._waiting})
 
     def _call(self, *command: str, script: str = "") -> str:
         try:

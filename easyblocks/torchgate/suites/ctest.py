@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -17,6 +18,13 @@ def test_folder(source: Path) -> Path:
     if not (source / "CTestTestfile.cmake").is_file():
         raise UsageError(f"{source} is not a CMake build folder with tests: it has no CTestTestfile.cmake")
     return source.resolve()
+
+
+def inputs(build: Path) -> list[Path]:
+    """Tests often run scripts from the sources."""
+    cache = build / "CMakeCache.txt"
+    text = cache.read_text(errors="surrogateescape") if cache.exists() else ""
+    return [build, *map(Path, re.findall(r"^CMAKE_HOME_DIRECTORY:\w+=(.+)", text, re.MULTILINE))]
 
 
 def suites(described: Sequence[Message], site: Site, timings: Mapping[str, Timing], _: Facts) -> list[Suite]:

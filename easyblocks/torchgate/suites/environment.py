@@ -1,4 +1,4 @@
-"""The environment that PyTorch's tests get."""
+"""The environment that tests get."""
 
 from __future__ import annotations
 
@@ -39,14 +39,16 @@ def private(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
     for name, folder in PRIVATE_FOLDERS.items():
         (scratch / folder).mkdir(parents=True, exist_ok=True)
         env[name] = str(scratch / folder)
+    # Idle threads must leave their cores to the other workers.
+    env.setdefault("OMP_NUM_THREADS", str(LEAST_THREADS))
+    env.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     return env
 
 
 def for_pytorch(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
     env = private(inherited, scratch)
-    threads = env.get("OMP_NUM_THREADS", "").strip()
+    threads = env["OMP_NUM_THREADS"].strip()
     env["OMP_NUM_THREADS"] = str(max(LEAST_THREADS, int(threads) if threads.isdecimal() else 0))
-    env.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # idle threads must leave their cores to the other workers
     # SANDCASTLE switches off tests that download things.
     return {**env, "SANDCASTLE": "1", "SKIP_TEST_BOTTLENECK": "1", "PYTHONUNBUFFERED": "1"}
 

@@ -17,11 +17,12 @@ class Kind(NamedTuple):
     folder: Callable[[Path], Path]  # where the tests of a source folder are
     environment: Callable[[Mapping[str, str], Path], dict[str, str]]
     suites: Callable[[Sequence[Message], Site, Mapping[str, Timing], Facts], list[Suite]]
+    inputs: Callable[[Path], list[Path]] = lambda tests: [tests]  # the folders that results depend on
 
 
 PYTORCH = "pytorch"
 KINDS = {
     PYTORCH: Kind(pytorch.test_folder, environment.for_pytorch, pytorch.suites),
     "pytest": Kind(pytest.test_folder, environment.private, pytest.suites),
-    "ctest": Kind(ctest.test_folder, environment.private, ctest.suites),
+    "ctest": Kind(ctest.test_folder, environment.private, ctest.suites, ctest.inputs),
 }

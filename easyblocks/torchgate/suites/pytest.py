@@ -24,5 +24,7 @@ def suites(described: Sequence[Message], site: Site, timings: Mapping[str, Timin
     for each in described:
         seconds, memory = timings.get(each["name"], (1 + each["size"] / 2000, 0))
         launch = Launch(each["path"], site.cwd, site.env, tuple(site.args), job="pytest")
-        made.append(Suite(each["name"], launch, Need(memory=memory, gpu_shares=1), seconds=seconds, urgency=seconds))
+        # Not split, since a project's tests may rely on those before them.
+        need = Need(memory=memory, gpu_shares=1)
+        made.append(Suite(each["name"], launch, need, divisible=False, seconds=seconds, urgency=seconds))
     return made

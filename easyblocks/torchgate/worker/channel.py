@@ -9,6 +9,7 @@ from typing import Any
 
 Message = dict[str, Any]
 LIKE_THE_PROGRAM = "_TORCHGATE_PYTEST_PROGRAM"  # a variable; unlike "python -m pytest", it does not import from here
+FINAL = "\nNot tried again, since a fixture that other tests have used ended here."  # the end of a message
 
 
 def encode(message: Message) -> bytes:

@@ -13,7 +13,7 @@ from time import monotonic  # bound here, out of reach of tests that patch the c
 from typing import Any, Callable, NamedTuple
 
 from . import forking, keeper, ranks
-from .channel import Channel, Message
+from .channel import FINAL, Channel, Message
 
 MESSAGE_LIMIT = 8000
 WORST_FIRST = ("timeout", "crashed", "failed", "error", "xfailed", "skipped", "passed")
@@ -41,6 +41,7 @@ class Session:
         self._current: str | None = None
         self._started = 0.0
         self._seen: dict[str, str] = {}
+        self._is_final = False
 
     def offer(self, tests: list[Test]) -> Iterator[Any]:
         """List the tests. Returns, perhaps in a forked process, the handles of those to run."""
@@ -76,11 +77,12 @@ class Session:
         self._begin(self._names[id(handle)])
 
     def _begin(self, name: str) -> None:
-        self._current, self._started, self._seen = name, monotonic(), {}
+        self._current, self._started, self._seen, self._is_final = name, monotonic(), {}, False
         self._channel.send("start", test=name)
 
-    def note(self, outcome: str, message: str = "") -> None:
-        """Record how a phase or a subtest of the current test went."""
+    def note(self, outcome: str, message: str = "", final: bool = False) -> None:
+        """Record how a phase or a subtest of the current test went. No retry can undo a final failure."""
+        self._is_final |= final
         self._seen.setdefault(outcome, message)
         if self.batch["stop_at_failure"] and outcome in ("failed", "error"):
             self.stopped = True
@@ -90,6 +92,7 @@ class Session:
             return
         outcome = next((each for each in WORST_FIRST if each in self._seen), "error")
         message = self._seen.get(outcome, "The test framework reported no result for this test.")
+        message += FINAL * self._is_final
         if len(message) > MESSAGE_LIMIT:
             message = f"{message[: MESSAGE_LIMIT // 2]}\n[...]\n{message[-MESSAGE_LIMIT // 2 :]}"
         spoilt = outcome in ("failed", "error") and _gpu_is_broken()

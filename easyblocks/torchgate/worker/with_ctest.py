@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import os
 import re
@@ -18,6 +19,7 @@ from .session import Session, Test
 
 MOST_AT_ONCE = 100  # tests in one call, since CMake's regular expressions have a limit
 FIXTURES = ("FIXTURES_SETUP", "FIXTURES_CLEANUP", "FIXTURES_REQUIRED")
+HARMLESS = ("passed", "skipped")
 NO_RESULT = ("error", "CTest gave no result for this test.", 0.0)
 
 
@@ -28,15 +30,30 @@ def accelerator() -> str:
     return next((name for name, words in signs.items() if re.search(pattern.format(*words), cache, re.M)), "cpu")
 
 
-def describe(job: Message) -> Message:
+def _enter(args: list[str]) -> tuple[list[str], list[str]]:
+    """Go to the tests' folder. Returns the arguments for listing, and those for running tests by name."""
+    parser = argparse.ArgumentParser("ctest", add_help=False, allow_abbrev=False)
+    parser.add_argument("--test-dir", default=".")
+    parser.add_argument("-I", "--tests-information", dest="numbers")
+    taken, rest = parser.parse_known_args(args)
+    os.chdir(taken.test_dir)
+    return [*rest, "-I", taken.numbers] if taken.numbers else rest, rest
+
+
+def _properties(args: list[str]) -> dict[str, Message]:
     if not shutil.which("ctest"):
         sys.exit("ctest is not on the PATH")
-    listing = subprocess.run(["ctest", *job["args"], "--show-only=json-v1"], cwd=_outpost(), stdout=subprocess.PIPE)
+    listing = subprocess.run(["ctest", *args, "--show-only=json-v1"], cwd=_outpost(), stdout=subprocess.PIPE)
     if listing.returncode:
         sys.exit(listing.returncode)
     tests: dict[str, Message] = {}
     for test in json.loads(listing.stdout)["tests"]:
         tests.setdefault(test["name"], {}).update({each["name"]: each["value"] for each in test.get("properties", ())})
+    return tests
+
+
+def describe(job: Message) -> Message:
+    tests = _properties(_enter(job["args"])[0])
     links = {
         name: [
             name,
@@ -81,34 +98,36 @@ def _connected(links: Mapping[str, Iterable[str]]) -> list[list[str]]:
 
 
 def run(channel: Channel, job: Message) -> None:
-    session = Session(channel, job)
+    session, (listing, args) = Session(channel, job), _enter(job["args"])
     results: dict[str, tuple[str, str, float]] = {}
     for name in session.offer([Test(name, name, None, False) for name in job["together"]]):
         session.start(name)
         if name not in results:
             asked = session.batch["tests"]
-            results.update(_call(asked[asked.index(name) :][:MOST_AT_ONCE], session.batch["timeout"], job["args"]))
+            results.update(_call(asked[asked.index(name) :][:MOST_AT_ONCE], session.batch["timeout"], args))
         outcome, message, seconds = results.get(name, NO_RESULT)
-        session.note(outcome, message)
+        in_doubt = outcome not in HARMLESS and len(job["together"]) > 1
+        session.note(outcome, message, final=in_doubt and "FIXTURES_CLEANUP" in _properties(listing)[name])
         session.end(seconds)
 
 
 def _call(names: list[str], timeout: float, args: list[str]) -> dict[str, tuple[str, str, float]]:
     folder, pattern = _outpost(), "|".join(re.sub(r"([^\w\x80-\U0010ffff])", r"\\\1", name) for name in names)
     ours = ["-R", f"^({pattern})$", "-j1", "-T", "Test", "--no-compress-output", "--output-on-failure"]
-    subprocess.run(
-        ["ctest", "--timeout", str(timeout), *args, *ours, "--test-output-size-failed", "1000000"], cwd=folder
-    )
+    command = ["ctest", "--timeout", str(timeout), *args, *ours, "--test-output-size-failed", "1000000"]
+    code = subprocess.call(command, cwd=folder)
     records = [
         test for path in folder.glob("Testing/*/Test.xml") for test in ElementTree.parse(path).iterfind("*/Test")
     ]
     # Where two folders have a test of one name, a failure comes last, and stands.
     judged = sorted(((each.findtext("Name", ""), _result(each)) for each in records), key=_is_failure)
+    if code and not any(map(_is_failure, judged)):  # a hook in CTestCustom.cmake, for one
+        judged.append((names[-1], ("error", f"CTest ended with exit code {code}, although no test failed.", 0.0)))
     return {name: result for name, result in judged if name in names}
 
 
 def _is_failure(item: tuple[str, tuple[str, str, float]]) -> bool:
-    return item[1][0] not in ("passed", "skipped")
+    return item[1][0] not in HARMLESS
 
 
 def _result(test: ElementTree.Element) -> tuple[str, str, float]:

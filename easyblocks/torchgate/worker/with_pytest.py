@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -40,8 +41,8 @@ def hook(session: Session) -> None:
 
 def describe(job: Message) -> Message:
     """The files that pytest would collect. None of them is imported."""
-    files = _Files()
-    if (code := _in_project([*job["args"], "--collect-only", "-q"], [files, _Project(None)])) not in (0, 5):
+    files = _Files(None)
+    if (code := _in_project([*job["args"], "--collect-only", "-q"], [files])) not in (0, 5):
         sys.exit(f"pytest ended with exit code {code}: {files.trouble}" if files.trouble else code)
     suites = [{"name": _name(path), "path": path, "size": os.path.getsize(path)} for path in dict.fromkeys(files.paths)]
     return {"suites": suites, "unselected": []}
@@ -52,8 +53,9 @@ def _name(path: str) -> str:
 
 
 def run(channel: Channel, job: Message) -> None:
-    session = Session(channel, job)
-    code = _in_project([*job["args"], job["script"], "--capture=no"], [Plugin(session), _Project(job["script"])])
+    """With the listing's own arguments, since naming the file would change pytest's configuration and collection."""
+    session = Session(channel, {**job, "may_fork": False})
+    code = _in_project([*job["args"], "--capture=no"], [Plugin(session), _Files(job["script"])])
     if not session.listed:
         session.fault(f"pytest ended with exit code {code} before it had collected the tests")
     sys.exit(code)
@@ -66,32 +68,31 @@ def _in_project(args: list[str], plugins: list[Any]) -> int:
     return int(pytest.main([*args, "-o", f"cache_dir={tempfile.mkdtemp()}"], plugins))
 
 
-class _Project:
-    """Keeps a run to one process and one file, whatever the project's configuration says."""
+class _Files:
+    """Keeps a run to one process, and to one file or none. Notes the other files that it would have collected."""
 
-    def __init__(self, path: str | None) -> None:
-        self._path = path
+    def __init__(self, only: str | None) -> None:
+        self._only = only
+        self.paths: list[str] = []
+        self.trouble = ""
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, None, None]:
         if hasattr(config.option, "numprocesses"):
             vars(config.option).update(numprocesses=0, dist="no", tx=[])
-        if self._path:
-            parts = [arg for arg in config.args if "::" in arg and os.path.abspath(arg.split("::")[0]) == self._path]
-            config.args = parts or [self._path]
-        else:
-            config.args = [arg.split("::")[0] for arg in config.args]
+        files = ((arg, arg.partition("::")[0]) for arg in config.args)
+        config.args = [arg if os.path.abspath(file) == self._only else file for arg, file in files]
         yield
 
-
-class _Files:
-    def __init__(self) -> None:
-        self.paths: list[str] = []
-        self.trouble = ""
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        is_aside = self._only and not Path(self._only).is_relative_to(collection_path) and collection_path.is_dir()
+        return True if is_aside else None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
-        if not isinstance(collector, pytest.File) or isinstance(collector, pytest.Package):
+        is_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
+        if not is_file or str(collector.path) == self._only:
             return None
         self.paths.append(str(collector.path))
         return pytest.CollectReport(collector.nodeid, "passed", None, [])
@@ -105,6 +106,8 @@ class Plugin:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._raised: type[BaseException] | None = None
+        self._ended: set[str] = set()  # the fixtures for more than one test that were torn down in this phase
+        self._is_final = False
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -122,15 +125,24 @@ class Plugin:
             item = following
         return True
 
+    def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
+        if fixturedef.scope != "function":
+            self._ended.add(fixturedef.argname)
+
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, None, None]:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, None, None]:
         yield
         self._raised = call.excinfo.type if call.excinfo else None
+        # Without the tests before it, a retry proves nothing. PyTorch's may have failed for being forked, though.
+        retried = self._session.job["job"] == "suite" and call.when == "teardown"
+        self._is_final = bool(self._ended.difference(getattr(item, "fixturenames", ()) if retried else ()))
+        self._ended.clear()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed:
             asserted = self._raised is None or issubclass(self._raised, (AssertionError, pytest.fail.Exception))
-            self._session.note("failed" if asserted and report.when == "call" else "error", report.longreprtext)
+            outcome = "failed" if asserted and report.when == "call" else "error"
+            self._session.note(outcome, report.longreprtext, final=self._is_final)
         elif hasattr(report, "context"):
             return  # a subtest that passed or was skipped says nothing of the whole
         elif report.skipped and hasattr(report, "wasxfail"):
