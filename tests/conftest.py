@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tests.slurm import Slurm
 collect_ignore = ["standin"] + ([] if "RELEASES" in os.environ else ["real"])
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job it is ignored, by our children too
 
 
 @pytest.fixture

@@ -40,7 +40,10 @@ eb() {
         python -m easybuild.main /project/scripts/source/PyTorch-2.6.0-small.eb \
         --prefix=/work/prefix --sourcepath=/work --disable-rpath --rebuild "$@"
 }
-compilations() { wc -l < "$root/work/compiled"; }
+compilations() {
+    inside ccache --print-stats | awk '/^((direct|preprocessed)_cache_hit|cache_miss)\t/ { sum += $2 } END { print sum }'
+}
+inside ccache --zero-stats >/dev/null
 
 if eb; then
     echo "The first run was meant to be rejected." >&2
@@ -48,4 +51,4 @@ if eb; then
 fi
 first=$(compilations)
 eb --try-amend=max_failed_tests=20
-echo "Compiler calls: $first before the second run, $(($(compilations) - first)) in it."
+echo "Compiler calls: $first in the first run, $(($(compilations) - first)) in the second."

@@ -3,7 +3,6 @@
 
 import fcntl
 import hashlib
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -36,8 +35,6 @@ def precompiled(headers, flags):
 
 
 def main(command):
-    with open(os.path.expanduser("~/compiled"), "a") as count:
-        print(command[-1], file=count)
     flags = [word for word in command[: command.index("-MD")] if not word.startswith("-W")] if "-MD" in command else []
     headers = headers_for(command[-1], flags)
     path = headers and precompiled(headers, flags)

@@ -21,4 +21,4 @@ sed -i '1i include(CheckFunctionExists)' cmake/Modules/FindBLAS.cmake
 cd ..
 tar cf pytorch-2.6.0-small.tar pytorch
 rm -r pytorch
-touch compiled ready
+touch ready
