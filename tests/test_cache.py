@@ -76,7 +76,7 @@ def test_a_lost_job_goes_on_and_patches_to_tests_compile_nothing(compiled):
     assert compiled.calls() == ["a", "b"]
     assert next(compiled.installed.glob("lib/**/tolerance.py")).read_text() == "LIMIT = 2\n"
     (compiled.root / "torch/testing/_internal/tolerance.py").unlink()
-    assert "cannot import name 'tolerance'" in failed(compiled.install("max_failed_tests = 0", "--rebuild"))
+    assert "cannot import name 'tolerance'" in failed(compiled.install("max_failed_tests = 0", "-f", "--ignore-locks"))
 
 
 def test_a_damaged_entry_or_another_build_is_compiled(compiled):

@@ -18,7 +18,7 @@ inside() {
         mount -t proc proc "$0/proc" && mount --rbind /dev "$0/dev" && mount --rbind /sys "$0/sys" &&
         mount --bind -o ro "$1" "$0/project" && ip link set lo up && shift &&
         exec chroot --userspec=65534:65534 "$0" env -i HOME=/work USER=nobody LANG=C.UTF-8 \
-            PATH=/work/venv/bin:/usr/bin "$@"' "$root" "$project" "$@"
+            CCACHE_DIR=/work/ccache PATH=/work/venv/bin:/usr/bin "$@"' "$root" "$project" "$@"
 }
 
 if [ ! -e "$root/work/ready" ]; then
