@@ -122,12 +122,14 @@ def company(folder: Path) -> None:
         "pillow",
         "pytest==8.3.5",
         "pytest-mock",
+        "wheel",
         *FOR_TRANSFORMERS.split(),
     )
     run(*pip, "download", "--no-deps", "--dest", projects, "torchvision==0.21.0")
     run(*pip, "download", "--no-deps", "--dest", projects, "--no-binary=transformers", "transformers==4.49.0")
     debian_source("pytorch-vision", "trixie", projects / "pytorch-vision_0.21.0.orig.tar.gz")
     debian_source("fmtlib", "trixie", projects / "fmtlib_10.1.1+ds1.orig.tar.gz")
+    debian_source("googletest", "trixie", projects / "googletest_1.16.0.orig.tar.gz")
     (projects / "done").touch()
 
 
