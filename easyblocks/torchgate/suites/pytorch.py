@@ -31,8 +31,8 @@ QUICK = (
     *("nn/test_init", "nn/test_dropout", "nn/test_embedding", "nn/test_lazy_modules"),
     *("test_bundled_inputs", "test_fx_passes", "test_package", "export/test_db"),  # TorchScript, FX, export
     *("dynamo/test_subgraphs", "dynamo/test_decorators", "inductor/test_fx_fusion"),
-    *(f"distributed/{folder}/experimental/test_register_sharding" for folder in ("_tensor", "tensor")),  # four ranks
-    *("distributed/test_fake_pg", "test_datapipe", "profiler/test_record_function"),
+    *("distributed/test_c10d_object_collectives", "distributed/test_fake_pg"),
+    *("test_datapipe", "profiler/test_record_function"),
 )
 
 
