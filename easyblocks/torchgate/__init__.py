@@ -1,6 +1,6 @@
 """Decide, quickly and truthfully, whether a PyTorch installation is good.
 
-The only public Python name is ``torchgate.eb.easyblock.EB_PyTorch``; see docs/reference.rst.
+The only public Python names are the three easyblocks in ``torchgate.eb``; see docs/reference.rst.
 """
 
 __version__ = "0.1.0"

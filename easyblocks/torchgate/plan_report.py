@@ -95,7 +95,7 @@ def as_text(plan: View) -> Iterator[str]:
 
 
 def _pairs(values: View) -> list[str]:
-    shown = {key: " ".join(value) if isinstance(value, list) else value for key, value in values.items()}
+    shown = {key: " ".join(value) if isinstance(value, (list, tuple)) else value for key, value in values.items()}
     return [f"{key} = {value}" for key, value in shown.items() if value not in (None, "")]
 
 

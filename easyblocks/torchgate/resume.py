@@ -16,6 +16,7 @@ from torchgate.results import EXIT, Outcome, Result, Results, Status, SuiteResul
 from torchgate.rules import policy
 from torchgate.runner import local
 from torchgate.runner.model import Suite
+from torchgate.verdict import some
 from torchgate.worker.channel import FINAL
 
 BUILD = ("pytorch", "python", "accelerator", "toolkit")
@@ -38,7 +39,7 @@ def check(earlier: Results, plan: Plan, request: Request) -> None:
         raise OtherRun(f"the results are for another choice of tests: --test was {earlier.tests or 'not given'}")
     odd = [name for name, digest in plan.surroundings.items() if earlier.environment.get(name) != digest]
     if is_share and odd:
-        raise OtherRun(f"this node differs from the first in {_some(odd)}")
+        raise OtherRun(f"this node differs from the first in {some(odd)}")
 
 
 def prepare(journal: Journal, plan: Plan, files: dict[str, str], environment: dict[str, str]) -> None:
@@ -78,17 +79,13 @@ def _changed_suites(journal: Journal, plan: Plan, files: Mapping[str, str], envi
     shared = sorted(name for name in {*old, *environment} if old.get(name) != environment.get(name))
     shared += [name for name in touched if name not in users]
     if shared:
-        journal.note(f"every suite ran again, after a change to {_some(shared)}")
+        journal.note(f"every suite ran again, after a change to {some(shared)}")
         return set(plan.names)
     if touched:
-        journal.note(f"suites ran again, after a change to {_some(touched)}")
+        journal.note(f"suites ran again, after a change to {some(touched)}")
     declined = {each.name for each in earlier.suites.values() if touched and each.status is Status.DECLINED}
     reached = fingerprint.with_importers(plan.folder, files.keys() - {"run_test.py"}, touched)  # which names them all
     return declined.union(*(users[name] for name in reached))
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
 
 
 def _carry_over(journal: Journal, plan: Plan, suite: Suite, records: list[SuiteResult]) -> None:

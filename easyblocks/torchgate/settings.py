@@ -118,10 +118,9 @@ def words(value: object) -> tuple[str, ...]:
 
 
 def slurm_options(value: object) -> tuple[str, ...]:
-    for option in (
-        each for each in words(value) if re.match(r"-M|--clusters?(=|$)|-W$|--wait$|--wrap|--test-only", each)
-    ):
-        raise UsageError(f"with {option} the jobs could not be followed; for another cluster, set SLURM_CLUSTERS")
+    for option in words(value):
+        if re.match(r"-M|--clusters?(=|$)|-W$|--wait$|--wrap|--test-only", option):
+            raise UsageError(f"with {option} the jobs could not be followed; for another cluster, set SLURM_CLUSTERS")
     return words(value)
 
 

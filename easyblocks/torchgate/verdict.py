@@ -34,9 +34,9 @@ def judge(results: Results) -> Verdict:
     for suite in suites:
         counts[suite.name] += suite.failed
     failed = sum(count for name, count in counts.items() if count > limits.get(name, 0))
-    broken = [suite for suite in suites if suite.status is Status.BROKEN]
+    broken = [suite.label for suite in suites if suite.status is Status.BROKEN]
     too_broken = results.allowed_broken is not None and len(broken) > results.allowed_broken
-    unlisted = f"{plural(len(broken), 'broken suite')} may hide any number of failures: {_some(broken)}"
+    unlisted = f"{plural(len(broken), 'broken suite')} may hide any number of failures: {some(broken)}"
 
     reasons = []
     if results.interrupted:
@@ -84,5 +84,5 @@ def plural(count: int, noun: str, nouns: str = "") -> str:
     return f"{count} {noun if count == 1 else nouns or noun + 's'}"
 
 
-def _some(suites: list[SuiteResult]) -> str:
-    return ", ".join(suite.label for suite in suites[:5]) + (", ..." if len(suites) > 5 else "")
+def some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
