@@ -137,7 +137,8 @@ def simulate(machine, suites, durations):
 def on_nodes(count, machine, suites, durations):
     """The slowest task, with no time in the queue."""
     by_name = {suite.name: suite for suite in suites}
-    parts = [[by_name[name] for name in share] for share in shares.deal(shares.loads(suites), count)]
+    loads = {suite.name: shares.load(suite, machine) for suite in suites}
+    parts = [[by_name[name] for name in share] for share in shares.deal(loads, count)]
     return max(simulate(machine, with_urgency(part, bool(machine.gpus)), durations) for part in parts)
 
 

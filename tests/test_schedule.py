@@ -3,6 +3,7 @@ from collections import deque
 from hypothesis import given
 from hypothesis import strategies as st
 from torchgate.runner.lanes import steal
+from torchgate.runner.model import Suite, with_urgency
 from torchgate.runner.schedule import GPU_SHARES, Grant, Machine, Need, choose
 
 machines = st.builds(Machine, st.integers(1, 16), st.integers(1, 64), st.integers(0, 4))
@@ -38,6 +39,18 @@ def test_everything_runs_and_nothing_is_over_committed(machine, waiting, random)
 
 def test_a_wide_need_is_not_starved_by_narrow_ones():
     assert not list(choose(Machine(16, 1), [Grant(Need())] * 13, [Need(cores=4), Need()]))
+
+
+def test_a_suite_that_takes_all_gpus_goes_first_where_there_are_any():
+    needs = {"long": (Need(gpu_shares=1), 90), "locked": (Need(lock="tree"), 30), "also": (Need(lock="tree"), 40)}
+    needs["wide"] = Need(gpu_shares=GPU_SHARES, all_gpus=True), 1
+    suites = [Suite(name, None, need, seconds=seconds) for name, (need, seconds) in needs.items()]
+
+    def order(gpus):
+        return [suite.name for suite in sorted(with_urgency(suites, gpus), key=lambda suite: -suite.urgency)]
+
+    assert order(gpus=True) == ["wide", "also", "locked", "long"]
+    assert order(gpus=False) == ["also", "locked", "long", "wide"]
 
 
 def test_workers_spread_over_the_gpus_before_they_share_one():

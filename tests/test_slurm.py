@@ -6,7 +6,9 @@ import subprocess
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from torchgate.slurm.shares import Load, deal
+from torchgate.runner.model import Suite
+from torchgate.runner.schedule import PORTS, Machine, Need
+from torchgate.slurm.shares import Load, deal, load
 
 from tests.eb import failed, passed
 from tests.harness import STANDIN, essence, wait_for
@@ -160,6 +162,21 @@ def test_eb_builds_in_a_job_on_one_node_and_tests_on_another(cluster, site):
     wait_for(lambda: not cluster.jobs(), 300, step=1)
     assert (site.folder / "prefix/modules/all/PyTorch/2.6.0.lua").exists(), next(site.folder.glob("*.out")).read_text()
     assert (site.outcomes(), nodes(site.results())) == ({"T.test_1": "passed"}, {"n2"})
+
+
+@pytest.mark.parametrize(
+    ("need", "gpus", "expected"),
+    [
+        (Need(gpu_shares=1), 0, (1, None)),
+        (Need(gpu_shares=1), 4, (4, None)),
+        (Need(cores=4, gpu_shares=3, all_gpus=True), 0, (4, None)),
+        (Need(cores=4, gpu_shares=3, all_gpus=True), 4, (48, None)),
+        (Need(lock=PORTS), 0, (48, None)),
+        (Need(lock="tree"), 0, (48, "tree")),
+    ],
+)
+def test_a_suite_weighs_what_it_holds_of_a_node(need, gpus, expected):
+    assert load(Suite("test_a", None, need, seconds=48), Machine(48, 1 << 40, gpus)) == expected
 
 
 @given(st.lists(st.builds(Load, st.floats(0.1, 1000), st.sampled_from([None, None, "tree"]))), st.integers(1, 40))

@@ -23,7 +23,7 @@ from torchgate.rules.model import Layer
 from torchgate.rules.names import Names
 from torchgate.runner import command, local
 from torchgate.runner.context import Context
-from torchgate.runner.model import Launch, Suite
+from torchgate.runner.model import Launch
 from torchgate.runner.pool import Pool
 from torchgate.runner.schedule import Machine
 from torchgate.runner.stopper import Stopper
@@ -106,7 +106,7 @@ class _Run:
             if earlier.suites:
                 raise
             self._begin(trouble.facts, gpu_error=trouble.error)
-            self._pass_on([])
+            self._pass_on({})
             return None
         resume.check(earlier, plan, request)
         files, surroundings = self._fingerprint(plan, workers, env)
@@ -118,7 +118,7 @@ class _Run:
             journal.note(remark)
         if not request.tests:
             timings.learn(plan.timings_file, journal.results)
-        self._pass_on(plan.suites)
+        self._pass_on({suite.name: shares.load(suite, _machine(plan)) for suite in plan.suites})
         return plan
 
     def _fingerprint(self, plan: Plan, workers: Workers, env: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -132,9 +132,9 @@ class _Run:
         variables = fingerprint.of_variables(env, named, [workers.scratch, *request.temporary])
         return files, {**variables, **plan.surroundings}
 
-    def _pass_on(self, suites: list[Suite]) -> None:
+    def _pass_on(self, loads: dict[str, shares.Load]) -> None:
         if self._request.role is Role.SURVEY:
-            (self._out / spread.LOADS).write_text(json.dumps(shares.loads(suites)))
+            (self._out / spread.LOADS).write_text(json.dumps(loads))
 
     async def _use_slurm(self, for_suites: bool) -> None:
         """A killed runner may have left tasks, whichever backend is to go on."""
@@ -157,7 +157,7 @@ class _Run:
             settings=plan.settings,
             policy=plan.policy,
             journal=self._journal,
-            pool=Pool(Machine(plan.settings.jobs or 1, host.memory(), facts.gpus or 0)),
+            pool=Pool(_machine(plan)),
             workers=workers,
             warm=warm,
             out=self._out,
@@ -218,3 +218,7 @@ class _Run:
                 values = ", ".join(f"{name} = {value}" for name, value in override.values.items())
                 journal.note(f"{values} (site: {override.origin})")
         folder.save(self._out, journal.results)  # what a killed runner leaves says "interrupted"
+
+
+def _machine(plan: Plan) -> Machine:
+    return Machine(plan.settings.jobs or 1, host.memory(), plan.facts.gpus or 0)

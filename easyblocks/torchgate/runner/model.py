@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -71,12 +72,16 @@ class Suite:
 
 
 def with_urgency(suites: Sequence[Suite], gpus: bool) -> list[Suite]:
-    """Suites that exclude each other form a queue, and each of them is as urgent as the whole queue is long."""
+    """Suites that exclude each other form a queue, and each of them is as urgent as the whole queue is long.
 
-    def queue(suite: Suite) -> str | None:
-        return "all GPUs" if gpus and suite.need.all_gpus else suite.need.lock
+    One that takes all GPUs excludes every other. It goes first, or the GPUs would stand idle while it waits for one.
+    """
+    queues: dict[str | None, float] = defaultdict(float)
+    for suite in suites:
+        if suite.need.lock:
+            queues[suite.need.lock] += suite.seconds
 
-    lengths: dict[str | None, float] = defaultdict(float)
-    for suite in filter(queue, suites):
-        lengths[queue(suite)] += suite.seconds
-    return [replace(suite, urgency=suite.seconds + lengths[queue(suite)]) for suite in suites]
+    def held_up(need: Need) -> float:
+        return math.inf if gpus and need.all_gpus else queues[need.lock]
+
+    return [replace(suite, urgency=suite.seconds + held_up(suite.need)) for suite in suites]

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from torchgate.runner.model import Suite
-from torchgate.runner.schedule import PORTS
+from torchgate.runner.schedule import GPU_SHARES, PORTS, Machine, choose
 
 
 class Load(NamedTuple):
-    seconds: float
+    seconds: float  # of a whole node
     lock: str | None  # what it shares with suites on any node, such as the tree
 
 
-def loads(suites: Iterable[Suite]) -> dict[str, Load]:
-    """Each node has ports of its own."""
-    return {each.name: Load(each.seconds, None if each.need.lock == PORTS else each.need.lock) for each in suites}
+def load(suite: Suite, node: Machine) -> Load:
+    """A suite weighs as much as the largest part that it holds of the node's cores, GPUs or ports."""
+    ((_, grant),) = choose(node, [], [suite.need])
+    need = grant.need
+    gpus = need.gpu_shares * len(grant.gpus) / (GPU_SHARES * node.gpus or 1)
+    part = max(need.cores / node.cores, gpus, bool(need.lock))
+    return Load(suite.seconds * part, None if need.lock == PORTS else need.lock)
 
 
 def deal(loads: Mapping[str, Load], tasks: int) -> list[list[str]]:
