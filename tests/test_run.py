@@ -135,9 +135,12 @@ def test_a_test_that_a_new_process_does_not_list_still_counts(each_tree):
     }
 
 
-def test_a_suite_that_cannot_be_started_again_loses_no_test(tree):
-    tree.add("assert first_time('')", test_1="os._exit(0)", test_2="pass")
-    assert tree.run("--no-fork").outcomes() == {"T.test_1": "crashed", "T.test_2": "not-run"}
+@pytest.mark.parametrize("seconds", [0, 0.6])  # a slow start calls for a second worker
+def test_a_suite_that_cannot_be_started_again_loses_no_test_and_is_given_up(tree, seconds):
+    tree.add(f"assert first_time('') or time.sleep({seconds})", test_1="os._exit(0)", test_2="pass")
+    run = tree.run("--no-fork", "--retries", 0, "--suite-timeout", 60)
+    assert run.outcomes() == {"T.test_1": "crashed", "T.test_2": "not-run"}
+    assert tree.imports() < 10
 
 
 def test_tests_do_not_see_the_job_or_the_real_home(each_tree, tmp_path):

@@ -64,4 +64,5 @@ def test_stealing_loses_no_test_and_cuts_no_shared_fixture(classes, shared):
     lane = deque(tests)
     taken = steal(lane, shared)
     assert [*lane, *taken] == tests
+    assert lane or not tests
     assert not {test[0] for test in lane} & {test[0] for test in taken} & shared

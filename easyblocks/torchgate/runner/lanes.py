@@ -13,8 +13,8 @@ Lane = deque[str]  # the tests that one worker has yet to start, in order
 def steal(lane: Lane, shared_fixtures: Collection[str]) -> Lane:
     """Take about the last half of a lane, without cutting through a class whose tests share a fixture."""
     classes = [test.partition(".")[0] for test in lane]
-    # Its first test may belong with those that are running, so a lane that starts in such a class keeps it.
-    cuts = [at for at, cls in enumerate(classes) if cls not in shared_fixtures or (at > 0 and cls != classes[at - 1])]
+    # A lane keeps its first test, or workers that are still starting could take it from each other for ever.
+    cuts = [at for at in range(1, len(lane)) if classes[at] not in shared_fixtures or classes[at] != classes[at - 1]]
     cut = min(cuts, key=lambda at: abs(at - len(lane) // 2), default=len(lane))
     return deque(reversed([lane.pop() for _ in range(len(lane) - cut)]))
 

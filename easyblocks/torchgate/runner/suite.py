@@ -43,6 +43,7 @@ class SuiteRun:
         self.decisions: dict[str, Decision] = {}
         self.alone: set[str] = set()
         self._shared_fixtures: set[str] = set()
+        self._divisible = suite.divisible and not self.need.alone
         self._finished = 0
         self._pace = 0.0  # the seconds of the last few tests
         self._last_result = 0.0
@@ -125,7 +126,7 @@ class SuiteRun:
                     mean = (self.budget.spent - listing_seconds) / (self._finished + 1)
                     # Slow tests come in runs, and one that is running is enough to call for help.
                     seconds = len(longest) * max(mean, self._pace, time.monotonic() - self._last_result)
-                    worthwhile = self.suite.divisible and not self.need.alone and seconds > 3 * self.source.cost
+                    worthwhile = self._divisible and len(longest) > 1 and seconds > 3 * self.source.cost
                     if spare and spare.granted.done():
                         lanes.append(steal(longest, self._shared_fixtures) if worthwhile else deque())
                         crew.start(self._attempt(lanes[-1], spare, len(lanes) - 1))
@@ -225,6 +226,7 @@ class SuiteRun:
                     self._review(batch)
                 if not process or not batch.reported:
                     self.source.distrust_forks()
+                    self._divisible = False  # more lanes would only fail to start too
                     false_starts += 1
                 if false_starts > 2:
                     return f"The suite's process could not be started again. {self.source.trouble}"
