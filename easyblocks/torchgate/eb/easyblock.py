@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import platform
 import re
 import shlex
 import shutil
@@ -67,7 +66,7 @@ class EB_PyTorch(stock.module.EB_PyTorch):
         if not (self.cfg.get_ref("runtest") or any(map(build_option, excuses)) or "test" in self.cfg["skipsteps"]):
             raise EasyBuildError("torchgate: runtest is switched off; use --skip-test-step instead")
         if self.dry_run:
-            with stock.with_python_version(self._recipe.facts.python or platform.python_version()):
+            with stock.with_own_python_version():
                 return super().run_all_steps(*args, **kwargs)
         self._mend_reprod()
         try:

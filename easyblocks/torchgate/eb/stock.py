@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+import platform
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,6 +51,9 @@ def without_needless_edits(has_setup_py: bool) -> Iterator[None]:
         yield
 
 
-def with_python_version(version: str) -> contextlib.AbstractContextManager[Any]:
-    """In a dry run PythonPackage gets no answer from Python, and gives up long before the test command."""
-    return mock.patch.object(pythonpackage, "det_python_version", lambda _: version)
+def with_own_python_version() -> contextlib.AbstractContextManager[Any]:
+    """In a dry run PythonPackage gets no answer from Python, and gives up long before the test command.
+
+    With the Python module not loaded, it wants one at least as new as EasyBuild's own, whatever the easyconfig names.
+    """
+    return mock.patch.object(pythonpackage, "det_python_version", lambda _: platform.python_version())
