@@ -78,4 +78,6 @@ def load(path: Path) -> Results:
     file = path if path.name == journal.FILE else (path if path.is_dir() else path.parent) / journal.FILE
     if not path.exists() or not file.exists() or (path.is_file() and path.name not in (journal.FILE, RESULTS)):
         raise UsageError(f"{path} is not a torchgate results folder with its {journal.FILE}")
+    if not file.stat().st_size:
+        raise UsageError(f"{file} is empty: it is damaged, or its run has not begun")
     return journal.read(file)
