@@ -8,7 +8,7 @@ from statistics import median
 from benchmarks.peers import MIXED, SHORT, Release, differences
 
 ROUNDS = 3
-LONG = ["test_view_ops", "test_complex", "test_futures"]
+LONG = ["test_binary_ufuncs", "test_complex", "test_futures"]
 
 
 def against_peers(release, name, suites):
