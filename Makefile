@@ -14,7 +14,7 @@ test: .venv/test
 	$(BIN)/lint-imports --no-cache
 	command -v chromium || scripts/apt.sh chromium || echo "Missing: chromium, so the browser test is skipped"
 	scripts/slurm.sh
-	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod $(BIN)/pytest -n 2 --dist loadfile
+	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod $(BIN)/pytest -n 2 --dist loadfile --ignore tests/real
 
 real: .venv/test
 	$(BIN)/python scripts/fetch.py releases $(WORK)/releases
