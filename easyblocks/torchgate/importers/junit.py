@@ -90,11 +90,12 @@ def _result(case: Element, ledger: Ledger) -> Result:
     for tag, outcome in (("failure", Outcome.FAILED), ("error", Outcome.ERROR), ("skipped", Outcome.SKIPPED)):
         if (detail := case.find(tag)) is not None:
             expected = tag == "skipped" and "xfail" in detail.get("type", "").lower()
-            texts = [detail.text, detail.get("message")][:: -1 if tag == "skipped" else 1]
-            return ledger.result(Outcome.XFAILED if expected else outcome, next(filter(None, texts), ""), seconds)
+            text, message = detail.text or "", detail.get("message", "")
+            said = (message or text) if tag == "skipped" else (text or message)
+            return ledger.result(Outcome.XFAILED if expected else outcome, said, seconds)
     rerun = case.find("rerun")
     if rerun is not None:
-        return ledger.result(Outcome.FLAKY, rerun.text or rerun.get("message", ""), seconds)
+        return ledger.result(Outcome.FLAKY, rerun.text or rerun.get("message") or "", seconds)
     return ledger.result(Outcome.PASSED, "", seconds)
 
 

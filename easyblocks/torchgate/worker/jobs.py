@@ -71,7 +71,7 @@ def _probe(channel: Channel, job: Message) -> None:
     os._exit(0)
 
 
-JOBS = {
+JOBS: dict[str, Callable[[Channel, Message], None]] = {
     "probe": _probe,
     "suite": script.run,
     "handler": tree.run_handler,
