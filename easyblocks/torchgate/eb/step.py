@@ -13,13 +13,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Callable
 
+from easybuild import easyblocks
 from easybuild.tools import config
 from easybuild.tools.build_log import EasyBuildError, dry_run_msg, print_warning
 from easybuild.tools.config import build_option
 from easybuild.tools.run import RunShellCmdError
+from packaging.version import Version
 
 from torchgate import gate, host
-from torchgate.eb import parameters, runtest, testreport
+from torchgate.eb import parameters, runtest, stock, testreport
 from torchgate.errors import OtherRun, UsageError
 from torchgate.folder import Mode
 from torchgate.reports import text
@@ -31,10 +33,13 @@ from torchgate.slurm.cluster import Cluster
 from torchgate.verdict import judge
 
 LONG_SUMMARY = 300  # lines; EasyBuild publishes the last 500 of a log
+OLDEST_EASYBUILD = "5.2.1"  # as in setup.cfg; older ones lack parameters that we take over
 
 
 class TestStep:
     def __init__(self, block: Any, kind: str) -> None:
+        if Version(str(easyblocks.VERSION)) < Version(OLDEST_EASYBUILD):
+            raise UsageError(f"EasyBuild {easyblocks.VERSION} is too old; upgrade to {OLDEST_EASYBUILD} or newer")
         self._block, self._kind = block, kind
         self.folder: Path | None = None
         self.read()
@@ -79,7 +84,8 @@ class TestStep:
             cfg["runtest"] = runtest.capturing(self.command, self._kind, file)
             cfg["pretestopts"] = written[0] if self._kind == "pytorch" else ""  # the others' command holds it
             cfg["testopts"] = written[2] if self.is_ours else ""
-            execute()
+            with stock.keeping_test_installation(self._block):
+                execute()
         finally:
             cfg["pretestopts"], cfg["runtest"], cfg["testopts"] = written
         if self._block.dry_run:

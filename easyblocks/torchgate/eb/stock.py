@@ -51,6 +51,17 @@ def without_needless_edits(has_setup_py: bool) -> Iterator[None]:
         yield
 
 
+def keeping_test_installation(block: Any) -> contextlib.AbstractContextManager[Any]:
+    """Before 5.4.1, PythonPackage removes it when the test command ends, which is where our tests begin."""
+    real_remove = pythonpackage.remove_dir
+
+    def remove(path: str) -> None:
+        if path != block.pypkg_test_installdir:
+            real_remove(path)
+
+    return mock.patch.object(pythonpackage, "remove_dir", remove)
+
+
 def with_own_python_version() -> contextlib.AbstractContextManager[Any]:
     """In a dry run PythonPackage gets no answer from Python, and gives up long before the test command.
 
