@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 import psutil
+import pytest
 
 ROOT = Path(__file__).parent.parent
 STANDIN = ROOT / "tests/standin"
@@ -39,7 +41,13 @@ def clean_environment(home):
     env = {name: value for name, value in os.environ.items() if not name.startswith(("TORCHGATE", "EASYBUILD", "XDG"))}
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # these two would cost a second in each of a thousand processes
     env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    if pytest.version_tuple < (9,):
+        env["PYTEST_PLUGINS"] = "pytest_subtests.plugin"  # later releases have it built in
     return {**env, "XDG_CACHE_HOME": f"{home}/cache", "XDG_CONFIG_HOME": f"{home}/config"}
+
+
+def with_all_plugins(env):
+    return {name: value for name, value in env.items() if not re.match("PYTEST_.*PLUGIN", name)}
 
 
 def wait_for(condition, seconds=60, step=0.05):
@@ -84,7 +92,7 @@ class Tree:
         self.env = {**clean_environment(folder), "STATE": str(self.state), "STANDIN_FRAMEWORK": framework}
         if python:
             (self.root / "version.txt").unlink()
-            del self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
+            self.env = with_all_plugins(self.env)
         else:
             self.env.update(PYTHONPATH=str(STANDIN / "site"), STANDIN_IMPORTS=str(folder / "imports"))
         self._runs = 0

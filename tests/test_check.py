@@ -1,6 +1,7 @@
 """torchgate check and torchgate plan on easyconfigs, the stock ones among them."""
 
 import json
+from importlib.metadata import version
 
 import pytest
 
@@ -28,6 +29,7 @@ def skips_a100_test(view):
     return any(test.endswith(".test_init_from_local_shards") for rule in applied for test in rule["tests"])
 
 
+@pytest.mark.skipif(version("easybuild-easyconfigs") != "5.4.1", reason="each release has its own mistakes")
 def test_the_stock_easyconfigs_known_mistakes_are_found():
     lines = findings(*sorted(STOCK.glob("*.eb")))
     assert sum("malformed suite name 'inductor/test_flex_decoding '" in line for line in lines) == 6
@@ -38,8 +40,7 @@ def test_the_stock_easyconfigs_known_mistakes_are_found():
 def test_without_its_a100_patch_an_easyconfig_is_pointed_at_and_still_skips_the_test(tmp_path):
     lacking = tmp_path / CUDA.name
     lacking.write_text(CUDA.read_text().replace(f"    '{A100_PATCH}',\n", ""))
-    assert findings(CUDA) == []
-    assert all(A100_PATCH in line for line in findings(lacking)) and findings(lacking)
+    assert [any(A100_PATCH in line for line in findings(path)) for path in (CUDA, lacking)] == [False, True]
     assert skips_a100_test(plan(lacking, "--assume", "gpu_arch=sm_80"))
     assert not skips_a100_test(plan(lacking, "--assume", "gpu_arch=sm_70"))
     cpu = plan(STOCK / "PyTorch-1.12.1-foss-2022a.eb")

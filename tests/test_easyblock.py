@@ -89,6 +89,13 @@ def test_a_mistake_shows_before_the_build(site, more, says):
     assert not site.built
 
 
+def test_an_easybuild_that_is_too_old_is_refused_before_the_build(site):
+    hooks = site.folder / "hooks.py"
+    hooks.write_text("from easybuild import easyblocks\ndef start_hook(): easyblocks.VERSION = '5.2.0'")
+    assert "EasyBuild 5.2.0 is too old; upgrade to 5.2.1" in failed(site.install("", f"--hooks={hooks}"))
+    assert not site.built
+
+
 def test_a_mistake_in_a_site_file_shows_before_the_build(site):
     rules = site.rules('[[rule]]\nsuite = "x"\naction = "skip"\nreason = "y"\nwhen = { acelerator = "cuda" }')
     output = failed(site.install(TORCHGATE_RULES=str(rules)))

@@ -158,7 +158,8 @@ def test_a_file_is_collected_and_run_as_pytest_itself_would(tmp_path):
     done = run(root, "--args=--slow", "--jobs", 4)
     assert done.outcomes("sub/test_a") == {"test_1": "passed", "check_2": "failed"}
     assert (done.tally("tests/test_steps"), done.outcomes("net")) == ({"passed": 8}, {"net.test_connection": "passed"})
-    assert run(root, "--args=-c pytest.ini sub sub/test_a.py::test_1").json["failed"] == 1
+    overlapping = run(root, "--args=-c pytest.ini sub sub/test_a.py::test_1").outcomes("sub/test_a")
+    assert list(overlapping) == (["test_1", "check_2"] if pytest.version_tuple >= (9,) else ["test_1"])
 
 
 @pytest.mark.parametrize(

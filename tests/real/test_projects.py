@@ -10,6 +10,7 @@ from defusedxml import ElementTree
 
 from benchmarks.peers import COARSE
 from tests.eb import passed
+from tests.harness import with_all_plugins
 
 PROJECTS = Path(os.environ["RELEASES"], "projects").absolute()
 GOOGLETEST = """
@@ -44,7 +45,7 @@ def counted(report):
 
 def against_pytest(site, release, name, version, tests, more):
     python, needs = release("2.6.0").python, PROJECTS / "needs"
-    del site.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
+    site.env = with_all_plugins(site.env)
     more += site.python_module(python, f'prepend_path("PYTHONPATH", "{needs}")')
     more += f"runtest = 'pytest {' '.join(tests)}'\ntestinstall = True"
     ours, build = install(site, name, version, "GatedPythonPackage", more)

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.peers import SHORT
 from tests.eb import CLASS, passed
-from tests.harness import essence
+from tests.harness import essence, with_all_plugins
 from tests.test_slurm import nodes
 
 
@@ -49,7 +49,7 @@ def test_eb_gives_them_too_from_a_build_folder_that_the_nodes_cannot_see(slurm, 
     more += f"sources = ['{wheel.name}', 'tests.tar']\nskip_smoke_checks = ['compile']\n"
     more += f"runtest = 'cd test && %(python)s run_test.py --include {' '.join(SHORT)}'"
     slurm.attach(site).env.update(TORCHGATE_SLURM_FOLDER=str(site.folder / "shared"), TORCHGATE_SLURM_TASKS="2")
-    del site.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
+    site.env = with_all_plugins(site.env)
     hidden = [f"--buildpath={slurm.local}/build", f"--tmpdir={slurm.local}/tmp"]
     passed(site.eb(site.other("PyTorch", CLASS, more, "2.6.0"), *hidden))
     results = site.results()
