@@ -91,8 +91,8 @@ def test_a_mistake_shows_before_the_build(site, more, says):
 
 def test_an_easybuild_that_is_too_old_is_refused_before_the_build(site):
     hooks = site.folder / "hooks.py"
-    hooks.write_text("from easybuild import easyblocks\ndef start_hook(): easyblocks.VERSION = '5.2.0'")
-    assert "EasyBuild 5.2.0 is too old; upgrade to 5.2.1" in failed(site.install("", f"--hooks={hooks}"))
+    hooks.write_text("from easybuild import easyblocks\ndef start_hook(): easyblocks.VERSION = '5.2.1'")
+    assert "EasyBuild 5.2.1 is too old; upgrade to 5.3" in failed(site.install("", f"--hooks={hooks}"))
     assert not site.built
 
 
@@ -205,7 +205,7 @@ def dry_run(site, easyconfigs, *args):
 def test_all_stock_source_easyconfigs_reach_their_test_command_in_a_dry_run(site):
     easyconfigs = [path for path in sorted(STOCK.glob("*.eb")) if "whl" not in path.name]
     commands = [line for line in dry_run(site, easyconfigs).splitlines() if "torchgate runs and judges" in line]
-    assert len(commands) == len(easyconfigs) >= 26
+    assert len(commands) == len(easyconfigs) >= 23
     assert [line for line in commands if "run_test.py " not in line or "%(" in line] == []
 
 

@@ -33,7 +33,7 @@ from torchgate.slurm.cluster import Cluster
 from torchgate.verdict import judge
 
 LONG_SUMMARY = 300  # lines; EasyBuild publishes the last 500 of a log
-OLDEST_EASYBUILD = "5.2.1"  # as in setup.cfg; older ones lack parameters that we take over
+OLDEST_EASYBUILD = "5.3"  # as in setup.cfg; older ones lack parameters of ours, or need a Python module
 
 
 class TestStep:
