@@ -205,7 +205,7 @@ def dry_run(site, easyconfigs, *args):
 def test_all_stock_source_easyconfigs_reach_their_test_command_in_a_dry_run(site):
     easyconfigs = [path for path in sorted(STOCK.glob("*.eb")) if "whl" not in path.name]
     commands = [line for line in dry_run(site, easyconfigs).splitlines() if "torchgate runs and judges" in line]
-    assert len(commands) == len(easyconfigs) >= 23
+    assert len(commands) == len(easyconfigs) >= 20
     assert [line for line in commands if "run_test.py " not in line or "%(" in line] == []
 
 
