@@ -22,7 +22,7 @@ RANKS = 4  # the usual world size of a distributed test
 _OURS = re.compile(r"-x|-f|--subprocess|--print-items|--(reruns|shard-id|num-shards|sc|scs|rs|run-parallel)=.*")
 _FIXED_PORT = re.compile(r"MASTER_PORT|tcp://[\w.]+:[0-9]|port\w* ?= ?[\"']?[0-9]{4,5}\b", re.IGNORECASE)
 
-# Each major component, in about three minutes on two cores. Suites that a release lacks are left out.
+# Each major component, within three minutes on two cores. Suites that a release lacks are left out.
 QUICK = (
     *("test_type_promotion", "test_shape_ops", "test_indexing", "test_sort_and_select", "test_complex"),
     *("test_numpy_interop", "test_dlpack", "test_cuda"),
@@ -31,7 +31,8 @@ QUICK = (
     *("nn/test_init", "nn/test_dropout", "nn/test_embedding", "nn/test_lazy_modules"),
     *("test_bundled_inputs", "test_fx_passes", "test_package", "export/test_db"),  # TorchScript, FX, export
     *("dynamo/test_subgraphs", "dynamo/test_decorators", "inductor/test_fx_fusion"),
-    *("distributed/test_c10d_object_collectives", "distributed/test_fake_pg"),
+    # Suites that start gloo ranks now and then stall for 5 minutes. The smoke checks have a real all-reduce.
+    *("distributed/test_c10d_pypg", "distributed/test_fake_pg", "distributed/test_control_collectives"),
     *("test_datapipe", "profiler/test_record_function"),
 )
 
