@@ -37,9 +37,18 @@ def floor(release, suites):
 
 
 def against_floor(release):
-    rounds = [(release.torchgate(LONG).seconds, floor(release, LONG)) for _ in range(ROUNDS)]
-    ours, least = map(median, zip(*rounds))
-    print(f"long: {ours:.1f} s against a floor of {least:.1f} s, {ours / least:.2f}x", flush=True)
+    """The floor retries nothing, and with the newest NumPy one of these tests fails."""
+    sides = {
+        "floor": lambda: floor(release, LONG),
+        "torchgate": lambda: release.torchgate(LONG).seconds,
+        "torchgate --retries 0": lambda: release.torchgate(LONG, "--retries", "0").seconds,
+    }
+    rounds = [{side: run() for side, run in sides.items()} for _ in range(ROUNDS)]
+    least = median(each["floor"] for each in rounds)
+    for side in sides:
+        times = sorted(each[side] for each in rounds)
+        middle = median(times)
+        print(f"long, {side}: {middle:.1f} s ({times[0]:.1f} to {times[-1]:.1f}), {middle / least:.2f}x", flush=True)
 
 
 if __name__ == "__main__":
