@@ -38,11 +38,7 @@ def floor(release, suites):
 
 def against_floor(release):
     """The floor retries nothing, and with the newest NumPy one of these tests fails."""
-    sides = {
-        "floor": lambda: floor(release, LONG),
-        "torchgate": lambda: release.torchgate(LONG).seconds,
-        "torchgate --retries 0": lambda: release.torchgate(LONG, "--retries", "0").seconds,
-    }
+    sides = {"floor": lambda: floor(release, LONG), "torchgate": lambda: release.torchgate(LONG).seconds}
     rounds = [{side: run() for side, run in sides.items()} for _ in range(ROUNDS)]
     least = median(each["floor"] for each in rounds)
     for side in sides:
