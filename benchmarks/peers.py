@@ -20,6 +20,7 @@ MIXED = [
     *["torch_np/numpy_tests/core/test_numeric", "nn/test_dropout", "test_autocast", "test_numpy_interop"],
     *["test_type_info", "distributed/_tensor/experimental/test_register_sharding"],
 ]
+RUN_ALL = '[[rule]]\nsuite = "*"\naction = "run"\nreason = "As the peers do"\n'
 # The peers have no words for the rest, and run_test.py does not tell a retried pass from any other.
 COARSE = {"flaky": "passed", "error": "failed", "crashed": "failed", "timeout": "failed"}
 
@@ -54,10 +55,10 @@ class Release:
     def command(self, name, *args):
         return [sys.executable, "-m", "torchgate", name, "--source", self.tree, "--python", self.python, *args]
 
-    def torchgate(self, suites, *args):
-        """With no rules, which the peers do not have either, and without timings from earlier runs."""
+    def torchgate(self, suites, *args, rules=""):
+        """Without the shipped rules, which the peers do not have either, or timings from earlier runs."""
         with tempfile.TemporaryDirectory() as scratch:
-            Path(scratch, "all.toml").write_text('[[rule]]\nsuite = "*"\naction = "run"\nreason = "As the peers do"')
+            Path(scratch, "all.toml").write_text(RUN_ALL + rules)
             selection = [word for suite in suites for word in ("--suite", suite)]
             command = self.command(
                 "run", "--out", f"{scratch}/out", "--rules", f"{scratch}/all.toml", *selection, *args

@@ -9,6 +9,12 @@ from benchmarks.peers import MIXED, SHORT, Release, differences
 
 ROUNDS = 3
 LONG = ["test_binary_ufuncs", "test_complex", "test_futures"]
+NO_FAILURE = """[[rule]]
+suite = "test_binary_ufuncs"
+tests = "TestBinaryUfuncsCPU.test_trapezoid_cpu"
+action = "skip"
+reason = "The newest NumPy has no trapz"
+"""
 
 
 def against_peers(release, name, suites):
@@ -38,7 +44,11 @@ def floor(release, suites):
 
 def against_floor(release):
     """The floor retries nothing, and with the newest NumPy one of these tests fails."""
-    sides = {"floor": lambda: floor(release, LONG), "torchgate": lambda: release.torchgate(LONG).seconds}
+    sides = {
+        "floor": lambda: floor(release, LONG),
+        "torchgate, no failure": lambda: release.torchgate(LONG, rules=NO_FAILURE).seconds,
+        "torchgate, one failure": lambda: release.torchgate(LONG).seconds,
+    }
     rounds = [{side: run() for side, run in sides.items()} for _ in range(ROUNDS)]
     least = median(each["floor"] for each in rounds)
     for side in sides:

@@ -1,5 +1,6 @@
 """Forking, splitting and batching: that they happen, and that they change no outcome."""
 
+import gc
 import json
 
 from hypothesis import given, settings
@@ -47,6 +48,14 @@ def test_a_suite_that_prepares_for_its_imports_gets_a_new_interpreter(each_tree)
     each_tree.add(name="test_b", before="import helper", test_1="assert torch.SETTING_AT_IMPORT == 'on'")
     run = each_tree.run()
     assert run.tally() == run.tally("test_b") == {"passed": 1}
+
+
+def test_tests_run_with_the_garbage_collector_as_python_or_their_suite_set_it(each_tree):
+    each_tree.add("import gc", test_1=f"assert gc.isenabled() and gc.get_threshold() == {gc.get_threshold()}")
+    each_tree.add("import gc\ngc.set_threshold(55)", "test_b", test_1="assert gc.get_threshold()[0] == 55")
+    for switch in ([], ["--no-fork"]):
+        run = each_tree.run(*switch)
+        assert run.tally() == run.tally("test_b") == {"passed": 1}
 
 
 def test_a_process_with_threads_or_a_gpu_is_not_forked(each_tree):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import re
 import sys
@@ -16,6 +17,7 @@ from . import forking, keeper, ranks
 from .channel import FINAL, Channel, Message
 
 MESSAGE_LIMIT = 8000
+RARE_COLLECTIONS = 200_003  # imports and listing make little garbage, yet spend a seventh of their time looking for it
 WORST_FIRST = ("timeout", "crashed", "failed", "error", "xfailed", "skipped", "passed")
 CLASS_FIXTURES = ("setUpClass", "tearDownClass", "setup_class", "teardown_class")
 # Class fixtures from these modules are cheap, and share nothing between tests.
@@ -42,10 +44,14 @@ class Session:
         self._started = 0.0
         self._seen: dict[str, str] = {}
         self._is_final = False
+        self._gc_threshold = gc.get_threshold()[0]
+        gc.set_threshold(RARE_COLLECTIONS)
 
     def offer(self, tests: list[Test]) -> Iterator[Any]:
         """List the tests. Returns, perhaps in a forked process, the handles of those to run."""
         self.before_tests()
+        if gc.get_threshold()[0] == RARE_COLLECTIONS:  # or else the suite has set its own
+            gc.set_threshold(self._gc_threshold)
         self.listed = True
         by_name = dict(zip(_unique_names(tests), tests))
         keeper.flush()
