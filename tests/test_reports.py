@@ -95,7 +95,7 @@ def test_the_page_works_in_a_browser(run, tmp_path):
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         events = []
         page.on("request", lambda request: events.append(os.path.basename(request.url)))
-        page.on("pageerror", events.append)
+        page.on("pageerror", lambda event: events.append(event))
         page.goto((tmp_path / "page.html").as_uri())
         assert (page.title(), events, page.locator("img").count()) == ("PyTorch's tests: rejected", ["page.html"], 0)
         rows = page.locator("#suites > tr:visible")
