@@ -10,7 +10,7 @@ from tests.eb import Site
 from tests.harness import Tree
 from tests.slurm import Slurm
 
-collect_ignore = ["standin"] + ([] if "RELEASES" in os.environ else ["real"])
+collect_ignore = ["standin", "released"] + ([] if "RELEASES" in os.environ else ["real"])
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job it is ignored, by our children too

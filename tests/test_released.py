@@ -1,0 +1,252 @@
+"""What release f66ba86 stored still opens, and its runs go on. See released/README.rst."""
+
+import hashlib
+import json
+import os
+import pickletools
+import platform
+import re
+import shutil
+import struct
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import venv
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import torchgate as package
+from easybuild.tools import systemtools
+
+from tests.eb import INCLUDE, passed
+from tests.harness import essence, torchgate
+
+DATA = Path(__file__).with_name("released")
+PLACEHOLDER = re.compile(r"@([A-Z_]+)@")
+OUTCOMES = {"passed", "skipped", "xfailed", "flaky", "failed", "error", "crashed", "timeout", "not-run"}
+# The suites that each run had finished, less those with a flaky test, a crash or a test that did not run.
+SETTLED = {
+    "finished": {"test_backends", "test_failures", "test_plain", "test_waits"},
+    "interrupted": {"test_failures", "test_plain"},
+    "slurm": {"test_failures", "test_plain"},  # the second in a task that was not merged
+}
+MACHINE = (
+    "python=3.12.3 accelerator=cuda toolkit=12.6.0 features=mkl packages=numpy=2.1 cpu_arch=aarch64 cpu_vendor=arm "
+    "cpu_microarch=neoverse_v1 cpu_features=sve gpus=2 gpu_arch=sm_80 gpu_model=A100-SXM4"
+)
+each_run = pytest.mark.parametrize("name", SETTLED)
+
+
+def rewrite_texts(pickled, change):
+    """Changes a pickle's strings without loading it. Frames are optional, and their lengths would be wrong."""
+    steps = list(pickletools.genops(pickled))
+    ends = [start for _, _, start in steps[1:]] + [len(pickled)]
+    for (code, value, start), end in zip(steps, ends):
+        if "UNICODE" in code.name and (text := change(value)) != value:
+            yield b"X" + struct.pack("<I", len(text.encode())) + text.encode()
+        elif code.name != "FRAME":
+            yield pickled[start:end]
+
+
+class Place:
+    """The kept tree, and a Python that has the kept torch and nothing else."""
+
+    def __init__(self, root, facts=None):
+        self.root, self.out, self.python = root, root / "out", root / "python/bin/python"
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(root)}
+        self.values = {
+            "ROOT": root,
+            "PACKAGE": package.__path__[0],
+            "EXECUTABLE": sys.executable,
+            "SYS_PATH": json.dumps([os.path.abspath(folder) for folder in sys.path])[2:-2],
+            "STDLIB": sysconfig.get_path("stdlib"),
+            "PURELIB": f"lib/python{sysconfig.get_python_version()}/site-packages",
+            "NODE": platform.node(),
+        }
+        self.restore("inputs", root)
+        (root / "state").mkdir()
+        venv.create(root / "python", symlinks=True)
+        for source in (root / "tree/torch", root / "torch-2.6.0.dist-info"):
+            shutil.copytree(source, root / "python" / self.values["PURELIB"] / source.name)
+        self.facts = facts or self.plan()["facts"]
+        self.values.update({key.upper(): self.facts[key] for key in ("python", "cpu_arch", "cpu_microarch")})
+        self.values.update(CPU_VENDOR=self.facts["cpu_vendor"], CPU_FEATURES='", "'.join(self.facts["cpu_features"]))
+
+    def fill(self, text):
+        return PLACEHOLDER.sub(lambda match: str(self.values[match[1]]), text)
+
+    def read(self, name):
+        return self.fill((DATA / name).read_text(encoding="utf-8"))
+
+    def restore(self, name, folder):
+        for path in (path for path in (DATA / name).rglob("*") if path.is_file()):
+            target = folder / path.relative_to(DATA / name)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if path.suffix == ".link":
+                target.with_suffix("").symlink_to(self.read(path))
+            elif path.suffix == ".pickle":
+                target.write_bytes(b"".join(rewrite_texts(path.read_bytes(), self.fill)))
+            else:
+                target.write_bytes(path.read_bytes() if path.suffix == ".whl" else self.read(path).encode())
+        return folder
+
+    def command(self, *args):
+        return torchgate(*args, env=self.env, encoding="utf-8")
+
+    def plan(self, *args):
+        done = self.command("plan", "--source", self.root / "tree", "--python", self.python, "--json", *args)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def arguments(self, *args):
+        tested = ["--source", self.root / "tree", "--python", self.python, "--rules", self.root / "run.toml"]
+        return ["run", *tested, "--args=-x test_core", "--out", self.out, "--jobs", 1, *args]
+
+    def run(self, *args, prefix=()):
+        done = torchgate(*self.arguments(*args), env=self.env, prefix=prefix, encoding="utf-8")
+        assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stderr
+        return json.loads((self.out / "results.json").read_bytes())
+
+    def calls(self):
+        """The suite of each test that has been started."""
+        return (self.root / "state/calls").read_text().split()
+
+
+@pytest.fixture(scope="module")
+def today(tmp_path_factory):
+    return Place(tmp_path_factory.mktemp("today").resolve())
+
+
+@pytest.fixture(scope="module")
+def fresh(today):
+    return today.run()
+
+
+@pytest.fixture
+def place(tmp_path, today):
+    return Place(tmp_path.resolve(), today.facts)
+
+
+def like(old, new):
+    """The new value, less the keys that the old one lacks. Later releases may add keys."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: like(old[key], new[key]) for key in old if key in new}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(like, old, new))
+    return new
+
+
+def test_the_kept_run_has_every_outcome_and_status(today):
+    suites = json.loads(today.read("finished/results.json"))["suites"]
+    assert {test["outcome"] for suite in suites for test in suite["tests"]} == OUTCOMES
+    assert {suite["status"] for suite in suites} == {"ran", "declined", "broken", "excluded"}
+    assert not today.read("interrupted/journal.jsonl").endswith("\n")
+
+
+@each_run
+def test_a_folder_opens_whole_in_every_format(today, name):
+    def report(form):
+        done = today.command("report", folder, "--format", form)
+        assert (done.returncode, done.stderr) == (1, "")
+        return done.stdout
+
+    folder = today.restore(name, today.root / name)
+    then, now = json.loads(today.read(f"printed/{name}.json")), json.loads(report("json"))
+    stored = {key: then[key] for key in ("verdict", "total", "failed", "max_failed_tests", "facts", "notes", "suites")}
+    assert like(stored, now) == stored
+    assert report("text").splitlines()[-1] == today.read(f"printed/{name}.txt").strip()
+    failed = [test["id"] for suite in then["suites"] for test in suite["tests"] if test["outcome"] == "failed"]
+    for page in map(report, ("markdown", "html")):
+        assert "rejected" in page.lower() and all(test in page.replace("\\", "") for test in failed)
+    cases = {case.get("name").rpartition(".")[2] for case in ElementTree.fromstring(report("junit")).iter("testcase")}
+    assert cases >= {test["id"].rpartition(".")[2] for suite in then["suites"] for test in suite["tests"]}
+
+
+@each_run
+def test_a_folder_is_compared_with_a_run_of_today(today, fresh, name):
+    old = today.restore(name, today.root / f"compared-{name}")
+    done = today.command("compare", old, today.out)
+    counts = {kind: int(count) for kind, count in re.findall(r"[:,] ([a-z ]+): (\d+)", done.stdout.splitlines()[-1])}
+    then, now = (essence(results)[3] for results in (json.loads(today.read(f"printed/{name}.json")), fresh))
+    bad = OUTCOMES - {"passed", "skipped", "xfailed", "flaky"}
+    before, after = ({(key, id) for key in run for id, end in run[key][1].items() if end in bad} for run in (then, now))
+    expected = {"new failures": after - before, "fixed": before - after, "persistent failures": before & after}
+    assert {kind: counts[kind] for kind in expected} == {kind: len(tests) for kind, tests in expected.items()}
+    assert (done.returncode, counts["vanished"]) == (int(name != "finished"), 0)
+
+
+@pytest.mark.parametrize("name", ["finished", "interrupted"])
+def test_a_resumed_run_ends_like_a_fresh_one(place, fresh, name):
+    place.restore(name, place.out)
+    assert essence(place.run("--resume")) == essence(fresh)
+    assert not SETTLED[name].intersection(place.calls())
+
+
+def run_task(place, number):
+    """As slurmd starts it. Returns the results of its suites."""
+    script = place.root / "job.sh"
+    script.write_text(place.read("job.sh"))
+    (folder,) = place.out.glob(f"tasks/*-{number}")
+    done = subprocess.run(["sh", script], env={**place.env, "SLURM_ARRAY_TASK_ID": str(number)}, cwd="/", timeout=600)
+    assert done.returncode == 0, (folder / "log").read_text()
+    return essence(json.loads(place.command("report", folder, "--format", "json").stdout))[3]
+
+
+def test_a_queued_job_still_runs_its_tasks(place, fresh):
+    place.restore("slurm", place.out)
+    begun, queued = run_task(place, 1), run_task(place, 2)
+    assert ("test_waits", None) in begun and ("test_crash", None) in queued
+    assert {**begun, **queued}.items() <= essence(fresh)[3].items()
+
+
+def test_a_run_with_lost_slurm_tasks_ends_like_a_fresh_one(place, fresh, slurm):
+    place.restore("slurm", place.out)
+    place.env.update(slurm.env)
+    assert essence(place.run("--resume", "--backend", "slurm", prefix=slurm.inside)) == essence(fresh)
+    assert not SETTLED["slurm"].intersection(place.calls())
+    assert not (place.out / "tasks").exists()
+
+
+def test_rule_and_site_files_mean_what_they_did(place):
+    def own(rules):
+        return [rule for rule in rules if not rule["origin"].startswith("catalogue")]
+
+    place.env["TORCHGATE_RULES"] = str(place.root / "site.toml")
+    assumed = [f"--assume={fact}" for fact in MACHINE.split()]
+    now = place.plan("--suite", "*", "--rules", place.root / "rules.toml", *assumed)
+    then = json.loads(place.read("printed/plan.json"))
+    then = {"settings": then["settings"], "suites": then["suites"], "rules": own(then["rules"])}
+    assert like(then, {**now, "rules": own(now["rules"])}) == then
+
+
+def test_timings_order_the_work_and_are_kept(place):
+    path = place.restore("timings", place.root / ".cache/torchgate") / "timings-cpu.json"
+    then = json.loads(path.read_bytes())["suites"]
+    place.run("--suite", "test_failures", "--suite", "test_waits", "--retries", 0)
+    assert then["test_waits"][0] > then["test_failures"][0] and place.calls()[0] == "test_waits"
+    now = json.loads(path.read_bytes())["suites"]
+    assert now.keys() == then.keys() and now["test_crash"] == then["test_crash"]
+
+
+def prepare_eb(site, place):
+    """Returns the arguments of eb. The key covers variables, so none is inherited."""
+    site.env = {name: site.env[name] for name in ("PATH", "MODULEPATH", "LMOD_CMD")}
+    site.env.update(HOME=str(place.root), TORCHGATE_CACHE=str(place.root / "kept"), TORCHGATE_PROFILE="core")
+    with tarfile.open(site.folder / "pytorch.tar.gz", "w:gz") as archive:
+        archive.add(place.root / "tree", "pytorch")
+    place.values.update(SITE=site.folder, OS_NAME=systemtools.get_os_name(), OS_VERSION=systemtools.get_os_version())
+    place.values["EB_PYTHON"] = Path(sys.executable).with_name("python")
+    return [place.root / "PyTorch-2.6.0.eb", INCLUDE]
+
+
+def test_a_kept_build_is_installed_without_compiling(site, today):
+    place = Place(site.folder.resolve() / "released", today.facts)
+    arguments = prepare_eb(site, place)
+    place.values["LOG_DIGEST"] = hashlib.sha256(place.read("cache/build.log").encode()).hexdigest()
+    key = json.dumps(json.loads(place.read("cache/manifest.json"))["key"], sort_keys=True)
+    name = f"PyTorch-2.6.0-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+    place.restore("cache", place.root / "kept" / name / "build")
+    assert "nothing to compile" in passed(site.eb(*arguments))
+    assert site.outcomes() == {"T.test_the_tool_is_there": "passed"}
