@@ -1,5 +1,6 @@
 """The real eb and Lmod, on a small stand-in for PyTorch's sources."""
 
+import functools
 import json
 import os
 import shutil
@@ -9,6 +10,8 @@ import sysconfig
 import tarfile
 import textwrap
 from pathlib import Path
+
+from torchgate.eb import parameters
 
 from tests.harness import STANDIN, Tree, torchgate
 
@@ -44,6 +47,22 @@ def passed(done):
 def failed(done):
     assert done.returncode != 0 and "Traceback" not in done.stdout, done.stdout
     return done.stdout
+
+
+@functools.cache
+def stock_values(path):
+    return parameters.from_file(path)[1]
+
+
+def write_other_sources(values, folder, disabled_tests):
+    """What a stock easyconfig takes beside PyTorch's own archive: the list of disabled tests, and other archives."""
+    for source in values["sources"][1:]:
+        path = folder / (source["filename"] % values)
+        if path.suffix == ".json":
+            path.write_text(json.dumps(disabled_tests, indent=2))
+        else:
+            with tarfile.open(path, "w:gz") as archive:
+                archive.add(STANDIN / "tree/pytest.ini", f"{path.name.removesuffix('.tar.gz')}/README")
 
 
 class Site(Tree):

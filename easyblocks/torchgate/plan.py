@@ -84,7 +84,7 @@ def _policy(request: Request, facts: host.Facts, tree: Message, tests: Path) -> 
     held = [rule for rule in request.configuration.rules_for(facts) if is_pytorch or rule.layer is not Layer.CATALOGUE]
     labelled = {suite["name"]: suite.get("labels", {}) for suite in tree["suites"]}
     rules = [each for rule in held for each in labels.resolve(rule, labelled)]
-    return Policy(rules, _names(tree), DisabledTests(tests if is_pytorch else None, facts.accelerator))
+    return Policy(rules, _names(tree), DisabledTests(tests, tree["modes"]) if is_pytorch else DisabledTests())
 
 
 def _wanted(tree: Message, profile: str, globs: Sequence[str]) -> set[str]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 from torchgate.errors import UsageError, unknown
 from torchgate.host import VISIBLE_DEVICES
@@ -14,8 +15,11 @@ from torchgate.rules.model import Layer, Rule
 
 EXCLUDED_TESTS = "excluded_tests"
 DISABLED_FILE = ".pytorch-disabled-tests.json"
-_DTYPES = r"bool|b?float\d+\w*|u?int\d+|complex\d+|qu?int\w+"
-_DEVICE_SUFFIX = re.compile(rf"_(cpu|cuda|meta|xpu|mps|xla|lazy)(_({_DTYPES}))*$")
+_DTYPE_SUFFIX = re.compile(r"(_cpu|_cuda)?_(bool|uint8|int(8|16|32|64)|bfloat16|float(16|32|64)|complex(64|128))$")
+_PLATFORMS = (
+    *("linux", "mac", "macos", "win", "windows", "xpu"),
+    *("rocm", "asan", "slow", "dynamo", "dynamo_wrapped", "inductor"),
+)
 
 
 def from_excluded_tests(value: object) -> list[Rule]:
@@ -53,25 +57,45 @@ def _condition(key: str) -> dict[str, str]:
 
 
 class DisabledTests:
-    """PyTorch ignores this file under SANDCASTLE=1, so we apply it ourselves."""
+    """Matches as PyTorch does. It reads this file only in its CI or after a patch, so we apply it ourselves."""
 
-    def __init__(self, folder: Path | None = None, accelerator: str | None = None) -> None:
+    def __init__(self, folder: Path | None = None, modes: Collection[str] = ()) -> None:
+        """The modes are those that PYTORCH_TEST_WITH_* variables switch on, such as rocm."""
         self._by_method: dict[str, list[tuple[str, Rule]]] = {}
         if folder is None or not (path := folder / DISABLED_FILE).exists():
             return
-        try:
-            for name, (url, platforms) in json.loads(files.read_text(path)).items():
-                match = re.fullmatch(r"\s*(\S+)\s+\((?:\S*\.)?(\w+)\)\s*", name)
-                if match and (not platforms or {"linux", accelerator} & ({*platforms} - {"cpu", "cuda"})):
-                    rule = Rule(Layer.EASYCONFIG, DISABLED_FILE, ("*",), "skip", f"Disabled by PyTorch: {url}")
-                    self._by_method.setdefault(match[1], []).append((match[2], rule))
-        except (ValueError, TypeError, AttributeError, RecursionError) as error:
-            raise UsageError(f"{path} is not PyTorch's list of disabled tests: {error}") from None
+        for name, (*_, url, platforms) in _disabled_entries(path).items():
+            words = name.split()
+            if len(words) > 1 and _is_disabled_here(platforms, modes):
+                rule = Rule(Layer.EASYCONFIG, DISABLED_FILE, ("*",), "skip", f"Disabled by PyTorch: {url}")
+                self._by_method.setdefault(words[0], []).append((words[1][1:-1].rpartition(".")[2], rule))
 
     def rule_for(self, test: str) -> Rule | None:
-        """Classes match by prefix, and methods with or without their device and type."""
+        """Classes match by prefix, and methods with or without their dtype and the device before that."""
         if not self._by_method:
             return None
         cls, _, method = test.partition(".")
-        entries = self._by_method.get(method, []) + self._by_method.get(_DEVICE_SUFFIX.sub("", method), [])
+        entries = self._by_method.get(method, []) + self._by_method.get(_DTYPE_SUFFIX.sub("", method), [])
         return next((rule for prefix, rule in entries if cls.startswith(prefix)), None)
+
+
+def _disabled_entries(path: Path) -> dict[str, list[Any]]:
+    """The list as it is published has an issue's number first in each entry; run_test.py's copy lacks that."""
+    refusal = f"{path} is not PyTorch's list of disabled tests"
+    try:
+        entries = json.loads(files.read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{refusal}: {error}") from None
+    if not isinstance(entries, dict):
+        raise UsageError(f"{refusal}: expected an object with an entry for each test")
+    for name, entry in entries.items():
+        platforms = entry[-1] if isinstance(entry, list) and len(entry) > 1 else None
+        if not isinstance(platforms, list) or not all(isinstance(word, str) for word in platforms):
+            raise UsageError(f"{refusal}: the entry of {name!r:.200} must end in a URL and a list of platforms")
+    return entries
+
+
+def _is_disabled_here(platforms: list[str], modes: Collection[str]) -> bool:
+    """PyTorch drops the words that it does not know, cuda too, and takes an empty list for every platform."""
+    known = {word.removesuffix("_wrapped") for word in platforms if word in _PLATFORMS}
+    return not known or not known.isdisjoint({"linux", *modes, *["dynamo"] * ("inductor" in modes)})

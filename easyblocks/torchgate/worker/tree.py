@@ -21,12 +21,19 @@ from unittest import mock
 
 from .channel import Channel, Message
 
+MODE = "PYTORCH_TEST_WITH_"
+
 
 def describe(job: Message) -> Message:
     runner, options = _load(job)
     selected = list(dict.fromkeys(str(name).split(".")[0] for name in runner.get_selected_tests(options)))
     suites = [_describe_suite(runner, options, name) for name in selected]
-    return {"suites": suites, "unselected": [name for name in runner.TESTS if name not in selected]}
+    switched_on = (name for name, value in os.environ.items() if name.startswith(MODE) and value == "1")
+    return {
+        "suites": suites,
+        "unselected": [name for name in runner.TESTS if name not in selected],
+        "modes": [name.removeprefix(MODE).lower() for name in switched_on],
+    }
 
 
 def _describe_suite(runner: Any, options: Any, name: str) -> Message:
@@ -101,10 +108,9 @@ def _intercepted(runner: Any, name: str, launch: Callable[[Message], None], busy
         real_init(self, ["/bin/sh", "-c", ":"], *more, **options)  # a handler goes on only after a success
 
     def doctest_module(package: str, config: Message, exclude: Any = (), **options: Any) -> Message:
-        script = os.path.join(os.path.dirname(__file__), "doctests.py")
         search = {name: options.get(name, "auto") for name in ("style", "analysis")}
         arguments = json.dumps([package, config, {"exclude": list(exclude), **search}])
-        launch({**_command([], [], script, [arguments]), **_surroundings(None, None)})
+        launch({**_command([], [], _beside_us("doctests.py"), [arguments]), **_surroundings(None, None)})
         return {}
 
     with contextlib.ExitStack() as stack:
@@ -117,13 +123,24 @@ def _intercepted(runner: Any, name: str, launch: Callable[[Message], None], busy
 
 
 def _as_launch(args: Any, suite: str) -> Message | None:
-    """The parts of ``[LAUNCHER...] PYTHON [FLAG...] [-m pytest] FILE [ARG...]``, if FILE holds tests."""
+    """The parts of ``[LAUNCHER...] PYTHON [FLAG...] [-m pytest] FILE [ARG...]``, if FILE holds tests.
+
+    ``-m unittest`` takes the place of FILE where a handler has unittest find the tests.
+    """
     words = [] if isinstance(args, (str, bytes, os.PathLike)) else [os.fsdecode(word) for word in args]
     python = next((at for at, word in enumerate(words) if word in (sys.executable, "python", "python3")), len(words))
+    launcher = list(filter(None, words[:python]))
+    for at in range(python + 1, len(words)):
+        if words[at : at + 2] == ["-m", "unittest"]:
+            return _command(launcher, words[python + 1 : at], _beside_us("like_unittest.py"), words[at + 2 :])
     script = next((at for at in range(python + 1, len(words)) if words[at].endswith(".py")), None)
     if script is None or not (words[script] == f"{suite}.py" or "test" in os.path.basename(words[script])):
         return None
-    return _command(list(filter(None, words[:python])), words[python + 1 : script], words[script], words[script + 1 :])
+    return _command(launcher, words[python + 1 : script], words[script], words[script + 1 :])
+
+
+def _beside_us(script: str) -> str:
+    return os.path.join(os.path.dirname(__file__), script)
 
 
 def _command(launcher: list[str], flags: list[str], script: str, args: list[str]) -> Message:

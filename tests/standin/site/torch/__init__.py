@@ -5,7 +5,7 @@ import sys
 import time
 from types import SimpleNamespace
 
-__version__ = "2.6.0+standin"
+__version__ = os.environ.get("STANDIN_VERSION", "2.6.0+standin")
 _gpu = os.environ.get("STANDIN_GPU")
 _count = int(os.environ.get("STANDIN_GPUS", "1"))
 IMPORTED_BY = os.getpid()

@@ -18,6 +18,8 @@ def parse_args():
     parser = argparse.ArgumentParser()
     parser.add_argument("--verbose", action="store_true")
     parser.add_argument("--continue-through-error", action="store_true")
+    parser.add_argument("--pipe-logs", action="store_true")
+    parser.add_argument("--inductor", action="store_true")
     parser.add_argument("-x", "--exclude", nargs="+", default=[])
     return parser.parse_args()
 
