@@ -11,8 +11,6 @@ import tarfile
 import textwrap
 from pathlib import Path
 
-from torchgate.eb import parameters
-
 from tests.harness import STANDIN, Tree, torchgate
 
 STOCK = Path(sysconfig.get_path("data"), "easybuild/easyconfigs/p/PyTorch")
@@ -51,6 +49,8 @@ def failed(done):
 
 @functools.cache
 def stock_values(path):
+    from torchgate.eb import parameters  # here, so that not every test run pays for importing EasyBuild
+
     return parameters.from_file(path)[1]
 
 
