@@ -5,7 +5,6 @@ Usage: python -m benchmarks.simulate RELEASE
 
 import asyncio
 import csv
-import functools
 import heapq
 import os
 import selectors
@@ -21,7 +20,6 @@ from torchgate import gate
 from torchgate.journal import Journal
 from torchgate.rules import excludes, files
 from torchgate.rules.policy import Policy
-from torchgate.runner import batch
 from torchgate.runner.context import Context
 from torchgate.runner.model import Launch, with_urgency
 from torchgate.runner.pool import Pool
@@ -39,6 +37,7 @@ MACHINES = [Machine(cores, 4 * cores * GB, gpus) for cores, gpus in [(16, 0), (6
 NODES = [2, 4, 8, 16, 32]
 MOST_TESTS = 400  # a larger suite is replayed in this many pieces
 IMPORT_SECONDS = 4.4  # what a new interpreter takes longer than a fork
+ORDINARY = {"cause": "test", "case": "", "again": False}
 EXIT = {"event": "exit", "code": 0, "stacks": "", "output": "", "cpu": 0, "memory": 0}
 
 
@@ -82,12 +81,12 @@ class Worker:
             listing, tests = self._workers.durations[self.suite]
             names = [f"T.{at}" for at in range(len(tests))]
             forks = self._workers.forks
-            fields = {"tests": names, "serial": [], "shared_fixtures": [], "files": [], "can_fork": forks}
+            fields = {"tests": names, "serial": [], "fixtures": [], "can_fork": forks}
             self._after(listing + IMPORT_SECONDS * (not forks), event="listed", **fields)
         elif test := message.get("test"):
             seconds = self._workers.durations[self.suite][1][int(test[2:])]
             self._after(0, event="start", test=test)
-            self._after(seconds, event="end", outcome="passed", message="", seconds=seconds, spoilt=False)
+            self._after(seconds, event="end", outcome="passed", message="", seconds=seconds, **ORDINARY)
         elif "test" in message:
             self._after(FORK_SECONDS, **EXIT)
 
@@ -119,7 +118,7 @@ def simulate(machine, suites, durations):
     async def run(out):
         policy, workers = Policy([], [], excludes.DisabledTests()), Workers(durations, forks=not machine.gpus)
         settings = Settings(test_timeout=1e6, suite_timeout=1e6)
-        context = Context(settings, policy, Journal(out), Pool(machine), workers, None, out, out, lambda _: {}, [])
+        context = Context(settings, policy, Journal(out), Pool(machine), workers, None, out, lambda _: {}, [])
         records = [context.journal.suite(suite.name, log="log") for suite in suites]
         await asyncio.gather(*(SuiteRun(context, s, s.start, record).run() for s, record in zip(suites, records)))
         assert context.journal.results.tally() == {"passed": sum(len(durations[s.name][1]) for s in suites)}
@@ -128,7 +127,6 @@ def simulate(machine, suites, durations):
     with (
         tempfile.TemporaryDirectory() as out,
         mock.patch("time.monotonic", lambda: clock.now),
-        mock.patch("torchgate.runner.suite.Batch", functools.partial(batch.Batch, _since=1e9)),
     ):
         asyncio.SelectorEventLoop(clock).run_until_complete(run(Path(out)))
     return clock.now

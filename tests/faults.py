@@ -81,6 +81,31 @@ FAULTS = {
         tests(test_x="pass", test_y="self.fail()").replace("    def", "    @unittest.expectedFailure\n    def"),
         {"Faulty.test_x": "failed", "Faulty.test_y": "xfailed"},
     ),
+    "forked_child_fails": one(
+        "if not (child := os.fork()):\n    self.fail()\nassert not os.waitpid(child, 0)[1]", "failed"
+    ),
+    "teardownclass_finds_a_leak": Fault(
+        tests(test_x="Faulty.leak = 1", test_y="pass", tearDownClass="assert not hasattr(Faulty, 'leak')").replace(
+            "    def tear", "    @classmethod\n    def tear"
+        ),
+        {"Faulty.test_x": "passed", "Faulty.test_y": "error"},
+    ),
+    "skips_after_a_failure": two(
+        "Faulty.broken = 1\nself.fail()",
+        "hasattr(Faulty, 'broken') and self.skipTest('no')\nself.fail()",
+        "failed",
+        "failed",
+    ),
+    "exit_code_1_after_a_failure": Fault(
+        tests(test_x="atexit.register(os._exit, 1)\nself.fail()"), {"Faulty.test_x": "failed", "<exit>": "crashed"}
+    ),
+    "declines_and_exits_badly": Fault("atexit.register(os._exit, 3)\nsys.exit(0)", {}, "exit code 3", "broken"),
+    "patches_what_we_use": two(
+        "import json\njson.loads = json.dumps = None\nos.getpid = lambda: 1\nsys.stdout = None",
+        "1 / 0",
+        "passed",
+        "error",
+    ),
     "runs_tests_of_its_own": one(
         "unittest.TextTestRunner().run(unittest.TestSuite([unittest.FunctionTestCase(self.fail)]))", "passed"
     ),

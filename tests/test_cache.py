@@ -70,7 +70,7 @@ def test_a_lost_job_goes_on_and_patches_to_tests_compile_nothing(compiled):
     assert compiled.calls() == ["a", "b", "compile"]
 
     passed(compiled.install(more + patch(compiled, "test/limits.py", "LIMIT = 0", "LIMIT = 1"), "--ignore-locks"))
-    assert compiled.calls() == ["b"]
+    assert compiled.calls() == ["a", "b"]
     more += patch(compiled, "torch/testing/_internal/tolerance.py", "LIMIT = 0", "LIMIT = 2")
     passed(compiled.install(more, "--rebuild", "--ignore-locks"))
     assert compiled.calls() == ["a", "b"]
@@ -110,3 +110,14 @@ def test_a_release_without_setup_py_is_built_once_as_a_wheel(site):
     more = "version = '2.14.0'\nbuildcmd = '%(python)s setup.py build'\ncustom_opts = ['USE_TOY=7']\n"
     assert "accepted: 0 failed tests (out of 1)" in passed(site.install(more, "--parallel=1"))
     assert site.calls() == ["71"]
+
+
+def test_results_that_cannot_be_resumed_are_put_aside(compiled):
+    passed(compiled.install())
+    (journal,) = compiled.folder.glob("kept/*/*/journal.jsonl")
+    kept = journal.read_bytes()
+    assert "cannot go on in the middle" in passed(compiled.install("runtest = 'true'", "--rebuild"))
+    assert kept in [path.read_bytes() for path in compiled.folder.glob("kept/*/*-2*/journal.jsonl")]
+    assert list(compiled.folder.glob("kept/*/*-2*/logs/test_a.log"))
+    journal.write_bytes(b"\0" * 50 + kept)
+    assert "is damaged" in passed(compiled.install("", "--rebuild"))

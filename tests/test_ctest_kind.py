@@ -153,3 +153,24 @@ def test_the_easyblock_runs_ctest(site):
     path = site.other("toy", "torchgate.eb.generic.GatedCMakeMake", f"sources = ['toy.tar']\n{more}")
     assert "1 failed test, more than" in failed(site.eb(path, "--try-amend=max_failed_tests=0"))
     assert "accepted: 1 failed tests (out of 2)" in passed(site.eb(path))
+
+
+def test_a_large_group_keeps_its_fixture_and_order_and_namesakes_count_apart(tmp_path):
+    tests = """
+        shell(up "rm -rf db && mkdir db" FIXTURES_SETUP db)
+        shell(leaks "touch db/left" FIXTURES_REQUIRED db)
+        shell(last "rm first" DEPENDS "first")
+        foreach(n RANGE 1 150)
+          shell(t${n} true FIXTURES_REQUIRED db)
+          shell(u${n} true DEPENDS first)
+        endforeach()
+        shell(down "rmdir db" FIXTURES_CLEANUP db)
+        shell(first "touch first")
+        shell(twin false)
+        add_subdirectory(sub)
+    """
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/CMakeLists.txt").write_text("add_test(NAME twin COMMAND false)")
+    found = outcomes(run(tmp_path, tests, "--retries", 1).json)
+    assert len(found) == 307
+    assert [name for name, outcome in found.items() if outcome != "passed"] == ["down", "twin", "twin#2"]

@@ -169,6 +169,9 @@ def test_a_file_is_collected_and_run_as_pytest_itself_would(tmp_path):
         ("data.txt", "bad"),
         ("conftest.py", "import pytest\n@pytest.fixture(autouse=True)\ndef bad(): assert 0"),
         ("install/test_b.py", "def test_2(): assert 0"),
+        *((name, "bad") for name in ("added.txt", "build/data.txt", ".hidden/data.txt", "../linked/data.txt")),
+        ("../conftest.py", "import pytest\n@pytest.fixture(autouse=True)\ndef bad(): assert 0"),
+        ("../path/library.py", "GOOD = False"),
     ],
 )
 def test_resume_keeps_no_pass_that_a_change_has_undone(tmp_path, name, text):
@@ -178,7 +181,93 @@ def test_resume_keeps_no_pass_that_a_change_has_undone(tmp_path, name, text):
         "test_a.py": "import helper\ndef test_1(): pass",
         "test_late.py": "def test_2():\n    import helper\n    assert helper.GOOD and 'good' in open('data.txt')",
         "install/test_b.py": "def test_2(): pass",
+        "test_data.py": """
+            import glob, library
+            def test_3():
+                assert library.GOOD and __import__('hel' + 'per').GOOD
+                for pattern in ('*.txt', '*/*.txt', '.*/*.txt'):
+                    assert all('good' in open(path) for path in glob.glob(pattern))
+        """,
+        **dict.fromkeys(["build/data.txt", ".hidden/data.txt", "../linked/data.txt"], "good"),
+        "../path/library.py": "GOOD = True",
+        "../pytest.ini": "[pytest]",
     }
     root = write(tmp_path / "project", files)
-    assert run(root, "--retries", 0).json["failed"] == 0
-    assert run(write(root, {name: text}), "--retries", 0, "--resume").json["failed"] > 0
+    (root / "link").symlink_to("../linked")
+    (root / "link/loop").symlink_to(".")
+    options = {"PYTHONPATH": str(tmp_path / "path")}
+    assert run(root, "--retries", 0, "--args=--ignore=link", **options).json["failed"] == 0
+    assert run(write(root, {name: text}), "--retries", 0, "--args=--ignore=link", "--resume", **options).json["failed"]
+
+
+TRAPS = {
+    "test_child.py": """
+        import os, sys, pytest
+        @pytest.mark.parametrize("end", ["assert 0", "sys.exit(1)"])
+        def test_1(end):
+            if not (child := os.fork()):
+                exec(end)
+            assert os.waitpid(child, 0)[1] == 0
+    """,
+    "test_long.py": """
+        import pytest
+        @pytest.mark.parametrize("text", [c * 300_000 for c in "abcd"])
+        def test_1(text): assert text[0] != "d"
+    """,
+    "test_set.py": """
+        import pytest
+        @pytest.mark.parametrize("n", [int(text) for text in {str(n) for n in range(40)}], ids=map(str, range(40)))
+        def test_1(n): assert n != 7
+    """,
+    "test_case.py": """
+        import os, pytest
+        is_first = not os.path.exists("../listed") and not open("../listed", "w").close()
+        @pytest.mark.parametrize("good", [not is_first], ids=["same"])
+        def test_1(good): assert good
+    """,
+    "test_names.py": """
+        for name in ("test_0x1234567890", "test_0x...#2", "test_0x9876543210"):
+            globals()[name] = lambda name=name: 1 / ("#" not in name)
+    """,
+    "test_steps.py": """
+        import pytest
+        failed = []
+        @pytest.mark.parametrize("leave", [pytest.skip, pytest.skip, pytest.xfail], ids="abc")
+        def test_1(leave):
+            if failed: leave("an earlier one failed")
+            failed.append(1)
+            assert 0
+    """,
+    "session/conftest.py": "def pytest_sessionfinish(session): session.exitstatus = int(bool(session.items))",
+    "session/test_exit.py": "def test_known(): assert 0",
+    "test_teardown.py": """
+        import pytest
+        @pytest.fixture(scope="session", autouse=True)
+        def check():
+            yield
+            assert 0, "it leaked"
+        def test_known(): assert 0
+    """,
+    "test_empty.py": "import atexit, os\natexit.register(os._exit, 3)",
+    "rules.toml": '[[rule]]\nsuite = "*"\ntests = "test_known"\naction = "xfail"\nreason = "Known"',
+}
+
+
+def test_no_failure_is_lost_in_any_of_these_traps(tmp_path):
+    root = write(tmp_path / "project", TRAPS)
+    done = run(root, "--rules", root / "rules.toml", "--retries", 1)
+    failed = {suite["name"]: done.tally(suite["name"]) for suite in done.json["suites"]}
+    assert failed == {
+        "test_child": {"failed": 2},
+        "test_long": {"passed": 3, "failed": 1},
+        "test_set": {"passed": 39, "failed": 1},
+        "test_case": {"failed": 1},
+        "test_names": {"passed": 2, "error": 1},
+        "test_steps": {"failed": 3},
+        "session/test_exit": {"xfailed": 1, "crashed": 1},
+        "test_teardown": {"failed": 1},
+        "test_empty": {},
+    }
+    assert done.suite("test_empty")["status"] == "broken"
+    assert "it leaked" in done.tests("test_teardown")["test_known"]["message"]
+    assert len(done.stdout) < 20_000

@@ -63,9 +63,10 @@ def test_a_journal_cut_after_any_record_resumes_to_the_same_results(tree):
         assert essence(tree.resume("--retries", 1).json) == expected, cut
 
 
-def test_resume_runs_only_what_has_no_result(each_tree):
+def test_resume_runs_only_the_processes_that_did_not_end(each_tree):
     tree = each_tree
     tree.add(test_1="count('1')", test_2="count('2'); time.sleep(999 * first_time('2'))", test_3="count('3')")
+    tree.add("#" * 9000, "test_first", test_0="count('0')")
     run = tree.start("--jobs", 1)
     wait_for((tree.state / "test_a.2").exists)
     tree.stay()
@@ -74,8 +75,8 @@ def test_resume_runs_only_what_has_no_result(each_tree):
     assert "in use by another run" in tree.run("--overwrite").stderr
     run.kill()
     run.communicate()
-    assert tree.calls() == ["1", "2"]
-    assert (tree.resume().code, tree.calls()) == (0, ["2", "3"])
+    assert tree.calls() == ["0", "1", "2"]
+    assert (tree.resume().code, tree.calls()) == (0, ["1", "2", "3"])
     assert (tree.resume().tally(), tree.calls()) == ({"passed": 3}, [])
 
 
@@ -99,7 +100,7 @@ def test_a_timeout_runs_again_under_a_longer_limit_only(tree):
     tree.add(test_1="count('1')", test_2="count('2'); time.sleep(3)")
     short = ["--rules", tree.rules(rule("test_a", "timeout", 'tests = "T.test_2"\ntimeout = 1')), "--retries", 0]
     assert tree.run(*short).outcomes()["T.test_2"] == tree.resume(*short).outcomes()["T.test_2"] == "timeout"
-    assert (tree.resume().tally(), tree.calls()) == ({"passed": 2}, ["1", "2", "2"])
+    assert (tree.resume().tally(), tree.calls()) == ({"passed": 2}, ["1", "1", "2", "2"])
 
 
 @pytest.mark.parametrize("retries", [0, 2])
@@ -116,10 +117,10 @@ def test_only_failed_runs_the_failures_again(tree, retries):
     assert "needs the results of an earlier run" in tree.run("--only-failed").stderr
 
 
-def test_a_suite_runs_again_when_what_it_depends_on_changes(tree):
+def test_suites_run_again_when_what_they_may_depend_on_changes(tree):
     tree.write("helper.py", "")
     tree.write("expect/data.expect", "old")
-    tree.add("import helper", test_1="count('a')")
+    tree.add("import helper", test_1="count('a'); Path('scratch.dat').write_text(str(os.getpid()))")
     tree.add(name="test_b", test_1="count('b'); os.environ.get('SETTING')")
     tree.run()
     tree.calls()
@@ -130,9 +131,12 @@ def test_a_suite_runs_again_when_what_it_depends_on_changes(tree):
 
     assert after(SSH_CONNECTION="another", UNRELATED="1") == []
     tree.write("helper.py", "changed = True")
-    assert after() == ["a"]
+    assert after() == ["a", "b"]
     tree.add(name="test_b", test_other="count('b'); os.environ.get('SETTING')")
-    assert after() == ["b"]
+    assert after() == ["a", "b"]
+    tree.write("../tools/testing/helper.py", "")
+    assert after() == ["a", "b"]
+    assert after(PYTHONHASHSEED="7") == after() == ["a", "b"]
     assert after("--rules", tree.rules(rule("test_a", "env", 'env = { X = "1" }'))) == ["a"]
     tree.write("expect/data.expect", "new")
     assert after() == after(SETTING="1") == after(SETTING="1", MKL_DYNAMIC="0") == ["a", "b"]
@@ -179,3 +183,45 @@ def test_failures_that_the_reference_has_too_are_marked_and_still_count(tree, tm
     assert "[passed on the reference]" in run.stdout and "[fails on the reference too]" in run.stdout
     assert "fails on the reference too" in torchgate("report", run.out, "--format", "html").stdout
     assert "the reference could not be used" in tree.resume("--reference", "/bin/false").stdout
+
+
+SHARED_TEARDOWN = """
+class T(TestCase):
+    taken = []
+    tearDownClass = classmethod(lambda cls: cls.assertFalse(cls, cls.taken))
+    def test_1(self): self.taken.append(1)
+    def test_2(self): time.sleep(999 * first_time('wait'))
+"""
+
+
+def test_a_break_hides_nothing_that_the_tests_before_it_lead_to(each_tree):
+    tree, wait = each_tree, "time.sleep(999 * first_time('wait'))"
+    tree.add(SHARED_TEARDOWN)
+    tree.add(name="test_exit", test_1="atexit.register(os.abort)", test_2=wait)
+    tree.add(name="test_once", test_1="assert not first_time('x')", test_2=wait)
+    run = tree.start("--jobs", 3, "--retries", 0)
+    wait_for(lambda: len(list(tree.state.glob("*.wait"))) == 3 and '"failed"' in (tree.out / journal.FILE).read_text())
+    run.terminate()
+    run.communicate()
+    run = tree.resume("--retries", 0)
+    assert run.outcomes() == {"T.test_1": "passed", "T.test_2": "error"} or run.tally() == {"passed": 1, "failed": 1}
+    assert run.outcomes("test_exit")["<exit>"] == "crashed"
+    assert run.outcomes("test_once") == {"T.test_1": "failed", "T.test_2": "passed"}
+
+
+def test_a_test_that_is_no_longer_skipped_runs_with_those_that_share_its_fixture(tree):
+    (tree.state / "test_a.wait").touch()
+    tree.add(
+        SHARED_TEARDOWN.replace("cls.taken))", "len(cls.taken) > 1))").replace("time.sleep(", "self.taken.append(")
+    )
+    assert tree.run("--rules", tree.rules(rule("test_a", more='tests = "T.test_1"'))).json["failed"] == 0
+    assert tree.resume().json["failed"] == 1
+
+
+def test_other_retries_or_a_lower_limit_give_the_verdict_of_a_fresh_run(tree):
+    tree.add(test_1="T.polluted = True", test_2="assert not hasattr(T, 'polluted')", test_3="time.sleep(1.5)")
+    alone = ["--jobs", 1]
+    assert tree.run(*alone, "--retries", 0).outcomes()["T.test_2"] == "failed"
+    assert tree.resume(*alone).outcomes()["T.test_2"] == "flaky"
+    limit = tree.rules(rule("test_a", "timeout", 'tests = "T.test_3"\ntimeout = 0.5'))
+    assert tree.resume(*alone, "--retries", 0, "--rules", limit).tally() == {"passed": 1, "failed": 1, "timeout": 1}

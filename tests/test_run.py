@@ -252,3 +252,26 @@ def test_a_shared_fixture_that_fails_after_a_test_that_never_used_it_counts(tmp_
     fixture = "import pytest\n@pytest.fixture(scope='module')\ndef db():\n    yield\n    assert 0\n"
     tree.add(f"{fixture}def test_1(db): pass\ndef test_2(): pass")
     assert tree.run().outcomes() == {"test_1": "passed", "test_2": "error"}
+
+
+def test_only_a_fair_repeat_forgives(each_tree):
+    tree, kernel = each_tree, "calls.append(1)\nlen(calls) % 4 or ctypes.string_at(0)"
+    tree.add("calls = []", **{f"test_{n}": kernel for n in range(1, 10)})
+    tree.add("def tearDownModule(): assert not hasattr(T, 'leak')", "test_leak", test_1="T.leak = 1", test_2="pass")
+    tree.add("def tearDownModule(): assert not first_time('x')", "test_luck", test_1="pass", test_2="pass")
+    tree.add(
+        name="test_order",
+        test_1="T.x = 1",
+        test_2="assert not hasattr(T, 'x')",
+        test_3="first_time('x') and os.abort()",
+    )
+    tree.add(name="test_exit", test_1="atexit.register(os.abort) if first_time('x') else self.fail()")
+    run = tree.run("--jobs", 1, "--max-flaky", 3)
+    assert [name for name, outcome in run.outcomes().items() if outcome != "passed"] == ["T.test_4", "T.test_8"]
+    assert run.tally() == {"passed": 7, "crashed": 2}
+    assert "replay ran 3 tests before it: T.test_5, T.test_6, T.test_7" in run.tests()["T.test_8"]["message"]
+    assert (run.tally("test_leak"), run.tally("test_luck")) == ({"passed": 1, "error": 1}, {"passed": 1, "flaky": 1})
+    assert run.tally("test_order") == {"passed": 1, "flaky": 2}
+    assert run.outcomes("test_exit") == {"T.test_1": "failed", "<exit>": "flaky"}
+    assert run.json["reasons"] == ["4 flaky tests, more than max_flaky = 3"]
+    assert torchgate("report", run.out, "--max-flaky", 4).returncode == 0

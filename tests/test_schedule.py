@@ -2,7 +2,7 @@ from collections import deque
 
 from hypothesis import given
 from hypothesis import strategies as st
-from torchgate.runner.lanes import steal
+from torchgate.runner.lanes import groups, steal
 from torchgate.runner.model import Suite, with_urgency
 from torchgate.runner.schedule import GPU_SHARES, Grant, Machine, Need, choose
 
@@ -62,7 +62,8 @@ def test_workers_spread_over_the_gpus_before_they_share_one():
 def test_stealing_loses_no_test_and_cuts_no_shared_fixture(classes, shared):
     tests = [f"{cls}.test_{number}" for number, cls in enumerate(sorted(classes))]
     lane = deque(tests)
-    taken = steal(lane, shared)
+    spans = [[at for at, test in enumerate(tests) if test[0] == cls] for cls in shared]
+    taken = steal(lane, groups(tests, [(span[0], span[-1]) for span in spans if span]))
     assert [*lane, *taken] == tests
     assert lane or not tests
     assert not {test[0] for test in lane} & {test[0] for test in taken} & shared

@@ -44,5 +44,10 @@ def test_many_flaky_tests_draw_a_warning_and_are_all_listed():
     assert "".join(text.render(flaky)).count(": flaky") == 150
 
 
+def test_a_suite_that_did_not_finish_rejects_whatever_the_limits():
+    given_up = results([[Outcome.PASSED, Outcome.NOT_RUN]], wanted=["s0"], allowed_broken=None)
+    assert judge(given_up).reasons == ["1 suite did not finish: s0"]
+
+
 def test_a_run_in_which_everything_skipped_is_rejected():
     assert judge(results([[Outcome.SKIPPED]])).reasons == ["no test ran at all"]

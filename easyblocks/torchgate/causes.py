@@ -45,7 +45,7 @@ WELL_KNOWN = {
 
 
 @dataclass
-class Cause:
+class Group:
     line: str  # of the example
     name: str = ""  # if it is well known
     advice: str = ""
@@ -64,15 +64,15 @@ class Cause:
         return Counter(suite.label for suite, _ in self.tests)
 
 
-def group(results: Results) -> list[Cause]:
+def group(results: Results) -> list[Group]:
     """The largest first."""
-    causes: dict[str, Cause] = {}
+    causes: dict[str, Group] = {}
     for suite in results.suites.values():
         for test, result in suite.failures().items():
             line = gist(result.message) or f"{result.outcome.value}, with no message"
             key = _VARYING.sub(_placeholder, line)
             if key not in causes:
-                causes[key] = Cause(line, *_well_known(line))
+                causes[key] = Group(line, *_well_known(line))
             causes[key].tests.append((suite, test))
     return sorted(causes.values(), key=lambda cause: -cause.size)
 

@@ -36,12 +36,13 @@ FORMATS: dict[str, Callable[[Results], Iterator[str]]] = {
     "junit": junit.render,
     "html": html.render,
 }
-LIMITS = {"max_failed_tests": "max_failed_tests", "allow_missing_failures": "allowed_broken"}
+LIMITS = {"max_failed_tests": "max_failed_tests", "allow_missing_failures": "allowed_broken", "max_flaky": "max_flaky"}
 SETTINGS = {
     "profile": ("quick|core|full", "which suites to run if no --suite is given (default: full)"),
     "jobs": ("N", "cores to fill (default: all that this process may use)"),
     "max_failed_tests": ("N", "reject the run above this count (default: 10)"),
     "allow_missing_failures": ("N|true", "broken suites to tolerate (default: 0)"),
+    "max_flaky": ("N", "reject the run above this many flaky tests (default: no limit)"),
     "test_timeout": ("T", "limit for one test, such as 90s or 20m (default: 20m)"),
     "suite_timeout": ("T", "limit for one suite (default: 4h, or 10s for each test if that is more)"),
     "retries": ("N", "how often a failure is tried again (default: 2)"),

@@ -11,7 +11,7 @@ class UsageError(Exception):
 
 
 class OtherRun(UsageError):
-    """A run cannot go on from results that are for another build or kind of machine."""
+    """A run cannot go on from what its folder holds: results of another build or machine, or a damaged journal."""
 
 
 def unknown(kind: str, word: str, valid: Iterable[str]) -> UsageError:

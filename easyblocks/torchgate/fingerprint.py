@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from torchgate import disk
-
 LARGE = 4 << 20  # a file above this is known by its size and time, since a build can have gigabytes of them
-NO_INPUT = re.compile(r"\..*|__pycache__|build|install|CMakeFiles|dist|test-reports|Testing|.*\.(egg-info|log|orig)")
-# Import statements, and the ends of quoted names of modules and scripts.
-USES = re.compile(rb"""\bimport +(?:\([^)]*|[^\n#]*)|\bfrom +[\w.]+(?= +import)|\b\w+(?:\.py)?["']""")
+MOST_FILES = 500_000  # past this no result is kept
+CACHES = ("__pycache__", ".git", ".hg", ".svn", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache")
+NO_INPUT = {"pyvenv.cfg", "conda-meta", "journal.jsonl"}  # in a folder of packages, which have records, or of results
+CODE = (".py", ".ini", ".toml", ".cfg", ".cmake")  # if such a file appears during a run, someone has edited the tests
 # A variable matters if the tests name it, or if a library is known to read it; unless it only describes a session.
 NAMED = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
 READ_BY_LIBRARIES = re.compile(
@@ -24,50 +25,74 @@ READ_BY_LIBRARIES = re.compile(
 )
 OF_THE_SESSION = re.compile(
     r"HOME|USER(NAME)?|LOGNAME|SHELL|TERM|DISPLAY|HOST(NAME)?|(OLD)?PWD|TE?MP(DIR)?|(PYTHON|LD_LIBRARY_)?PATH"
-    r"|MAX_JOBS|XDG_\w+|\w+_VISIBLE_DEVICES|\w*(KEY|TOKEN|SECRET|PASSW)\w*"
+    r"|MAX_JOBS|PYTHONHASHSEED|XDG_\w+|\w+_VISIBLE_DEVICES|\w*(KEY|TOKEN|SECRET|PASSW)\w*"
 )
 
 
+@dataclass(frozen=True)
+class Inputs:
+    """The files that a project's results depend on. They are named from the first path, which holds the tests."""
+
+    paths: Sequence[Path]
+    outputs: str = "(?!)"  # a regular expression for the names of what the tests' own runner writes
+
+    def files(self, ours: Sequence[Path]) -> Iterator[tuple[str, Path]]:
+        """Through symbolic links too. A folder that is met a second time stands for itself."""
+        outputs, left_out, seen = re.compile(self.outputs), {path.resolve() for path in ours}, set()
+        waiting = [(os.path.relpath(path, self.paths[0]), path) for path in reversed(self.paths)]
+        while waiting:
+            name, path = waiting.pop()
+            if outputs.fullmatch(name) or path.name in CACHES:
+                continue
+            if not path.is_dir() or (real := path.resolve()) in seen:
+                yield from [(name, path)] * (path.is_file() or path.is_symlink())
+            elif real not in left_out and os.access(path, os.R_OK):
+                seen.add(real)
+                members, prefix = sorted(os.listdir(path), reverse=True), "" if name == "." else f"{name}/"
+                if name == "." or not NO_INPUT.intersection(members):
+                    waiting += [(prefix + member, path / member) for member in members]
+
+
 class Survey(NamedTuple):
-    files: dict[str, str]  # the digest of each, by its name below the tests' folder
+    files: dict[str, str]  # the digest of each
     variables: set[str]  # that the files name
 
 
 def of_text(text: str, temporary: Sequence[Path]) -> str:
     for folder in temporary:
         text = text.replace(str(folder), "")
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
+    return _digest(os.fsencode(text))
 
 
-def survey(folders: Sequence[Path], scripts: Mapping[str, Path], out: Path) -> Survey:
-    """Files are named from the first folder. The suites' own scripts are taken wherever they lie."""
-    paths = (path for folder in folders for path in disk.walk(folder, lambda name: bool(NO_INPUT.fullmatch(name))))
+def survey(files: Iterator[tuple[str, Path]]) -> Survey:
     found = Survey({}, set())
-    for name, path in {**{os.path.relpath(path, folders[0]): path for path in paths}, **scripts}.items():
-        if path.is_file() and not path.is_relative_to(out):
-            status = path.stat()
-            is_read = status.st_size <= LARGE and os.access(path, os.R_OK)
-            content = path.read_bytes() if is_read else f"{status.st_size} {status.st_mtime_ns}".encode()
-            found.files[name] = hashlib.sha256(content).hexdigest()[:16]
-            if b"environ" in content or b"getenv" in content:
-                found.variables.update(name.decode() for name in NAMED.findall(content))
+    for name, path in itertools.islice(files, MOST_FILES):
+        found.files[name] = _digest(content := _content(path))
+        if b"environ" in content or b"getenv" in content:
+            found.variables.update(name.decode() for name in NAMED.findall(content))
+    if next(files, None):
+        found.files[f"one of more than {MOST_FILES} files"] = uuid.uuid4().hex
     return found
 
 
-def with_importers(folder: Path, names: Iterable[str], changed: Collection[str]) -> set[str]:
-    """Adds the files that may use a changed one. A listing does not show what a test imports or starts as it runs."""
-    importers = defaultdict(set)
-    for name in (name for name in names if changed and name.endswith(".py") and (folder / name).is_file()):
-        for word in re.findall(rb"\w+", b" ".join(USES.findall((folder / name).read_bytes()))):
-            importers[word.decode()].add(name)
-    found, fresh = set(), set(changed)
-    while fresh:
-        found |= fresh
-        modules = (Path(name.removesuffix("/__init__.py")).stem for name in fresh)
-        fresh = {name for module in modules for name in importers[module]} - found
-    return found
+def written(files: Iterator[tuple[str, Path]], before: Mapping[str, str]) -> dict[str, str]:
+    """What the tests have added, so that a later run does not take it for a change."""
+    new = ((name, path) for name, path in itertools.islice(files, MOST_FILES) if name not in before)
+    return {name: _digest(_content(path)) for name, path in new if not name.endswith(CODE)}
 
 
 def of_variables(env: Mapping[str, str], named: set[str], temporary: Sequence[Path]) -> dict[str, str]:
     read = (name for name in env if name in named or READ_BY_LIBRARIES.fullmatch(name))
     return {name: of_text(env[name], temporary) for name in read if not OF_THE_SESSION.fullmatch(name)}
+
+
+def _content(path: Path) -> bytes:
+    if not path.is_file():
+        return os.fsencode(os.path.relpath(path.resolve(), path.parent))
+    status = path.stat()
+    is_read = status.st_size <= LARGE and os.access(path, os.R_OK)
+    return path.read_bytes() if is_read else f"{status.st_size} {status.st_mtime_ns}".encode()
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

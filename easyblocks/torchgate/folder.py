@@ -9,7 +9,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from torchgate import journal
-from torchgate.errors import UsageError
+from torchgate.errors import OtherRun, UsageError
 from torchgate.reports import json_report, text
 from torchgate.results import Results
 
@@ -32,7 +32,7 @@ def claim(out: Path, mode: Mode) -> Iterator[journal.Journal]:
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is a file; --out needs a folder")
     if out.exists() and any(out.iterdir()) and not (out / journal.FILE).exists():
-        raise UsageError(f"{out} is not empty and holds no torchgate results; choose another folder")
+        raise OtherRun(f"{out} is not empty and holds no torchgate results; choose another folder")
     check_space(next(path for path in (out, *out.parents) if path.exists()))
     is_new, had_journal = not out.exists(), (out / journal.FILE).exists()
     out.mkdir(parents=True, exist_ok=True)

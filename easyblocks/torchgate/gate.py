@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import itertools
 import json
 import platform
 import shlex
 import time
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
 from torchgate import fingerprint, folder, host, reference, resume
 from torchgate import plan as planning
-from torchgate.errors import UsageError
+from torchgate.errors import OtherRun, UsageError
 from torchgate.folder import Mode
 from torchgate.journal import Journal
 from torchgate.plan import GpuError, Plan
@@ -73,6 +75,8 @@ class _Run:
         if not self._has_begun:
             raise Interrupted(None) if stopper.signalled else UsageError(f"{stopper.reason} before any test")
         seconds = self._earlier_seconds + time.monotonic() - stopper.began
+        if journal.results.files and self._request.role is Role.WHOLE:
+            journal.run(written=fingerprint.written(self._inputs(), journal.results.files))
         journal.run(interrupted=stopper.reason, seconds=round(seconds, 1))
         folder.save(self._out, journal.results)
         if stopper.signalled:
@@ -111,7 +115,7 @@ class _Run:
         resume.check(earlier, plan, request)
         files, surroundings = self._fingerprint(plan, workers, env)
         self._begin(plan.facts, build=plan.build, wanted=plan.wanted, tests=list(request.tests))
-        resume.prepare(journal, plan, files, surroundings)
+        resume.prepare(journal, plan, files, surroundings, env["PYTHONHASHSEED"])
         if request.role is not Role.SURVEY:
             await local.run(self._context(plan, workers, warm, env), plan.suites)
         for remark in plan.policy.remarks():
@@ -127,10 +131,14 @@ class _Run:
             return {}, self._journal.results.environment
         starts = ((each.name, each.start) for each in plan.suites)
         scripts = {f"{name}.py": Path(each.cwd, each.script) for name, each in starts if isinstance(each, Launch)}
-        folders = KINDS[request.kind].inputs(plan.folder)
-        files, named = fingerprint.survey(folders, scripts if request.kind == "pytest" else {}, self._out.resolve())
+        installed = scripts.items() if request.kind == "pytest" else ()  # they may lie outside the project
+        files, named = fingerprint.survey(itertools.chain(self._inputs(), installed))
         variables = fingerprint.of_variables(env, named, [workers.scratch, *request.temporary])
         return files, {**variables, **plan.surroundings}
+
+    def _inputs(self) -> Iterator[tuple[str, Path]]:
+        kind, ours = KINDS[self._request.kind], [self._out, timings.site_file(self._request.environ, "").parent]
+        return kind.inputs(kind.folder(self._request.source)).files(ours)
 
     def _pass_on(self, loads: dict[str, shares.Load]) -> None:
         if self._request.role is Role.SURVEY:
@@ -148,7 +156,7 @@ class _Run:
                 for name in journal.results.by_name().keys() - surveyed.by_name().keys():
                     journal.replace(name)
                 journal.take(surveyed)
-                journal.run(**surveyed.fields("files", "environment"))
+                journal.run(**surveyed.fields("files", "environment", "hash_seed", "retries"))
                 await tasks.run(loads)
 
     def _context(self, plan: Plan, workers: Workers, warm: WarmParent | None, env: dict[str, str]) -> Context:
@@ -161,7 +169,6 @@ class _Run:
             workers=workers,
             warm=warm,
             out=self._out,
-            root=plan.folder,
             gpu_env=functools.partial(environment.for_gpus, facts.accelerator or "cpu", facts.gpus or 0, env),
             tests=list(self._request.tests),
             began=self._stopper.began - self._earlier_seconds,
@@ -188,7 +195,8 @@ class _Run:
         request = self._request
         facts = host.Facts(**host.cpu_facts(), **request.assumed)
         settings = request.configuration.settings_for(facts)
-        self._mode = Mode.OVERWRITE  # a command cannot go on in the middle
+        if self._mode is Mode.RESUME and self._journal.results.suites:
+            raise OtherRun("a test command that runs as it was written cannot go on in the middle")
         self._begin(facts, repeat="")
         env = {**env, "MAX_JOBS": str(settings.jobs or host.cores())}
         await command.run(text, workers, env, request.source, self._out, self._journal, settings.suite_limit(0))
@@ -206,6 +214,7 @@ class _Run:
             "kind": request.kind,
             "max_failed_tests": settings.max_failed_tests,
             "allowed_broken": settings.allow_missing_failures,
+            "max_flaky": settings.max_flaky,
             "facts": asdict(facts),
             "node": request.environ.get("SLURMD_NODENAME") or platform.node(),
             "source": str(request.source.absolute()),

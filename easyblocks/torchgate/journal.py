@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from torchgate import disk
-from torchgate.errors import UsageError
-from torchgate.results import UNRUN, Outcome, Result, Results, Span, Status, SuiteResult
+from torchgate.errors import OtherRun
+from torchgate.results import UNRUN, Cause, Outcome, Result, Results, Span, Status, SuiteResult
 
 FORMAT = 1
 FILE = "journal.jsonl"
@@ -92,11 +92,19 @@ class Journal:
         """Make a test, or the whole suite, as if it had not run."""
         self._write("forget", (suite.name, suite.variant), test=test)
 
-    def listed(self, suite: SuiteResult, tests: list[str], files: list[str] | None = None) -> None:
-        self._write("listed", (suite.name, suite.variant), tests=tests, files=files or [])
+    def listed(self, suite: SuiteResult, tests: list[str]) -> None:
+        self._write("listed", (suite.name, suite.variant), tests=tests)
 
-    def attempt(self, suite: SuiteResult, test: str, outcome: Outcome, message: str = "", seconds: float = 0) -> None:
-        self._write("attempt", (suite.name, suite.variant), test=test, outcome=outcome, seconds=seconds, text=message)
+    def attempt(self, suite: SuiteResult, test: str, attempt: Result, decisive: bool = True) -> None:
+        """One that is not decisive, such as a pass that was no fair repeat, leaves the test's outcome as it is."""
+        fields = {"test": test, "outcome": attempt.outcome, "seconds": attempt.seconds, "text": attempt.message}
+        if attempt.cause and attempt.outcome.counts:
+            fields.update(cause=attempt.cause, case=attempt.case)
+        self._write("attempt" if decisive else "repeat", (suite.name, suite.variant), **fields)
+
+    def settle(self, suite: SuiteResult, tests: list[str]) -> None:
+        """The process that ran these has ended well."""
+        self._write("settled", (suite.name, suite.variant), tests=tests)
 
     def span(self, suite: SuiteResult, span: Span) -> None:
         self._write("process", (suite.name, suite.variant), **span._asdict())
@@ -126,11 +134,11 @@ def _replay(lines: Iterable[bytes], path: Path) -> tuple[Results, int]:
         for line in (line for line in lines if line.endswith(b"\n")):
             record = json.loads(line)
             if not length and record["format"] != FORMAT:
-                raise UsageError(f"{path} has format {record['format']}, and this torchgate reads {FORMAT}; upgrade it")
+                raise OtherRun(f"{path} has format {record['format']}, and this torchgate reads {FORMAT}; upgrade it")
             _apply(results, record)
             length += len(line)
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise UsageError(f"{path} is damaged, or is not a torchgate journal ({error!r})") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise OtherRun(f"{path} is damaged, or is not a torchgate journal ({error!r})") from None
     return results, length
 
 
@@ -162,25 +170,32 @@ def _fill(suite: SuiteResult, fields: dict[str, Any]) -> None:
 def _restored(fields: dict[str, Any]) -> SuiteResult:
     _fill(suite := SuiteResult(fields["name"]), fields)
     suite.spans = list(map(Span._make, suite.spans))
-    suite.tests = {
-        test: Result(Outcome(outcome), seconds, sys.intern(message), attempts, sys.intern(node))
-        for test, (outcome, seconds, message, attempts, node) in suite.tests.items()
-    }
+    suite.tests = {test: _result(*values) for test, values in suite.tests.items()}
     return suite
 
 
+def _result(
+    outcome: str, seconds: float, text: str, attempts: int, node: str, cause: str | None = None, *more: Any
+) -> Result:
+    known = Cause(cause) if cause else None
+    return Result(Outcome(outcome), seconds, sys.intern(text), attempts, sys.intern(node), known, *more)
+
+
 def _apply_to_suite(suite: SuiteResult, kind: str, record: dict[str, Any], node: str) -> None:
-    if kind == "listed":
-        suite.tests = dict.fromkeys(record["tests"], UNRUN) | suite.tests
-        suite.status, suite.reason, suite.files = Status.RAN, "", record["files"]
-    elif kind == "attempt":
-        attempt = Result(Outcome(record["outcome"]), record["seconds"], sys.intern(record["text"]), node=node)
+    if kind == "attempt":
+        diagnosis = record.get("cause"), record.get("case", "")
+        attempt = _result(record["outcome"], record["seconds"], record["text"], 0, node, *diagnosis)
         suite.tests[record["test"]] = suite.tests.get(record["test"], UNRUN).after(attempt)
+    elif kind == "listed":
+        suite.tests = dict.fromkeys(record["tests"], UNRUN) | suite.tests
+        suite.status, suite.reason = Status.RAN, ""
+    elif kind == "settled":
+        suite.tests.update({test: suite.tests[test]._replace(settled=True) for test in record["tests"]})
     elif kind == "process":
         suite.spans.append(Span(**record))
     elif kind == "forget" and record["test"] is not None:
         suite.tests[record["test"]] = UNRUN
     elif kind == "forget":
         vars(suite).update(vars(SuiteResult(suite.name, suite.variant, log=suite.log, env=suite.env)))
-    else:
+    elif kind != "repeat":
         raise ValueError(f"unknown record {kind}")

@@ -19,6 +19,7 @@ from torchgate.rules.patches import SkipPatch
 SETTINGS = {
     "max_failed_tests": "max_failed_tests",
     "allow_missing_failures": "allow_missing_failures",
+    "max_flaky": "max_flaky",
     "test_timeout": "test_timeout",
     "suite_timeout": "suite_timeout",
     "test_retries": "retries",

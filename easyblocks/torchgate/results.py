@@ -38,23 +38,47 @@ class Status(str, Enum):
     EXCLUDED = "excluded"
 
 
+class Cause(str, Enum):
+    """Where an attempt failed, which decides how it is retried."""
+
+    TEST = "test"
+    TEARDOWN = "teardown"  # of a fixture that it shares with other tests
+    GROUP = "group"  # in a CTest test that depends on others, or others on it
+    CRASH = "crash"  # its process ended, hung, or lost its GPU
+    MEMORY = "memory"
+    PORT = "port"  # which was taken
+
+
 class Result(NamedTuple):
-    """Where a test stands after all its attempts so far."""
+    """One attempt, or where a test stands after all its attempts so far."""
 
     outcome: Outcome
     seconds: float = 0.0
     message: str = ""  # a traceback, stacks, or the reason for a skip; for a flaky test, how it failed
     attempts: int = 0
     node: str = ""
+    cause: Cause | None = None  # of a failure, if it is known
+    case: str = ""  # a digest of its parameters
+    settled: bool = False  # whether the process of its first attempt was seen to end well
+
+    @property
+    def needs_replay(self) -> bool:
+        """Whether it is a failure in which the earlier tests of its process may have a part."""
+        if self.outcome in (Outcome.FAILED, Outcome.ERROR):
+            return self.cause not in (Cause.TEST, Cause.MEMORY, Cause.PORT)
+        return self.outcome in (Outcome.CRASHED, Outcome.TIMEOUT)
 
     def after(self, attempt: Result) -> Result:
         """Where it stands after one more attempt. Only a pass undoes a failure; a skip proves nothing."""
         if self.attempts == 0:
             return attempt._replace(attempts=1)
         if attempt.outcome in (Outcome.PASSED, Outcome.XFAILED):
-            attempt = attempt._replace(outcome=Outcome.FLAKY, message=f"{self.outcome.value}: {self.message}")
+            message = f"{self.outcome.value}: {self.message}"
+            attempt = attempt._replace(outcome=Outcome.FLAKY, message=message, cause=self.cause)
+        elif self.needs_replay and not attempt.needs_replay:
+            attempt = attempt._replace(cause=Cause.CRASH if self.cause is not Cause.TEARDOWN else self.cause)
         stands = self if attempt.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN) else attempt
-        return stands._replace(attempts=self.attempts + 1)
+        return stands._replace(attempts=self.attempts + 1, settled=self.settled and not stands.needs_replay)
 
 
 UNRUN = Result(Outcome.NOT_RUN, message="The run ended before this test had a result.")
@@ -81,7 +105,6 @@ class SuiteResult:
     tests: dict[str, Result] = field(default_factory=dict)
     unnamed: Counter[Outcome] = field(default_factory=Counter)  # tests that a printed summary only counts
     spans: list[Span] = field(default_factory=list)
-    files: list[str] = field(default_factory=list)  # those of the tree's that it imported
     done: bool = False  # whether its retries are over too, and its end has been seen
     reference: dict[str, Outcome] = field(default_factory=dict)  # how its failures fared on another PyTorch
 
@@ -115,6 +138,7 @@ class SuiteResult:
 class Results:
     max_failed_tests: int = 10
     allowed_broken: int | None = 0  # None: any number
+    max_flaky: int | None = None
     interrupted: str = KILLED  # empty after a run that came to its end
     gpu_error: str = ""
     seconds: float = 0.0
@@ -132,7 +156,10 @@ class Results:
     wanted: list[str] = field(default_factory=list)  # suites
     tests: list[str] = field(default_factory=list)  # globs
     files: dict[str, str] = field(default_factory=dict)
+    written: dict[str, str] = field(default_factory=dict)  # files that appeared while tests ran
     environment: dict[str, str] = field(default_factory=dict)
+    retries: int | None = None
+    hash_seed: str = ""
 
     @property
     def elapsed(self) -> float:

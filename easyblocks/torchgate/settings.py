@@ -23,6 +23,7 @@ LONGEST_TIME = 365 * 86400
 class Settings:
     max_failed_tests: int = 10
     allow_missing_failures: int | None = 0  # None: any number
+    max_flaky: int | None = None
     test_timeout: float = 20 * 60
     suite_timeout: float | None = None
     retries: int = 2
@@ -133,6 +134,7 @@ def tasks(value: object) -> int:
 CONVERTERS: dict[str, Callable[[object], Any]] = {
     "max_failed_tests": count,
     "allow_missing_failures": allowance,
+    "max_flaky": count,
     "test_timeout": duration,
     "suite_timeout": duration,
     "retries": count,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from torchgate.results import EXIT, Outcome, Results, Status, SuiteResult
 
 MANY_FLAKY = 20
+LONGEST_NAME = 500
 CONCENTRATED = 10  # this many failures in one suite are worth a look, if they are a fifth of all or of that suite
 
 
@@ -52,6 +53,11 @@ def judge(results: Results) -> Verdict:
     ]
     if too_broken:
         reasons.append(unlisted)
+    if results.max_flaky is not None and (flaky := results.tally()[Outcome.FLAKY]) > results.max_flaky:
+        reasons.append(f"{plural(flaky, 'flaky test')}, more than max_flaky = {results.max_flaky}")
+    unfinished = [suite.label for suite in suites if results.wanted and not suite.done]
+    if unfinished and not results.interrupted:
+        reasons.append(f"{plural(len(unfinished), 'suite')} did not finish: {some(unfinished)}")
     if not any(map(_ran_a_test, suites)):
         reasons.append("no test ran at all")
 
@@ -84,5 +90,10 @@ def plural(count: int, noun: str, nouns: str = "") -> str:
     return f"{count} {noun if count == 1 else nouns or noun + 's'}"
 
 
+def short(name: str) -> str:
+    """pytest puts a whole text parameter in a test's name."""
+    return name if len(name) <= LONGEST_NAME else f"{name[:LONGEST_NAME]}..."
+
+
 def some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
+    return ", ".join(map(short, names[:5])) + (", ..." if len(names) > 5 else "")

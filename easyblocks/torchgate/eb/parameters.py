@@ -20,6 +20,7 @@ PARAMETERS = {
     "test_timeout": (None, "Limit for one test, in seconds or as 90s, 20m, 4h (default: 20m)"),
     "suite_timeout": (None, "Limit for one suite (default: 4h, or 10s for each test if that is more)"),
     "test_retries": (None, "How often a failed test is tried again (default: 2)"),
+    "max_flaky": (None, "Number of flaky tests above which the installation fails (default: no limit)"),
     "test_profile": (None, "Which suites to run: quick, core or full (default: full)"),
     "test_reference": (None, "A Python with another PyTorch, on which the failures are tried too"),
     "test_backend": (None, "Where the tests run: local or slurm (default: local)"),

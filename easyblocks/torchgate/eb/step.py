@@ -138,7 +138,7 @@ class TestStep:
         try:
             return gate.run(request, folder, Mode.RESUME)
         except OtherRun as reason:
-            aside = folder.rename(f"{folder}-{time.strftime('%Y%m%d-%H%M%S')}")
+            aside = folder.rename(tempfile.mkdtemp(prefix=time.strftime(f"{folder.name}-%Y%m%d-"), dir=folder.parent))
             self.say(f"the tests start again, since {reason}. The earlier results are in {aside}")
             return gate.run(request, folder, Mode.NEW)
 

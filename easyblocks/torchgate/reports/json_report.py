@@ -25,6 +25,7 @@ def render(results: Results) -> Iterator[str]:
         "total": verdict.total,
         "failed": verdict.failed,
         "max_failed_tests": results.max_failed_tests,
+        "max_flaky": results.max_flaky,
         "seconds": results.seconds,
         "facts": results.facts,
         "reference": results.reference,
@@ -36,7 +37,7 @@ def render(results: Results) -> Iterator[str]:
     yield "\n]}\n"
 
 
-def _cause(cause: causes.Cause) -> dict[str, Any]:
+def _cause(cause: causes.Group) -> dict[str, Any]:
     fields = {name: getattr(cause, name) for name in ("line", "name", "advice", "size", "suites")}
     return {**fields, "example": [cause.example[0].label, cause.example[1]]}
 
@@ -61,6 +62,8 @@ def _test(name: str, result: Result) -> dict[str, Any]:
         test["message"] = result.message
     if result.node:
         test["node"] = result.node
+    if result.cause:
+        test["cause"] = result.cause
     if result.attempts > 1:
         test["attempts"] = result.attempts
     return test

@@ -60,7 +60,7 @@ def _tables(results: Results) -> list[tuple[list[str], str, list[Row]]]:
     ]
 
 
-def _cause(cause: causes.Cause) -> Row:
+def _cause(cause: causes.Group) -> Row:
     what = code(cause.line) + (f" **{cause.name}**: {cause.advice}" if cause.name else "")
     suites = ", ".join(code(label) for label, _ in cause.suites.most_common(3))
     more = f" and {len(cause.suites) - 3} more" if len(cause.suites) > 3 else ""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from torchgate import causes
 from torchgate.reports import wording
 from torchgate.results import EXIT, LISTING, Outcome, Results, Status, SuiteResult
-from torchgate.verdict import judge, plural
+from torchgate.verdict import judge, plural, short
 
 MOST_LINES, BRIEF_LINES, MOST_CAUSES = 100, 20, 10  # in each list; the JSON report has the rest
 
@@ -57,16 +57,16 @@ def _failing(suite: SuiteResult) -> str:
     return f"{suite.label}: {wording.failures_of(suite)} (out of {suite.total}{own_limit}{log})"
 
 
-def _cause(cause: causes.Cause) -> str:
+def _cause(cause: causes.Group) -> str:
     suite, test = cause.example
     advice = f" [{cause.name}: {cause.advice}]" if cause.name else ""
-    where = f"{plural(cause.size, 'test')} in {plural(len(cause.suites), 'suite')}, such as {suite.label} {test}"
+    where = f"{plural(cause.size, 'test')} in {plural(len(cause.suites), 'suite')}, such as {suite.label} {short(test)}"
     return f"{where}: {cause.line}{advice}"
 
 
 def _tests(suites: Iterable[SuiteResult], outcomes: Sequence[Outcome]) -> list[str]:
     return [
-        f"{suite.label} {name}: {result.outcome.value}: {causes.gist(result.message)[:160]}"
+        f"{suite.label} {short(name)}: {result.outcome.value}: {causes.gist(result.message)[:160]}"
         + wording.on_reference(suite, name)
         for suite in suites
         for name, result in suite.tests.items()
@@ -78,7 +78,7 @@ def _repeat(results: Results, suites: list[SuiteResult]) -> list[str]:
     for suite in suites if results.repeat else ():
         failing = list(suite.failures())
         if failing or suite.status is Status.BROKEN:
-            selection = ["--test", failing[0]] if failing and failing[0] != EXIT else []
+            selection = ["--test", failing[0]] if failing and short(failing[0]) == failing[0] != EXIT else []
             env = "".join(f"{name}={shlex.quote(value)} " for name, value in suite.env.items())
             command = results.repeat.replace("torchgate run ", f"{env}torchgate run ", 1)
             return [f"{command} {shlex.join(['--suite', suite.name, *selection])}"]

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from torchgate.results import Outcome, Result
+from torchgate.results import Cause, Outcome, Result
 from torchgate.rules import excludes
 from torchgate.rules.model import Layer, Rule
 from torchgate.rules.names import Names
@@ -94,9 +94,14 @@ class Policy:
 def overrule(decision: Decision, result: Result) -> Result:
     if skip := decision.get("skip"):
         return result._replace(outcome=Outcome.SKIPPED, seconds=0, message=f"{BY_RULE['skip']}{skip}")
-    if (xfail := decision.get("xfail")) and result.outcome in (Outcome.FAILED, Outcome.ERROR):
+    if (xfail := decision.get("xfail")) and _can_be_expected(result):
         return result._replace(outcome=Outcome.XFAILED, message=f"{BY_RULE['xfail']}{xfail}")
     return result
+
+
+def _can_be_expected(result: Result) -> bool:
+    """A shared teardown is not the test's own, although it counts for it."""
+    return result.outcome in (Outcome.FAILED, Outcome.ERROR) and result.cause is not Cause.TEARDOWN
 
 
 def _decide(decision: Decision, rule: Rule) -> None:

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import re
 import time
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Callable
 
-from torchgate.results import Outcome, Result
+from torchgate.results import Cause, Outcome, Result
 from torchgate.runner.lanes import Budget, Lane
 from torchgate.runner.process import LATE, Process, ending, evidence
 from torchgate.worker.channel import Message
 
 NO_TESTS_RAN = 5  # unittest's and pytest's exit code when every test was skipped or deselected
 MISSING = Result(Outcome.NOT_RUN, message="A new process of the suite did not list this test; its name may vary.")
+# Ranks and C++ code report these as text only.
+SIGNS = {
+    Cause.MEMORY: re.compile(r"ended with signal 9 |out of memory|MemoryError|can't allocate memory", re.IGNORECASE),
+    Cause.PORT: re.compile("address already in use", re.IGNORECASE),
+}
 
 
 @dataclass
@@ -21,39 +28,46 @@ class Batch:
     lane: Lane
     budget: Budget
     limit: Callable[[str | None], float]  # for a test, or for the time between tests
-    report: Callable[[str, Result], None]
-    most: float = float("inf")  # tests for this process
+    report: Callable[[str, Result, list[str]], None]  # with the history
+    is_full: Callable[[str, str, float], bool]  # given the last test, the next one and the seconds so far
     stop_at_failure: bool = False
+    is_retry: bool = False
     together: bool = False  # whether the process needs all its tests at once, and keeps their limits itself
 
-    reported: list[str] = field(default_factory=list)
+    history: list[str] = field(default_factory=list)  # the tests that it has started
+    reported: bool = False
     bad_end: Result | None = None  # a crash or hang outside any test
     whole: bool = False  # whether it got through all that it was given, and exited in good order
 
     _current: str | None = None
-    _since: float = field(default_factory=time.monotonic)
-    _sent: list[str] = field(default_factory=list)
-    _failures: bool = False
+    _sent: deque[str] = field(default_factory=deque)
+    _last: str | None = None  # that was sent
+    _is_closed: bool = False
+    _again: list[str] = field(default_factory=list)  # skipped after a failure, and perhaps only because of it
+    _ran_a_test: bool = False
 
     async def run(self) -> None:
-        """Afterwards the lane holds the tests that were not started."""
+        """Afterwards the lane holds the tests that have yet to run."""
+        self._began = self._since = time.monotonic()
         whole = (
             {"tests": list(self.lane), "timeout": max(map(self.limit, self.lane), default=0)} if self.together else {}
         )
-        self.process.send(stop_at_failure=self.stop_at_failure, **whole)
+        self.process.send(stop_at_failure=self.stop_at_failure, is_retry=self.is_retry, **whole)
         self._feed()
         self._feed()  # one ahead, since a framework needs the next test to know what to tear down
         while await self._step():
             pass
-        self.lane.extendleft(reversed(self._sent))
+        self.lane.extendleft(reversed([*self._again, *self._sent]))
 
     def _feed(self) -> None:
-        if self.most > 0 and self.lane:
-            self.most -= 1
-            self._sent.append(self.lane.popleft())
-            self.process.send(test=self._sent[-1])
-        elif self.most >= 0:
-            self.most = -1
+        if self._is_closed:
+            return
+        if self.lane and not (self._last and self.is_full(self._last, self.lane[0], self._since - self._began)):
+            self._last = self.lane.popleft()
+            self._sent.append(self._last)
+            self.process.send(test=self._last)
+        else:
+            self._is_closed = True
             self.process.send(test=None)
 
     async def _step(self) -> bool:
@@ -61,57 +75,72 @@ class Batch:
         left = self.budget.left if self.together else min(own, self.budget.left)
         event = await self.process.next(min(left, 1))  # other processes spend the budget too
         kind = event["event"]
-        if kind == "start":
-            self._sent.remove(event["test"])
-            self._current, self._since = event["test"], time.monotonic()
-            self._feed()
-        elif kind == "missing":  # this may come before the end of the current test
-            self._sent.remove(event["test"])
-            self._feed()
-            self.reported.append(event["test"])
-            self.report(event["test"], MISSING)
-        elif kind == "end":
+        if kind in ("start", "missing") and event["test"] in self._sent:
+            self._taken(event["test"], kind == "start")
+        elif kind == "end" and self._current is not None:
             return self._ended(event)
-        elif kind == "fault":
-            self.bad_end = Result(Outcome.ERROR, message=event["reason"])
-            return False
         elif kind == "exit":
             self._exited(event)
             return False
-        elif event is LATE and left <= 0:
+        elif event is not LATE:
+            self.bad_end = Result(Outcome.ERROR, message=event.get("reason", "Its process reported out of turn."))
+            return False
+        elif left <= 0:
             await self._timed_out()
             return False
         return True
 
+    def _taken(self, test: str, started: bool) -> None:
+        self._sent.remove(test)
+        if started:
+            self._current, self._since = test, time.monotonic()
+            self.history.append(test)
+        else:  # this may come before the end of the current test
+            self.reported = True
+            self.report(test, MISSING, self.history)
+        self._feed()
+
     def _ended(self, event: Message) -> bool:
-        outcome = Outcome(event["outcome"])
-        self._end(outcome, event["message"], event["seconds"])
-        self._failures |= outcome.counts
-        if event["spoilt"] or (outcome.counts and self.stop_at_failure):
+        outcome, cause = Outcome(event["outcome"]), Cause(event["cause"])
+        if event["again"]:
+            self._again.append(self.history[-1])
+            self._current, self._since = None, time.monotonic()
+            return True
+        self._end(Result(outcome, event["seconds"], event["message"], cause=cause, case=event["case"]))
+        self._ran_a_test |= outcome not in (Outcome.SKIPPED, Outcome.ERROR)
+        if cause is Cause.CRASH or (outcome.counts and self.stop_at_failure):
             return False  # how such a process would exit says nothing new
         return not self._sent or self.budget.left > 0
 
-    def _end(self, outcome: Outcome, message: str, seconds: float | None = None) -> None:
-        now = time.monotonic()
-        result = Result(outcome, round(now - self._since, 4) if seconds is None else seconds, message)
+    def _end(self, result: Result) -> None:
         if self._current is None:
             self.bad_end = result
         else:
-            self.reported.append(self._current)
-            self.report(self._current, result)
-        self._current, self._since = None, now
+            self.reported = True
+            self.report(self._current, _diagnosed(result) if result.outcome.counts else result, self.history)
+        self._current, self._since = None, time.monotonic()
+
+    def _died(self, outcome: Outcome, message: str) -> None:
+        self._end(Result(outcome, round(time.monotonic() - self._since, 4), message, cause=Cause.CRASH))
 
     def _exited(self, exit: Message) -> None:
         if self._current is not None:
-            self._end(Outcome.CRASHED, f"The process ended with {ending(exit)} during this test.{evidence(exit)}")
-        elif exit["code"] in (0, NO_TESTS_RAN, int(self._failures)):
+            self._died(Outcome.CRASHED, f"The process ended with {ending(exit)} during this test.{evidence(exit)}")
+        elif exit["code"] == 0 or (exit["code"] == NO_TESTS_RAN and not self._ran_a_test):
             self.whole = not self._sent
         else:
-            self._end(Outcome.CRASHED, f"The process ended with {ending(exit)} outside any test.{evidence(exit)}")
+            self._died(Outcome.CRASHED, f"The process ended with {ending(exit)} outside any test.{evidence(exit)}")
 
     async def _timed_out(self) -> None:
         whose, limit = (
             ("suite's", self.budget.limit) if self.budget.left <= 0 else ("test's", self.limit(self._current))
         )
         exit = await self.process.stop(stacks=True)
-        self._end(Outcome.TIMEOUT, f"Still running at the {whose} limit of {limit:g} s.{evidence(exit)}")
+        self._died(Outcome.TIMEOUT, f"Still running at the {whose} limit of {limit:g} s.{evidence(exit)}")
+
+
+def _diagnosed(failure: Result) -> Result:
+    if failure.cause is not Cause.TEST and failure.outcome is not Outcome.CRASHED:
+        return failure
+    signs = (cause for cause, sign in SIGNS.items() if sign.search(failure.message))
+    return failure._replace(cause=next(signs, failure.cause))

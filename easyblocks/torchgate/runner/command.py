@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchgate.importers import log as printed_results
 from torchgate.journal import Journal
-from torchgate.results import Outcome, Results, Status
+from torchgate.results import Outcome, Result, Results, Status
 from torchgate.runner.context import log_name
 from torchgate.runner.process import LATE, ending, evidence
 from torchgate.runner.workers import Workers
@@ -46,7 +46,7 @@ async def run(
         journal.drop(record)
     else:
         journal.listed(record, [TEST])
-        journal.attempt(record, TEST, Outcome.PASSED, seconds=round(time.monotonic() - began, 1))
+        journal.attempt(record, TEST, Result(Outcome.PASSED, round(time.monotonic() - began, 1)))
     if printed:
         _enter(journal, printed)
 
@@ -57,4 +57,4 @@ def _enter(journal: Journal, printed: Results) -> None:
         fields = {"status": suite.status, "reason": suite.reason, "unnamed": suite.unnamed}
         record = journal.suite(suite.name, variant, log=log_name(SUITE, None), **fields)
         for test, result in suite.tests.items():
-            journal.attempt(record, test, result.outcome, result.message, result.seconds)
+            journal.attempt(record, test, result)

@@ -30,7 +30,6 @@ class Context:
     workers: Workers
     warm: WarmParent | None
     out: Path
-    root: Path  # the folder that holds the tests
     gpu_env: Callable[[Grant], dict[str, str]]
     tests: list[str]  # globs; none means all
     began: float = field(default_factory=time.monotonic)

@@ -5,18 +5,33 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 Lane = deque[str]  # the tests that one worker has yet to start, in order
+Groups = Mapping[str, str]  # for each test that must share its process with others, the first of them
 
 
-def steal(lane: Lane, shared_fixtures: Collection[str]) -> Lane:
-    """Take about the last half of a lane, without cutting through a class whose tests share a fixture."""
-    classes = [test.partition(".")[0] for test in lane]
+def groups(tests: Sequence[str], fixtures: Iterable[Sequence[int]]) -> Groups:
+    """Each fixture is given as the positions of the first and the last test that use it."""
+    found: dict[str, str] = {}
+    reached = 0
+    for first, last in sorted(map(tuple, fixtures)):
+        found.update(dict.fromkeys(tests[max(first, reached) : last + 1], found.get(tests[first], tests[first])))
+        reached = max(reached, last + 1)
+    return found
+
+
+def can_cut(one: str, other: str, groups: Groups) -> bool:
+    return groups.get(one, one) != groups.get(other, other)
+
+
+def steal(lane: Lane, groups: Groups) -> Lane:
+    """Take about the last half of a lane, without cutting through a group."""
+    tests = list(lane)
     # A lane keeps its first test, or workers that are still starting could take it from each other for ever.
-    cuts = [at for at in range(1, len(lane)) if classes[at] not in shared_fixtures or classes[at] != classes[at - 1]]
-    cut = min(cuts, key=lambda at: abs(at - len(lane) // 2), default=len(lane))
-    return deque(reversed([lane.pop() for _ in range(len(lane) - cut)]))
+    cuts = [at for at in range(1, len(tests)) if can_cut(tests[at - 1], tests[at], groups)]
+    cut = min(cuts, key=lambda at: abs(at - len(tests) // 2), default=len(tests))
+    return deque(reversed([lane.pop() for _ in tests[cut:]]))
 
 
 class Budget:

@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 from collections import deque
+from collections.abc import Sequence
 from typing import Any, Callable
 
 from torchgate.worker.channel import Message, encode
@@ -16,6 +17,7 @@ from torchgate.worker.channel import Message, encode
 LATE: Message = {"event": "late"}
 FROM_OUTSIDE = (signal.SIGTERM, signal.SIGKILL)
 KILL_PATIENCE = 30  # seconds; a process that is stuck in a driver or on a dead file system cannot be killed
+LONGEST_MESSAGE = 1 << 30  # bytes; the listing of 3 million tests has a fifth of that
 _LOST = {"event": "exit", "code": -signal.SIGKILL, "stacks": "", "output": "", "cpu": 0.0, "memory": 0}
 
 
@@ -29,6 +31,7 @@ class Process:
         self.on_exit: list[Callable[[Message], None]] = []
         self._loop = asyncio.get_running_loop()
         self._control, self._channel = control, channel
+        self._outbox = _Outbox(channel)
         self._buffers = {control: bytearray(), channel: bytearray()}
         self._events: deque[Message] = deque()
         self._wakeup = asyncio.Event()
@@ -44,12 +47,10 @@ class Process:
         await self.stop()
 
     def send(self, **message: Any) -> None:
-        with contextlib.suppress(OSError):  # if it has died, its exit event will say so
-            self._channel.sendall(encode(message))
+        self._outbox.put(encode(message))
 
     def fork(self, control: socket.socket, channel: socket.socket) -> None:
-        with contextlib.suppress(OSError):  # if it has died, the new process is found lost
-            socket.send_fds(self._channel, [encode({"fork": True})], [control.fileno(), channel.fileno()])
+        self._outbox.put(encode({"fork": True}), [os.dup(control.fileno()), os.dup(channel.fileno())])
 
     async def next(self, timeout: float) -> Message:
         """The next event, or LATE."""
@@ -91,14 +92,19 @@ class Process:
         if b"\n" in data:
             *lines, self._buffers[end] = self._buffers[end].split(b"\n")
             for line in lines:
-                self._take(line)
+                self._take(line, end is self._control)
+        elif len(self._buffers[end]) > LONGEST_MESSAGE:
+            self._buffers[end].clear()
+            self._kill()
         return True
 
-    def _take(self, line: bytearray) -> None:
+    def _take(self, line: bytearray, from_keeper: bool) -> None:
         try:
             event = json.loads(line)
             kind = event["event"]
-        except (ValueError, KeyError, TypeError):
+            if from_keeper != (kind in ("born", "exit")):
+                raise ValueError(kind)
+        except (ValueError, KeyError, TypeError, RecursionError):
             # A test wrote to a descriptor that is not its own. What follows cannot be trusted.
             self._kill()
             return
@@ -123,12 +129,56 @@ class Process:
         self.exit = event
         while self._read(self._channel):
             pass
+        self._outbox.close()
         for end in self._buffers:
             self._loop.remove_reader(end)
             end.close()
         self._wakeup.set()
         for callback in self.on_exit:
             callback(event)
+
+
+class _Outbox:
+    """Sends without ever waiting, since a worker that is busy sending to us does not read."""
+
+    def __init__(self, end: socket.socket) -> None:
+        self._socket, self._loop = end, asyncio.get_running_loop()
+        self._queue: deque[tuple[memoryview, Sequence[int]]] = deque()
+        self._is_waiting = False
+        end.setblocking(False)
+
+    def put(self, data: bytes, fds: Sequence[int] = ()) -> None:
+        """It closes the descriptors."""
+        self._queue.append((memoryview(data), fds))
+        if not self._is_waiting:
+            self._flush()
+
+    def _flush(self) -> None:
+        while self._queue:
+            data, fds = self._queue[0]
+            try:
+                sent = socket.send_fds(self._socket, [data], fds) if fds else self._socket.send(data)
+            except BlockingIOError:
+                self._is_waiting = True
+                self._loop.add_writer(self._socket, self._flush)
+                return
+            except OSError:  # it has died, and its exit event will say so
+                sent = len(data)
+            self._drop_first()
+            if sent < len(data):
+                self._queue.appendleft((data[sent:], ()))
+        self.close()
+
+    def _drop_first(self) -> None:
+        for fd in self._queue.popleft()[1]:
+            os.close(fd)
+
+    def close(self) -> None:
+        while self._queue:
+            self._drop_first()
+        if self._is_waiting:
+            self._is_waiting = False
+            self._loop.remove_writer(self._socket)
 
 
 def ending(exit: Message) -> str:

@@ -74,15 +74,16 @@ class Source:
         process = self._start(warm, grant, lane)
         job = {key: value for key, value in asdict(self._launch).items() if key != "env"}
         may_fork = self._may_fork and self._template is None
-        process.send(may_fork=may_fork, root=str(self._context.root), **job)
+        process.send(may_fork=may_fork, **job)
         event = await process.next(timeout)
         if event["event"] == "listed":
             self._listing_seconds = time.monotonic() - began
         elif event["event"] == "declined":
             end = await process.next(timeout)
             exit = await process.stop(stacks=end is LATE)
-            if end is LATE or exit["code"] < 0:
-                event = _broken(f"It ran no tests, and then {'hung' if end is LATE else 'crashed'}.{evidence(exit)}")
+            if end is LATE or exit["code"]:
+                how = "hung" if end is LATE else f"ended with {ending(exit)}"
+                event = _broken(f"It ran no tests, and then {how}.{evidence(exit)}")
             else:
                 event["reason"] = event["reason"] or exit["output"].strip().rpartition("\n")[2] or "It ran no tests."
         else:

@@ -137,8 +137,9 @@ class Spread:
         # The environment may hold secrets, so it travels with the job and not in a file.
         (place / REQUEST).write_bytes(pickle.dumps(replace(self._request, environ={}, role=role)))
         with journal.Journal(place) as seed:
-            share = {"wanted": list(names), "files": {}} if role is Role.SHARE else {}
-            fields = results.fields("facts", "build", "wanted", "tests", "files", "environment")
+            share = {"wanted": list(names), "files": {}, "written": {}} if role is Role.SHARE else {}
+            fields = results.fields("facts", "build", "wanted", "tests", "files", "written", "environment")
+            fields.update(results.fields("hash_seed", "retries"))
             seed.run(**{**fields, "seconds": results.elapsed, **share})
             for name in names:
                 seed.replace(name, variants[name])
@@ -166,7 +167,8 @@ class Spread:
         """Returns the names of its suites."""
         path, theirs = self._folder(task) / journal.FILE, Results()
         if Role.SHARE.value in task.job and path.exists() and self._journal.results.build:
-            theirs = journal.read(path)
+            with contextlib.suppress(OtherRun):  # it is damaged, so its suites stay unfinished
+                theirs = journal.read(path)
             self._journal.take(theirs)
         self._close(task)
         return set(theirs.wanted)

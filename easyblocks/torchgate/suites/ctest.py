@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torchgate.errors import UsageError
+from torchgate.fingerprint import Inputs
 from torchgate.host import Facts
 from torchgate.runner.model import Launch, Site, Suite, with_urgency
 from torchgate.runner.schedule import Need
@@ -20,18 +21,19 @@ def test_folder(source: Path) -> Path:
     return source.resolve()
 
 
-def inputs(build: Path) -> list[Path]:
+def inputs(build: Path) -> Inputs:
     """Tests often run scripts from the sources."""
     cache = build / "CMakeCache.txt"
     text = cache.read_text(errors="surrogateescape") if cache.exists() else ""
-    return [build, *map(Path, re.findall(r"^CMAKE_HOME_DIRECTORY:\w+=(.+)", text, re.MULTILINE))]
+    sources = map(Path, re.findall(r"^CMAKE_HOME_DIRECTORY:\w+=(.+)", text, re.MULTILINE))
+    return Inputs([build, *sources], outputs=r"Testing|(?!\.\./)(.*/)?CMakeFiles|\.ninja_\w+")
 
 
 def suites(described: Sequence[Message], site: Site, timings: Mapping[str, Timing], _: Facts) -> list[Suite]:
     made = []
     for each in described:
         seconds, memory = timings.get(each["name"], (len(each["labels"]), 0))
-        launch = Launch("ctest", site.cwd, site.env, tuple(site.args), job="ctest", together=tuple(each["labels"]))
+        launch = Launch("ctest", site.cwd, site.env, tuple(site.args), job="ctest", together=tuple(each["tests"]))
         need = Need(cores=each["cores"], memory=memory, lock=each["lock"], alone=each["serial"])
         made.append(Suite(each["name"], launch, need, divisible=False, seconds=seconds))
     return with_urgency(made, gpus=False)

@@ -10,6 +10,7 @@ from torchgate.host import VISIBLE_DEVICES
 from torchgate.runner.schedule import GPU_SHARES, Grant
 from torchgate.settings import PREFIX
 
+HASH_SEED = "1"
 LEAST_THREADS = 4  # fewer change the order of floating-point sums, and some results with it
 # With these, tests take themselves for a rank of the batch job, or for a part of PyTorch's own CI.
 HIDDEN_PREFIXES = ("SLURM", "SRUN_", "SBATCH_", "PMI_", "PMIX_", PREFIX)
@@ -42,7 +43,13 @@ def private(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
     # Idle threads must leave their cores to the other workers.
     env.setdefault("OMP_NUM_THREADS", str(LEAST_THREADS))
     env.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    return env
+    return {**env, "PYTHONHASHSEED": hash_seed(inherited)}
+
+
+def hash_seed(inherited: Mapping[str, str]) -> str:
+    """One for all processes, so that parameters that come from a set keep their order."""
+    seed = inherited.get("PYTHONHASHSEED", "").strip()
+    return seed if seed.isdecimal() else HASH_SEED
 
 
 def for_pytorch(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:

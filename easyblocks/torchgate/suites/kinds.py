@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Callable, NamedTuple
 
+from torchgate.fingerprint import Inputs
 from torchgate.host import Facts
 from torchgate.runner.model import Site, Suite
 from torchgate.suites import ctest, environment, pytest, pytorch
@@ -17,12 +18,12 @@ class Kind(NamedTuple):
     folder: Callable[[Path], Path]  # where the tests of a source folder are
     environment: Callable[[Mapping[str, str], Path], dict[str, str]]
     suites: Callable[[Sequence[Message], Site, Mapping[str, Timing], Facts], list[Suite]]
-    inputs: Callable[[Path], list[Path]] = lambda tests: [tests]  # the folders that results depend on
+    inputs: Callable[[Path], Inputs]
 
 
 PYTORCH = "pytorch"
 KINDS = {
-    PYTORCH: Kind(pytorch.test_folder, environment.for_pytorch, pytorch.suites),
-    "pytest": Kind(pytest.test_folder, environment.private, pytest.suites),
+    PYTORCH: Kind(pytorch.test_folder, environment.for_pytorch, pytorch.suites, pytorch.inputs),
+    "pytest": Kind(pytest.test_folder, environment.private, pytest.suites, pytest.inputs),
     "ctest": Kind(ctest.test_folder, environment.private, ctest.suites, ctest.inputs),
 }

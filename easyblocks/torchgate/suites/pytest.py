@@ -6,17 +6,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torchgate.errors import UsageError
+from torchgate.fingerprint import Inputs
 from torchgate.host import Facts
 from torchgate.runner.model import Launch, Site, Suite
 from torchgate.runner.schedule import Need
 from torchgate.suites.timings import Timing
 from torchgate.worker.channel import Message
 
+CONFIGURATION = ("conftest.py", "pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
+
 
 def test_folder(source: Path) -> Path:
     if not source.is_dir():
         raise UsageError(f"{source} is not a folder; name the one in which pytest is run")
     return source.resolve()
+
+
+def inputs(folder: Path) -> Inputs:
+    return Inputs([folder, *(parent / name for parent in folder.parents for name in CONFIGURATION)])
 
 
 def suites(described: Sequence[Message], site: Site, timings: Mapping[str, Timing], _: Facts) -> list[Suite]:

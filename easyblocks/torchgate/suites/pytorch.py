@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchgate.errors import UsageError
+from torchgate.fingerprint import Inputs
 from torchgate.host import Facts
 from torchgate.rules.conditions import release
 from torchgate.runner.model import Launch, Site, Suite, with_urgency
@@ -43,6 +44,13 @@ def test_folder(source: Path) -> Path:
             return folder.resolve()
     cause = "it has no test/run_test.py" if source.is_dir() else "there is no such folder"
     raise UsageError(f"{source} is not a PyTorch source tree: {cause}")
+
+
+def inputs(folder: Path) -> Inputs:
+    """Not the whole tree, in which a build leaves files that a cached one does not."""
+    beside = [folder.parent / "tools", *sorted(folder.parent.glob("*.py")), folder.parent / "pytest.ini"]
+    built = r"(cpp_extensions|custom_\w+)/(.*/)?(build|install|dist|[^/]*\.egg-info)"
+    return Inputs([folder, *beside], outputs=rf"test-reports|{built}|\.\./tools/shared|\.\./setup\.py")
 
 
 def tree_version(folder: Path) -> str | None:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 HELPERS = "torch/testing/_internal"  # patches to the tests change these, so they are no part of the build
+ON_THE_PATH = "the code on Python's path"
 SAMPLE = 1 << 20  # bytes from each end of a library; the whole is gigabytes, and pip's record covers it
 
 
@@ -22,7 +23,18 @@ def of_the_rest() -> dict[str, str]:
     for each in importlib.metadata.distributions():
         if "Name" in (data := each.metadata):
             digests.setdefault(f"the package {data['Name']}", _digest([], [data["Version"], *_record(each)]))
-    return digests
+    return {**digests, ON_THE_PATH: _digest(_loose_code(), [])}
+
+
+def _loose_code() -> Iterator[tuple[str, str]]:
+    """What PYTHONPATH and editable installations add. No package's record covers it."""
+    known = (os.getcwd(), sys.base_prefix + "/lib", sys.prefix + "/lib")
+    for root in (os.path.abspath(entry) for entry in sys.path if not entry.rstrip("/").endswith("-packages")):
+        for folder, folders, names in os.walk(root) if not root.startswith(known) else ():
+            is_package = folder == root or "__init__.py" in names
+            folders[:] = sorted(name for name in folders if is_package and name.isidentifier() and name != "torch")
+            paths = (os.path.join(folder, name) for name in sorted(names) if name.endswith((".py", ".so")))
+            yield from ((os.path.relpath(path, root), path) for path in paths if os.access(path, os.R_OK))
 
 
 def _record(distribution: importlib.metadata.Distribution) -> list[str]:

@@ -176,5 +176,8 @@ def _end_descendants() -> None:
 
 
 def flush() -> None:
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in (sys.stdout, sys.stderr):
+        try:  # noqa: SIM105 - this runs for each test
+            stream.flush()
+        except Exception:  # a test may have closed or replaced it
+            pass

@@ -24,7 +24,7 @@ def run(job: Message, test: str) -> list[tuple[str, str]]:
         code = subprocess.call([*job["launcher"], sys.executable, *job["flags"], boot, "--rank", folder])
         ends = [path.read_text() for path in Path(folder).glob("*.end")]
     outcomes = [(end["outcome"], end["message"]) for end in map(json.loads, filter(None, ends))]
-    if not all(ends) or (code and all(outcome not in ("failed", "error") for outcome, _ in outcomes)):
+    if code or not all(ends):
         outcomes.append(("error", f"A rank ended without a result; {job['launcher'][0]} gave exit code {code}."))
     return outcomes
 
@@ -37,10 +37,11 @@ def connect(folder: str) -> tuple[Channel, Message]:
 class _FileChannel(Channel):
     def __init__(self, path: Path, test: str) -> None:
         path.touch()
-        self._path = path
-        self._orders: list[Message] = [{"stop_at_failure": False}, {"test": test}, {"test": None}]
+        self._path, self._owner = path, os.getpid()
+        self._orders: list[Message] = [{"stop_at_failure": False, "is_retry": False}, {"test": test}, {"test": None}]
 
     def send(self, event: str, **fields: Any) -> None:
+        self.exit_if_forked()
         if event == "end":
             self._path.write_bytes(encode(fields))
 

@@ -40,6 +40,8 @@ def run(channel: Channel, job: Message) -> None:
     except unittest.SkipTest as skip:
         session.decline(str(skip))
     except SystemExit as end:
+        if with_unittest.forget_failures() and end.code == 1:  # under a runner of the suite's own
+            sys.exit(0)
         if not end.code:
             session.decline("")
         raise

@@ -3,32 +3,38 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import os
 import re
 import sys
-import types
-from collections import Counter
-from collections.abc import Iterator
+import zlib
+from collections import Counter, deque
+from collections.abc import Hashable, Iterator, Sequence
 from time import monotonic  # bound here, out of reach of tests that patch the clock
 from typing import Any, Callable, NamedTuple
 
 from . import forking, keeper, ranks
-from .channel import FINAL, Channel, Message
+from .channel import Channel, Message
 
 MESSAGE_LIMIT = 8000
 RARE_COLLECTIONS = 200_003  # imports and listing make little garbage, yet spend a seventh of their time looking for it
 WORST_FIRST = ("timeout", "crashed", "failed", "error", "xfailed", "skipped", "passed")
+FAILURES = WORST_FIRST[:4]
 CLASS_FIXTURES = ("setUpClass", "tearDownClass", "setup_class", "teardown_class")
+MODULE_FIXTURES = ("setUpModule", "tearDownModule")
 # Class fixtures from these modules are cheap, and share nothing between tests.
 PLAIN_FIXTURES = ("unittest.case", "common_device_type", "common_utils")
+_ADDRESS = re.compile(r"0x[0-9a-f]{7,}")
 
 
 class Test(NamedTuple):
     name: str
     handle: Any  # the framework's object
-    cls: type | None
-    serial: bool
+    cls: type | None = None
+    serial: bool = False
+    fixtures: Sequence[Hashable] = ()  # those that outlive the test, apart from unittest's
+    parameters: Sequence[Any] = ()
 
 
 class Session:
@@ -39,11 +45,13 @@ class Session:
         self.stopped = False
         self._channel = channel
         self.batch: Message = {}
-        self._names: dict[int, str] = {}
-        self._current: str | None = None
+        self._taken: deque[Test] = deque()  # by the framework, which has yet to start them
+        self._current: Test | None = None
         self._started = 0.0
         self._seen: dict[str, str] = {}
-        self._is_final = False
+        self._cause = "test"
+        self._gave_up = False  # whether the current test chose not to run to its end
+        self._has_failed = False
         self._gc_threshold = gc.get_threshold()[0]
         gc.set_threshold(RARE_COLLECTIONS)
 
@@ -53,14 +61,13 @@ class Session:
         if gc.get_threshold()[0] == RARE_COLLECTIONS:  # or else the suite has set its own
             gc.set_threshold(self._gc_threshold)
         self.listed = True
-        by_name = dict(zip(_unique_names(tests), tests))
+        by_name = dict(zip(unique_names([test.name for test in tests]), tests))
         keeper.flush()
         self._channel.send(
             "listed",
             tests=list(by_name),
             serial=[name for name, test in by_name.items() if test.serial],
-            shared_fixtures=[cls.__name__ for cls in {test.cls for test in tests} if cls and _shares_fixture(cls)],
-            files=_imported_from(self.job["root"]),
+            fixtures=_fixture_spans(tests),
             can_fork=self.job["may_fork"] and forking.can_fork(),
         )
         self._channel, self.batch = forking.serve(self._channel)
@@ -70,43 +77,56 @@ class Session:
         while not self.stopped and (name := self._channel.receive()["test"]) is not None:
             if name not in tests:
                 self._channel.send("missing", test=name)
-            elif self.job["launcher"]:
-                self._begin(name)
+                continue
+            self._taken.append(test if (test := tests[name]).name == name else test._replace(name=name))
+            if self.job["launcher"]:
+                self.start()
                 for outcome, message in ranks.run(self.job, name):
                     self.note(outcome, message)
                 self.end()
             else:
-                self._names[id(tests[name].handle)] = name
-                yield tests[name].handle
+                yield test.handle
 
-    def start(self, handle: Any) -> None:
-        self._begin(self._names[id(handle)])
+    def start(self) -> None:
+        """Of the next test that the framework has taken."""
+        self._current, self._started, self._seen = self._taken.popleft(), monotonic(), {}
+        self._cause, self._gave_up = "test", False
+        self._channel.send("start", test=self._current.name)
 
-    def _begin(self, name: str) -> None:
-        self._current, self._started, self._seen, self._is_final = name, monotonic(), {}, False
-        self._channel.send("start", test=name)
-
-    def note(self, outcome: str, message: str = "", final: bool = False) -> None:
-        """Record how a phase or a subtest of the current test went. No retry can undo a final failure."""
-        self._is_final |= final
+    def note(self, outcome: str, message: str = "", cause: str = "test", gave_up: bool = False) -> None:
+        """Record how a phase or a subtest of the current test went."""
+        self._gave_up |= gave_up
+        if outcome in FAILURES:
+            self._channel.exit_if_forked(1)
+            self.stopped |= self.batch["stop_at_failure"]
+            if cause != "test":
+                self._cause = cause
+                for earlier in self._seen.keys() & set(FAILURES):
+                    self._seen[earlier] += f"\nThen, in the teardown:\n{message}"
         self._seen.setdefault(outcome, message)
-        if self.batch["stop_at_failure"] and outcome in ("failed", "error"):
-            self.stopped = True
 
     def end(self, seconds: float | None = None) -> None:
-        if self._current is None:
+        if (test := self._current) is None:
             return
+        seconds = round(monotonic() - self._started if seconds is None else seconds, 4)
         outcome = next((each for each in WORST_FIRST if each in self._seen), "error")
         message = self._seen.get(outcome, "The test framework reported no result for this test.")
-        message += FINAL * self._is_final
         if len(message) > MESSAGE_LIMIT:
             message = f"{message[: MESSAGE_LIMIT // 2]}\n[...]\n{message[-MESSAGE_LIMIT // 2 :]}"
-        spoilt = outcome in ("failed", "error") and _gpu_is_broken()
+        failed = outcome in FAILURES
+        spoilt = failed and _gpu_is_broken()
         self.stopped |= spoilt
-        with contextlib.suppress(OSError, ValueError):  # the test may have closed the streams
-            keeper.flush()
-        seconds = round(monotonic() - self._started if seconds is None else seconds, 4)
-        self._channel.send("end", test=self._current, outcome=outcome, message=message, seconds=seconds, spoilt=spoilt)
+        keeper.flush()
+        self._channel.send(
+            "end",
+            outcome=outcome,
+            message=message,
+            seconds=seconds,
+            cause="crash" if spoilt else self._cause,
+            case=_digest(test.parameters) if failed or self.batch["is_retry"] else "",
+            again=self._has_failed and self._gave_up and outcome in ("skipped", "xfailed"),
+        )
+        self._has_failed |= failed
         self._current = None
 
     def decline(self, reason: str) -> None:
@@ -124,30 +144,48 @@ class Session:
         self._leave("cold", reason)
 
     def _leave(self, event: str, reason: str) -> None:
-        print(f"[torchgate: {reason}]", flush=True)
+        with contextlib.suppress(Exception):
+            print(f"[torchgate: {reason}]", flush=True)
         self._channel.send(event, reason=reason)
         os._exit(0)
 
 
-def _unique_names(tests: list[Test]) -> Iterator[str]:
+def unique_names(names: Sequence[str]) -> Iterator[str]:
     """Names that are the same in every process, and different for each test."""
-    seen: Counter[str] = Counter()
-    for test in tests:
-        name = re.sub(r"0x[0-9a-f]{7,}", "0x...", test.name)
+    plain = [_ADDRESS.sub("0x...", name) for name in names]
+    taken, seen = set(plain), Counter(["<exit>", "<listing>"])
+    for name in plain:
         seen[name] += 1
+        while seen[name] > 1 and f"{name}#{seen[name]}" in taken:
+            seen[name] += 1
         yield name if seen[name] == 1 else f"{name}#{seen[name]}"
 
 
-def _imported_from(root: str) -> list[str]:
-    # Not with getattr, at which a lazy module would load.
-    modules = (module for module in list(sys.modules.values()) if issubclass(type(module), types.ModuleType))
-    paths = (object.__getattribute__(module, "__dict__").get("__file__") for module in modules)
-    return sorted({os.path.relpath(path, root) for path in paths if type(path) is str and path.startswith(f"{root}/")})
+def _digest(parameters: Sequence[Any]) -> str:
+    """One name can stand for different cases in two processes, as when they come from a set of objects."""
+    with contextlib.suppress(Exception):
+        text = repr([(each, getattr(each, "__dict__", None)) for each in parameters])
+        return f"{zlib.crc32(_ADDRESS.sub('', text).encode()):x}" if parameters else ""
+    return ""
 
 
-def _shares_fixture(cls: type) -> bool:
-    fixtures = (getattr(base, name) for base in cls.__mro__ for name in CLASS_FIXTURES if name in vars(base))
-    return any(not str(getattr(fixture, "__module__", "")).endswith(PLAIN_FIXTURES) for fixture in fixtures)
+def _fixture_spans(tests: list[Test]) -> list[tuple[int, int]]:
+    """The positions of the first and the last test that use each shared fixture."""
+    spans: dict[Hashable, tuple[int, int]] = {}
+    for at, test in enumerate(tests):
+        for fixture in (*_fixtures_of(test.cls), *test.fixtures):
+            spans[fixture] = spans.get(fixture, (at, at))[0], at
+    return list(spans.values())
+
+
+@functools.cache
+def _fixtures_of(cls: type | None) -> list[Hashable]:
+    if cls is None:
+        return []
+    methods = (getattr(base, name) for base in cls.__mro__ for name in CLASS_FIXTURES if name in vars(base))
+    of_class = any(not str(getattr(method, "__module__", "")).endswith(PLAIN_FIXTURES) for method in methods)
+    of_module = any(hasattr(sys.modules.get(cls.__module__), name) for name in MODULE_FIXTURES)
+    return [key for key, is_shared in ((cls, of_class), (cls.__module__, of_module)) if is_shared]
 
 
 def _gpu_is_broken() -> bool:

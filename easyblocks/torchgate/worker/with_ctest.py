@@ -10,16 +10,18 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
 from .channel import Channel, Message
-from .session import Session, Test
+from .session import Session, Test, unique_names
 
-MOST_AT_ONCE = 100  # tests in one call, since CMake's regular expressions have a limit
+LABEL = "torchgate-chosen"  # a regular expression of all the names would be too long for CMake
 FIXTURES = ("FIXTURES_SETUP", "FIXTURES_CLEANUP", "FIXTURES_REQUIRED")
 HARMLESS = ("passed", "skipped")
+Ending = tuple[str, str, float]  # outcome, message and seconds
 NO_RESULT = ("error", "CTest gave no result for this test.", 0.0)
 
 
@@ -48,7 +50,11 @@ def _properties(args: list[str]) -> dict[str, Message]:
         sys.exit(listing.returncode)
     tests: dict[str, Message] = {}
     for test in json.loads(listing.stdout)["tests"]:
-        tests.setdefault(test["name"], {}).update({each["name"]: each["value"] for each in test.get("properties", ())})
+        known = tests.setdefault(test["name"], {"count": 0})  # two folders can each have a test of one name
+        known["count"] += 1
+        for each in test.get("properties", ()):
+            name, value = each["name"], each["value"]
+            known[name] = known.get(name, []) + value if isinstance(value, list) else value
     return tests
 
 
@@ -65,10 +71,12 @@ def describe(job: Message) -> Message:
     groups = _connected(links)
     locks = {group[0]: [lock for name in group for lock in tests[name].get("RESOURCE_LOCK", ())] for group in groups}
     queues = {name: f"lock of {queue[0]}" for queue in _connected(locks) for name in queue if locks[name]}
+    groups = [[name for name in group for _ in range(tests[name]["count"])] for group in groups]
     suites = [
         {
             "name": group[0],
-            "labels": {name: tests[name].get("LABELS", []) for name in group},
+            "tests": group,
+            "labels": dict(zip(unique_names(group), (tests[name].get("LABELS", []) for name in group))),
             "cores": max(tests[name].get("PROCESSORS", 1) for name in group),
             "serial": any(tests[name].get("RUN_SERIAL") for name in group),
             "lock": queues.get(group[0]),
@@ -98,39 +106,44 @@ def _connected(links: Mapping[str, Iterable[str]]) -> list[list[str]]:
 
 
 def run(channel: Channel, job: Message) -> None:
-    session, (listing, args) = Session(channel, job), _enter(job["args"])
-    results: dict[str, tuple[str, str, float]] = {}
-    for name in session.offer([Test(name, name, None, False) for name in job["together"]]):
-        session.start(name)
-        if name not in results:
-            asked = session.batch["tests"]
-            results.update(_call(asked[asked.index(name) :][:MOST_AT_ONCE], session.batch["timeout"], args))
-        outcome, message, seconds = results.get(name, NO_RESULT)
-        in_doubt = outcome not in HARMLESS and len(job["together"]) > 1
-        session.note(outcome, message, final=in_doubt and "FIXTURES_CLEANUP" in _properties(listing)[name])
+    session, args, names = Session(channel, job), _enter(job["args"])[1], job["together"]
+    real_names = dict(zip(unique_names(names), names))
+    results: dict[str, list[Ending]] | None = None
+    for name in session.offer([Test(name, name) for name in names]):
+        session.start()
+        if results is None:
+            results = _call([real_names[test] for test in session.batch["tests"]], session.batch["timeout"], args)
+        outcome, message, seconds = (results[name] or [NO_RESULT]).pop(0)
+        session.note(outcome, message, cause="group" if len(names) > 1 else "test")
+        if name == real_names[session.batch["tests"][-1]] and results[""]:
+            session.note(*results[""][0][:2], cause="teardown")
         session.end(seconds)
 
 
-def _call(names: list[str], timeout: float, args: list[str]) -> dict[str, tuple[str, str, float]]:
-    folder, pattern = _outpost(), "|".join(re.sub(r"([^\w\x80-\U0010ffff])", r"\\\1", name) for name in names)
-    ours = ["-R", f"^({pattern})$", "-j1", "-T", "Test", "--no-compress-output", "--output-on-failure"]
+def _call(names: list[str], timeout: float, args: list[str]) -> dict[str, list[Ending]]:
+    """In one call, so that fixtures are set up and cleaned up once. Trouble outside the tests is under no name."""
+    folder = _outpost(f"set_tests_properties({' '.join(map(_quoted, names))} PROPERTIES LABELS {LABEL})")
+    ours = ["-R", ".", "-L", f"^{LABEL}$", "-j1", "-T", "Test", "--no-compress-output", "--output-on-failure"]
     command = ["ctest", "--timeout", str(timeout), *args, *ours, "--test-output-size-failed", "1000000"]
     code = subprocess.call(command, cwd=folder)
     records = [
         test for path in folder.glob("Testing/*/Test.xml") for test in ElementTree.parse(path).iterfind("*/Test")
     ]
-    # Where two folders have a test of one name, a failure comes last, and stands.
-    judged = sorted(((each.findtext("Name", ""), _result(each)) for each in records), key=_is_failure)
-    if code and not any(map(_is_failure, judged)):  # a hook in CTestCustom.cmake, for one
-        judged.append((names[-1], ("error", f"CTest ended with exit code {code}, although no test failed.", 0.0)))
-    return {name: result for name, result in judged if name in names}
+    results = defaultdict(list)
+    for record in sorted(records, key=lambda record: record.findtext("Path", "")):
+        results[record.findtext("Name", "")].append(_result(record))
+    if code and all(outcome in HARMLESS for endings in results.values() for outcome, _, _ in endings):
+        # A hook in CTestCustom.cmake, for one.
+        results[""].append(("error", f"CTest ended with exit code {code}, although no test failed.", 0.0))
+    return results
 
 
-def _is_failure(item: tuple[str, tuple[str, str, float]]) -> bool:
-    return item[1][0] not in HARMLESS
+def _quoted(text: str) -> str:
+    bar = "=" * (text.count("=") + 1)
+    return f"[{bar}[{text}]{bar}]"
 
 
-def _result(test: ElementTree.Element) -> tuple[str, str, float]:
+def _result(test: ElementTree.Element) -> Ending:
     said = {each.get("name"): each.findtext("Value", "") for each in test.iter("NamedMeasurement")}
     completion, end = said.get("Completion Status", ""), said.get("Exit Code", "")
     seconds, output = float(said.get("Execution Time", 0)), test.findtext("Results/Measurement/Value", "").strip()
@@ -144,10 +157,10 @@ def _result(test: ElementTree.Element) -> tuple[str, str, float]:
     return outcome, f"{headline}\n{output}".strip(), seconds
 
 
-def _outpost() -> Path:
+def _outpost(script: str = "") -> Path:
     """A folder from which CTest sees the build's tests, since calls in one folder overwrite each other's records."""
     folder = Path(tempfile.mkdtemp())
-    (folder / "CTestTestfile.cmake").write_bytes(os.fsencode(f"subdirs([====[{os.getcwd()}]====])\n"))
+    (folder / "CTestTestfile.cmake").write_bytes(os.fsencode(f"subdirs({_quoted(os.getcwd())})\n{script}\n"))
     for custom in Path.cwd().glob("CTestCustom.c*"):
         (folder / custom.name).symlink_to(custom)
     return folder

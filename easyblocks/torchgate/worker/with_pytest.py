@@ -106,8 +106,9 @@ class Plugin:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._raised: type[BaseException] | None = None
-        self._ended: set[str] = set()  # the fixtures for more than one test that were torn down in this phase
-        self._is_final = False
+        self._is_last = False  # of its class or module
+        self._shared_ended = False  # whether a fixture for more than one test was torn down in this phase
+        self._cause = "test"
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -115,45 +116,58 @@ class Plugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        session.config.option.maxfail = 0  # past it, pytest would tear every fixture down after each test
         chosen = self._session.offer([_describe(item) for item in session.items])
         item = next(chosen, None)
         while item is not None and not self._session.stopped:
             following = next(chosen, None)  # pytest needs it to know what to tear down
-            self._session.start(item)
+            self._is_last = following is None or following.parent is not item.parent
+            self._session.start()
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
             self._session.end()
             item = following
+        session.testsfailed = 0  # they have been reported, so an exit code other than 0 is news
         return True
 
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
-        if fixturedef.scope != "function":
-            self._ended.add(fixturedef.argname)
+        self._shared_ended |= fixturedef.scope != "function"
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, None, None]:
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, None, None]:
         yield
         self._raised = call.excinfo.type if call.excinfo else None
-        # Without the tests before it, a retry proves nothing. PyTorch's may have failed for being forked, though.
-        retried = self._session.job["job"] == "suite" and call.when == "teardown"
-        self._is_final = bool(self._ended.difference(getattr(item, "fixturenames", ()) if retried else ()))
-        self._ended.clear()
+        # A fixture with parameters is torn down when the next one is set up.
+        is_shared = self._shared_ended or (self._is_last and call.when == "teardown")
+        self._cause, self._shared_ended = "teardown" if is_shared else "test", False
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed:
             asserted = self._raised is None or issubclass(self._raised, (AssertionError, pytest.fail.Exception))
             outcome = "failed" if asserted and report.when == "call" else "error"
-            self._session.note(outcome, report.longreprtext, final=self._is_final)
+            self._session.note(outcome, report.longreprtext, self._cause)
         elif hasattr(report, "context"):
             return  # a subtest that passed or was skipped says nothing of the whole
         elif report.skipped and hasattr(report, "wasxfail"):
-            self._session.note("xfailed")
+            self._session.note("xfailed", gave_up=self._raised is pytest.xfail.Exception)
         elif report.skipped:
             reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
-            self._session.note("skipped", reason.removeprefix("Skipped: "))
+            self._session.note("skipped", reason.removeprefix("Skipped: "), gave_up=True)
         elif report.passed and report.when == "call":
             self._session.note("passed")
 
 
-def _describe(item: pytest.Item) -> Test:
+def _describe(item: Any) -> Test:
     name = item.nodeid.partition("::")[2].replace("::", ".") or item.name
-    return Test(name, item, getattr(item, "cls", None), item.get_closest_marker("serial") is not None)
+    used = item._fixtureinfo.name2fixturedefs.values() if hasattr(item, "_fixtureinfo") else ()
+    shared = [
+        (each, item.parent if each.scope == "class" else None) for defs in used for each in defs if _is_shared(each)
+    ]
+    parameters = list(item.callspec.params.values()) if hasattr(item, "callspec") else ()
+    return Test(name, item, getattr(item, "cls", None), bool(item.get_closest_marker("serial")), shared, parameters)
+
+
+def _is_shared(fixture: Any) -> bool:
+    """pytest's own fixtures hold nothing of the tests', apart from those that call setup_module and its like."""
+    if fixture.scope == "function":
+        return False
+    return "xunit" in fixture.argname or not str(fixture.func.__module__).startswith("_pytest.")

@@ -9,7 +9,8 @@ from typing import Any
 from .session import Session, Test
 
 OUTCOMES = {"failures": "failed", "errors": "error", "expectedFailures": "xfailed", "skipped": "skipped"}
-_real_run = unittest.TestSuite.run
+_real_run, _real_runner = unittest.TestSuite.run, unittest.TextTestRunner.run
+_results: list[unittest.TestResult] = []
 
 
 def hook(session: Session) -> None:
@@ -22,10 +23,26 @@ def hook(session: Session) -> None:
         chosen = session.offer(tests)
         unhook()  # a test may run suites of its own
         _Batch(session, chosen, result).run_all()
+        _results.append(result)
         hook(session)
         return result
 
+    def run_and_forget(runner: unittest.TextTestRunner, test: Any) -> Any:
+        result = _real_runner(runner, test)
+        forget_failures()
+        return result
+
     unittest.TestSuite.run = first_run  # type: ignore[method-assign,assignment]
+    unittest.TextTestRunner.run = run_and_forget  # type: ignore[method-assign,assignment]
+
+
+def forget_failures() -> bool:
+    """They have been reported. Without them, an exit code other than 0 is news. Returns whether there were any."""
+    if not _results:
+        return False
+    failed = not (result := _results.pop()).wasSuccessful()
+    result.failures, result.errors, result.unexpectedSuccesses = [], [], []
+    return failed
 
 
 def unhook() -> None:
@@ -92,21 +109,23 @@ class _Batch(unittest.TestSuite):
             self._collect()
             ran = self._result.testsRun > self._count
             for outcome, message in [("passed", "")] if ran else self._blocker:
-                self._session.note(outcome, message)
+                self._session.note(outcome, message, gave_up=outcome == "skipped")
             self._session.end()
         self._count = self._result.testsRun
         self._running = self._next is not None
         if self._running:
-            self._session.start(self._next)
+            self._session.start()
 
     def _collect(self) -> None:
         for name, outcome in OUTCOMES.items():
             for source, message in self._news(name):
                 kind = type(source).__name__
-                if kind == "_ErrorHolder" and source.description.startswith("setUp"):
+                fixture = source.description if kind == "_ErrorHolder" else ""
+                if fixture.startswith("setUp"):
                     self._blocker = [(outcome, str(message))]  # unittest passes over its other tests in silence
                 if (kind, outcome) != ("_SubTest", "skipped"):
-                    self._session.note(outcome, "" if outcome == "xfailed" else str(message))
+                    cause = "teardown" if fixture.startswith("tearDown") else "test"
+                    self._session.note(outcome, "" if outcome == "xfailed" else str(message), cause, name == "skipped")
         if self._news("unexpectedSuccesses"):
             self._session.note("failed", "Unexpected success")
 

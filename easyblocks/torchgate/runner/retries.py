@@ -1,0 +1,171 @@
+"""Decides what is retried and how, and which attempts change a test's outcome. Pure.
+
+A pass forgives a failure only if it was a fair repeat. For a failure in the test itself, that is any run of the same
+case. A crash, a timeout, a failed teardown or a bad exit may be the work of the tests that ran earlier in the process,
+so there it is a replay: the same tests in the same order, in a new interpreter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Callable
+
+from torchgate.results import EXIT, Cause, Outcome, Result
+from torchgate.verdict import plural, some
+
+History = Sequence[str]  # the tests that one process has run, in order
+EXCLUSIVE_CAUSES = (Cause.MEMORY, Cause.PORT)
+
+
+@dataclass(frozen=True)
+class Round:
+    """Tests to run, in this order."""
+
+    tests: History = ()
+    retried: Collection[str] = ()  # those of them whose failure a pass may forgive
+    is_first: bool = False  # first attempts, and not retries
+    is_replay: bool = False  # they must all run in one process
+    new_interpreter: bool = False
+    exclusive: bool = False  # with the machine to themselves
+    isolate: bool = False  # a process ends at its first failure
+
+
+@dataclass
+class _Failure:
+    left: int  # retries
+    case: str
+    history: History | None = None  # to replay; empty if it is from before a resume, and None if any run will do
+    only_replays: bool = False  # running it alone would show nothing
+    passes_alone: bool = False
+    timed_out: bool = False
+
+
+@dataclass
+class Retries:
+    """The failures of one suite that have not been forgiven."""
+
+    allowed: Callable[[str], int]  # the retries that a test may have
+    order: Sequence[str] = ()  # of the suite's tests
+    exclusive: set[str] = field(default_factory=set)  # tests that need the machine to themselves
+
+    def __post_init__(self) -> None:
+        self._failures: dict[str, _Failure] = {}
+        self._bad_exits: list[History] = []  # that are still to be replayed
+        self._exit_stands = False
+        self._was_isolated = False
+
+    def resume(self, results: Mapping[str, Result], due: History, afresh: bool) -> Round:
+        """Take over the failures of an earlier run. Returns the first attempts, which repeat those that are due."""
+        for test, result in results.items():
+            if not result.attempts or not result.outcome.counts:
+                continue
+            left = self._left_after(test, result, afresh)
+            if test == EXIT:
+                self._bad_exits, self._exit_stands = [due], left <= 0
+            else:
+                self._failures[test] = _Failure(left, result.case)
+                self._note(test, result._replace(outcome=Outcome.CRASHED) if result.needs_replay else result, ())
+        return Round(due, {test for test, failure in self._failures.items() if failure.left > 0}, is_first=True)
+
+    def _left_after(self, test: str, result: Result, afresh: bool) -> int:
+        allowed = min(1, self.allowed(test)) if result.outcome is Outcome.TIMEOUT else self.allowed(test)
+        return max(1, allowed) if afresh else allowed + 1 - result.attempts
+
+    def next_round(self, can_fork: bool) -> Round | None:
+        for exclusive in (False, True):
+            # Backwards, so that a test that pollutes its process comes after its victims.
+            waiting = [test for test in reversed(self.order) if test in self._failures] if self._failures else []
+            failures = {test: self._failures[test] for test in waiting if (test in self.exclusive) == exclusive}
+            if found := self._retry(failures, can_fork and not exclusive, exclusive) or self._replay(
+                failures, exclusive
+            ):
+                return found
+        if self._exit_stands or not self._bad_exits:
+            return None
+        self._exit_stands = True  # until the replay has ended well
+        return Round(self._bad_exits.pop(), [EXIT], is_replay=True, new_interpreter=True)
+
+    def _retry(self, failures: dict[str, _Failure], can_fork: bool, exclusive: bool) -> Round | None:
+        due = [
+            test for test, each in failures.items() if each.left > 0 and not (each.only_replays or each.passes_alone)
+        ]
+        # A test's last retry is in a new interpreter. It waits for those of the others, so that one serves them all.
+        early = [test for test in due if failures[test].left > 1]
+        if not (tests := early or due):
+            return None
+        for test in tests:
+            failures[test].left -= 1
+        forks = can_fork and bool(early)
+        isolate = forks or exclusive or not self._was_isolated
+        self._was_isolated |= forks
+        return Round(tests, set(tests), new_interpreter=not forks, exclusive=exclusive, isolate=isolate)
+
+    def _replay(self, failures: dict[str, _Failure], exclusive: bool) -> Round | None:
+        due = {
+            test: each for test, each in failures.items() if each.passes_alone or (each.only_replays and each.left > 0)
+        }
+        if not due:
+            return None
+        history = next(iter(due.values())).history
+        retried = {test for test, failure in due.items() if failure.history is history}
+        for test in retried:
+            due[test].left = 0 if due[test].passes_alone else due[test].left - 1
+            due[test].passes_alone = False
+        return Round(history or (), retried, is_replay=True, new_interpreter=True, exclusive=exclusive)
+
+    def weigh(self, test: str, attempt: Result, before: Result, history: History, within: Round) -> Result | None:
+        """The attempt as it is to be recorded, or None if it changes nothing. The history ends with the test."""
+        failure = self._failures.get(test)
+        if failure and failure.history is not None and not failure.history:
+            failure.history = history  # a resumed run repeats the process that it did not see
+        if attempt.outcome.counts and attempt.outcome is not Outcome.NOT_RUN:
+            return self._failed(test, attempt, before, history, within)
+        if not before.attempts:
+            return attempt
+        if not failure or test not in within.retried:
+            return None
+        if attempt.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN):
+            return attempt  # which uses up a retry, and forgives nothing
+        if attempt.case != failure.case:
+            return None
+        if failure.history is not None and list(history) != list(failure.history[: len(history)]):
+            failure.passes_alone = not within.is_replay
+            return None
+        del self._failures[test]
+        return attempt
+
+    def _failed(self, test: str, attempt: Result, before: Result, history: History, within: Round) -> Result | None:
+        is_known = test in self._failures or before.outcome is Outcome.FLAKY
+        if within.is_replay and is_known and test not in within.retried and not attempt.needs_replay:
+            return None  # a failure that depends on order is bound to come back in a replay
+        # What first fails in a replay gets no retry: it has had a pass already, and that did not last.
+        failure = self._failures.setdefault(test, _Failure(0 if within.is_replay else self.allowed(test), attempt.case))
+        self._note(test, attempt, history)
+        if not within.is_replay or test not in within.retried or failure.only_replays:
+            return attempt
+        earlier = f"The replay ran {plural(len(history) - 1, 'test')} before it: {some(list(history[:-1]))}"
+        return attempt._replace(message=f"It passes alone, but not in a replay. {attempt.message}\n{earlier}")
+
+    def _note(self, test: str, attempt: Result, history: History) -> None:
+        failure = self._failures[test]
+        if attempt.needs_replay and failure.history is None:
+            failure.history, failure.only_replays = history, attempt.cause in (Cause.TEARDOWN, Cause.GROUP)
+        if attempt.outcome is Outcome.TIMEOUT:
+            failure.left, failure.timed_out = min(failure.left, int(not failure.timed_out)), True
+        if attempt.cause in EXCLUSIVE_CAUSES:
+            self.exclusive.add(test)
+
+    def give_up(self, test: str) -> None:
+        self._failures[test].left = 0
+
+    def exited_badly(self, history: History, within: Round) -> None:
+        self._bad_exits.append(history)
+        self._exit_stands |= within.is_replay or not self.allowed(EXIT)
+
+    def exited_well(self, history: History, within: Round) -> bool:
+        """Returns whether that forgives the suite's bad exits."""
+        if EXIT not in within.retried or list(history) != list(within.tests):
+            return False
+        self._exit_stands = False
+        return not self._bad_exits
