@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
@@ -11,23 +11,35 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from torchgate.errors import UsageError
-from torchgate.importers.ledger import Ledger, stable, within
+from torchgate.importers import own
+from torchgate.importers.ledger import MAY_HAVE_STOPPED, Ledger, numbered, within
 from torchgate.results import Outcome, Result, Results, SuiteResult
 
 DEEPEST = 20
 NESTED = "-c"  # the folder of runs that a test started
-DETAILS = ("failure", "error", "skipped", "rerun")
+DETAILS = ("failure", "error", "skipped", "rerun", "system-out")
 Tests = dict[tuple[str, str], Result]  # by class, with its module if that is given, and method
+_SUBTEST = re.compile(r"([^\s\[]+) (?:\[.*\]|(?:\[.*\] )?\(\w+=.*\)|\(<subtest>\))", re.DOTALL)
+_FIXTURE = re.compile(r"((?:setUp|tearDown)(?:Class|Module)) \((.*)\)")
+_LOST = re.compile(r"collection failure$|internal error$|(?:failed on setup with .)?worker '\w+' crashed")
 
 
 def read(files: list[Path]) -> Results | None:
     """None if none of them is a report."""
+    if ours := [path for path in files if _is_ours(path)]:
+        if len(files) > 1:
+            raise UsageError(f"{ours[0].name} is a whole run of torchgate's, among other reports; name one file")
+        try:
+            return own.read_xml(_elements(ours[0], "property"))
+        except (ParseError, *own.DAMAGE) as error:
+            raise UsageError(f"it is cut off or damaged ({error!r:.200})") from None
     ledger, failures = Ledger(), []
+    beside = Counter(path.parent for path in files)
     modules: dict[tuple[str, str], list[str]] = defaultdict(list)  # those that have a class of this suite and name
     for path in (path for path in files if path.parent.name != NESTED):
-        tests, whole = _parse(path, ledger)
-        if not whole:
-            ledger.break_off(_suite(ledger, path, ""), f"{path.name} is empty or cut off.")
+        tests, trouble = _parse(path, ledger, alone=beside[path.parent] == 1)
+        if trouble:
+            ledger.break_off(_suite(ledger, path, ""), trouble)
         for suite, name, result in _named(ledger, path, tests, modules):
             if result.outcome.counts:
                 failures.append((suite, name, result))
@@ -46,25 +58,42 @@ def _with(failure: Result, other: Result | None) -> Result:
     return failure.after(other) if other else failure
 
 
-def _parse(path: Path, ledger: Ledger) -> tuple[Tests, bool]:
-    """What a file holds, and whether it is whole."""
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'<testsuites name="torchgate"' in file.read(200)
+
+
+def _parse(path: Path, ledger: Ledger, alone: bool) -> tuple[Tests, str]:
+    """What a file holds, and why it is not a whole run. Other files beside it may go on after a failure."""
     tests: Tests = {}
+    failures: Counter[tuple[str, str]] = Counter()
+    trouble, may_have_stopped = "", False
     try:
-        for case in _cases(path):
-            key, result = (case.get("classname", ""), _method(case)), _result(case, ledger)
-            # Within one file, more entries are subtests or phases, and the worst one stands.
-            tests[key] = max(tests.get(key, result), result, key=_badness)
+        for parent, case in _elements(path):
+            by_pytest, result = "hostname" in parent.attrib, _result(case, ledger)
+            said = "".join(error.get("message", "") for error in case.findall("error"))
+            if not case.get("name") or _LOST.match(said) or case.get("classname", "").endswith("_FailedTest"):
+                trouble = trouble or f"{path.name} is of a run that did not reach all its tests.\n{result.message}"
+            if not case.get("name") or said == "collection failure":
+                continue
+            key, is_part = _identity(case, by_pytest)
+            if result.outcome.counts and not is_part and "on teardown" not in said:
+                failures[key] += 1
+                key = key[0], numbered(key[1], failures[key])
+            tests[key] = max(tests.get(key, result), result, key=_badness)  # of its subtests and phases
+            may_have_stopped = by_pytest and result.outcome.counts
             within(len(tests))
-    except DefusedXmlException:
-        raise UsageError(f"{path.name} declares a document type or entities, which test reports never do") from None
     except (ParseError, ValueError, LookupError):
-        return tests, False
-    return tests, True
+        return tests, f"{path.name} is empty or cut off."
+    if alone and may_have_stopped and sum(result.outcome.counts for result in tests.values()) == 1:
+        trouble = trouble or MAY_HAVE_STOPPED
+    return tests, trouble
 
 
-def _cases(path: Path) -> Iterator[Element]:
+def _elements(path: Path, *more: str) -> Iterator[tuple[Element, Element]]:
+    """Each test case, with the suite that it is in."""
     ancestors: list[Element] = []
-    for event, element in ElementTree.iterparse(path, ("start", "end"), forbid_dtd=True):
+    for event, element in _events(path):
         if event == "start":
             if not ancestors and element.tag not in ("testsuites", "testsuite"):
                 raise UsageError(f"{path.name} is XML, but not a test report")
@@ -72,16 +101,30 @@ def _cases(path: Path) -> Iterator[Element]:
             if len(ancestors) > DEEPEST:
                 raise UsageError(f"{path.name} is nested more deeply than the limit of {DEEPEST}")
             continue
-        if ancestors.pop().tag == "testcase" and element.get("name"):
-            yield element
+        if ancestors.pop().tag in ("testcase", *more):
+            yield next((each for each in reversed(ancestors) if each.tag == "testsuite"), ancestors[0]), element
         if ancestors and not (
             ancestors[-1].tag == "testcase" and element.tag in DETAILS and ancestors[-1].find(element.tag) is element
         ):
             ancestors[-1].remove(element)
 
 
-def _method(case: Element) -> str:
-    return re.split(r" [(\[]", case.get("name", ""), maxsplit=1)[0]  # without a subtest's parameters
+def _events(path: Path) -> Iterator[tuple[str, Element]]:
+    try:
+        yield from ElementTree.iterparse(path, ("start", "end"), forbid_dtd=True)
+    except DefusedXmlException:
+        raise UsageError(f"{path.name} declares a document type or entities, which test reports never do") from None
+
+
+def _identity(case: Element, by_pytest: bool) -> tuple[tuple[str, str], bool]:
+    """Also returns whether the entry is for a part of that test, as xmlrunner writes for subtests."""
+    where, name = case.get("classname", ""), case.get("name", "")
+    if by_pytest and "file" in case.attrib and re.fullmatch(r"[A-Z]\w*", where):  # PyTorch moves the module there
+        where = f"{case.attrib['file'].removesuffix('.py').replace('/', '.')}.{where}"
+    if fixture := _FIXTURE.fullmatch(name):
+        return (fixture[2], fixture[1]), False
+    subtest = None if by_pytest else _SUBTEST.fullmatch(name)
+    return (where, subtest[1] if subtest else name), bool(subtest)
 
 
 def _result(case: Element, ledger: Ledger) -> Result:
@@ -106,6 +149,7 @@ def _badness(result: Result) -> tuple[bool, bool, bool]:
 def _named(
     ledger: Ledger, path: Path, tests: Tests, modules: dict[tuple[str, str], list[str]]
 ) -> Iterator[tuple[SuiteResult, str, Result]]:
+    first_alias: dict[str, str] = {}
     for (where, method), result in tests.items():
         module, _, cls = where.rpartition(".")
         if cls.startswith("test_") or cls.endswith("_test"):  # a plain function
@@ -113,15 +157,14 @@ def _named(
         suite = _suite(ledger, path, module)
         if method.startswith("setUp"):
             ledger.doubt(f"{suite.label}: unittest does not count the tests that {method} blocked")
-        if not where and result.outcome.counts and not method.startswith(("setUp", "tearDown", "test_")):
-            ledger.break_off(suite, f"pytest cannot collect its tests.\n{result.message}")
-            continue
-        own = suite.name.replace("/", ".")
-        module = "" if module in ("__main__", own, f"test.{own}", own.rpartition(".")[2]) else module
+        dotted = suite.name.replace("/", ".")
+        aliases = ("__main__", dotted, f"test.{dotted}", dotted.rpartition(".")[2])
+        if module in aliases and first_alias.setdefault(cls, module) == module:  # two in one file are two modules
+            module = ""
         namesakes = modules[suite.name, cls]
         namesakes += [module] * (module not in namesakes)
-        number = f"#{namesakes.index(module) + 1}" if module != namesakes[0] else ""
-        yield suite, stable(f"{cls}.{method}" if cls else method) + number, result
+        name = ledger.name(suite, f"{cls}.{method}" if cls else method)
+        yield suite, numbered(name, namesakes.index(module) + 1), result
 
 
 def _suite(ledger: Ledger, path: Path, module: str) -> SuiteResult:

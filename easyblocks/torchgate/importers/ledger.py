@@ -12,12 +12,16 @@ LONGEST_MESSAGE = 8000
 MESSAGE_ROOM = 32 << 20  # characters in all; after that a failure keeps one line
 MOST_TESTS = 1_000_000  # PyTorch has about a quarter of that
 MOST_SUITES = 20_000
+NO_BEGINNING = "the log lacks its beginning"
+MAY_HAVE_STOPPED = "Its only failure is its last test, so it may have been told to stop at its first failure."
+_ADDRESS = re.compile(r"0x[0-9a-f]{7,}")
 
 
 class Ledger:
     def __init__(self) -> None:
         self.results = Results(interrupted="")
         self._names = self._text = 0
+        self._addressed: dict[tuple[str, str], dict[str, int]] = {}
 
     def suite(self, name: str, variant: str | None = None) -> SuiteResult:
         suites = self.results.suites
@@ -25,6 +29,14 @@ class Ledger:
             suites[name, variant] = SuiteResult(name, variant, Status.RAN, "")
             within(len(suites), MOST_SUITES, "suites")
         return suites[name, variant]
+
+    def name(self, suite: SuiteResult, test: str) -> str:
+        """Without what looks like an address. Names that differ only in that are numbered."""
+        name = _ADDRESS.sub("0x...", test)
+        if "0x..." not in name:
+            return name
+        namesakes = self._addressed.setdefault((suite.label, name), {})
+        return numbered(name, namesakes.setdefault(test, len(namesakes) + 1))
 
     def result(self, outcome: Outcome, message: str = "", seconds: float = 0) -> Result:
         if len(message) > LONGEST_MESSAGE:
@@ -60,8 +72,8 @@ class Ledger:
         self.doubt(why)
 
 
-def stable(name: str) -> str:
-    return re.sub(r"0x[0-9a-f]{7,}", "0x...", name)
+def numbered(name: str, number: int) -> str:
+    return f"{name}#{number}" if number > 1 else name
 
 
 def within(count: int, limit: int = MOST_TESTS, noun: str = "tests") -> None:

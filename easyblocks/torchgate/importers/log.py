@@ -2,40 +2,36 @@
 
 from __future__ import annotations
 
-import bz2
-import gzip
 import itertools
 import re
-import zlib
 from collections import Counter
-from pathlib import Path
-from typing import Any, Callable
+from collections.abc import Iterable
+from typing import Callable
 
 from torchgate import causes
-from torchgate.errors import UsageError
-from torchgate.importers.ledger import Ledger, stable, within
+from torchgate.importers.ledger import NO_BEGINNING, Ledger, within
 from torchgate.importers.pytest_output import UNSEEN, PytestOutput
 from torchgate.importers.unittest_output import UnittestOutput
 from torchgate.results import Outcome, Results, Status, SuiteResult
 from torchgate.verdict import plural
 
-OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
-LONGEST_LINE = 16 << 20  # run_test.py lists all of a suite's tests on one
 LONGEST_PREAMBLE = 16 << 20  # characters before the first line that shows what kind of file it is
-_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
 _SUITE = r"([\w./-]{1,300})(?: [0-9]+/[0-9]+)?"
 # The lines of run_test.py, and of EasyBuild. Each has a method of the same name.
 _LINES = {
     "started": rf"Running {_SUITE} \.\.\. \[",
+    "executing": r"Executing (\[.*\]) \.\.\. \[",
     "backend": r"Running distributed tests for the (\w+) backend with (env|file) init_method",
     "section": rf"(?:##\[group\])?PRINTING LOG FILE of {_SUITE} \(",
     "quiet_section": rf"{_SUITE} was successful, full logs",
     "section_end": r"FINISHED PRINTING LOG FILE of ",
     "failed": rf"(?:RuntimeError: )?{_SUITE} failed!(.*)",
-    "selection": r"Selected tests:$",
+    "selection": r"Selected tests:$|Name: \w+_relevance$",
     "batch": r"Name: tests to run ",
     "batch_end": r"Running test batch '",
     "stopped": r"Stopping at first consistent failure",
+    "terminated": r".{0,500}TEST SUITE EARLY TERMINATION",
+    "ctest": r"[0-9]+% tests passed, [1-9][0-9]* tests failed out of ",
     "unlisted": r"No stepcurrent file found",
     "failed_processes": r"AssertionError: ([0-9]{1,9}) unit test\(s\) failed:",
     "cut": r"\[torchgate: log cut",
@@ -44,31 +40,32 @@ _LINES = {
 _ANY = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _LINES.items()))
 
 
-def read(path: Path, name: str) -> Results | None:
-    """None if it holds no output of tests. Output from outside any of run_test.py's suites goes under the name."""
-    log, size = _Log(name), 0
-    with OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-        try:
-            while line := file.readline(LONGEST_LINE):
-                log.take((_COLOUR.sub("", line) if "\x1b" in line else line).rstrip())
-                size += len(line)
-                if size > LONGEST_PREAMBLE and not log.familiar:
-                    return None
-        except EOFError:
-            log.ledger.interrupt("the compressed file is cut off")
-        except (OSError, zlib.error) as error:
-            raise UsageError(f"cannot read it: {error}") from None
+def read(lines: Iterable[str], name: str, captured: bool = False) -> Results | None:
+    """None if it holds no output of tests. Output from outside any of run_test.py's suites goes under the name.
+
+    What has been captured from a command is known to have both its ends.
+    """
+    log, size = _Log(name, captured), 0
+    for line in lines:
+        log.take(line)
+        size += len(line) + 1
+        if size > LONGEST_PREAMBLE and not (captured or log.familiar):
+            return None
     return log.finish()
 
 
 class _Log:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, captured: bool) -> None:
         self.ledger = Ledger()
         self._unittest, self._pytest = UnittestOutput(self.ledger), PytestOutput(self.ledger, self._suite)
-        self._name = name
+        self._name, self._captured = name, captured
+        self._pytest.begun = captured
+        self._runs: Counter[str] = Counter()  # without run_test.py: the finished runs that each suite was in
+        self._in_run: set[str] = set()
+        self._needs_ends = False  # it is run_test.py's full output, and no digest of starts and summaries
         self._variant: str | None = None
         self._backends = 0  # started, with their output still to come
-        self._anonymous = False
+        self._anonymous = self._fails_fast = False
         self._numbers = itertools.count(1)
         self._starts: set[str] = set()
         self._awaited: Counter[str] = Counter()  # for each suite that has started: the sections still to come
@@ -98,16 +95,31 @@ class _Log:
 
     def _output(self, line: str) -> None:
         if self._unittest.take(line):
+            if not self._starts:
+                self._unittest.check(self._suite(None), self._pytest.begun)
             self._unittest.conclude(self._suite(None))
-            self._unanswered = False
+            self._answered()
         elif self._pytest.take(line):
-            self._unanswered = False
+            if not self._starts and not self._pytest.unfinished:
+                self._unittest.clear()  # pytest's progress looks like unittest's
+            self._answered()
         elif "Error" in line and (exception := causes.last_exception(line[:1000])):
             self._exceptions[self._name] = exception
 
+    def _answered(self) -> None:
+        self._unanswered = False
+        if not self._starts and not self._pytest.unfinished:
+            self._runs.update(self._in_run)
+            self._in_run.clear()
+            self._pytest.begun = True
+
     def _suite(self, name: str | None) -> SuiteResult:
         """pytest names files, and those are not always the suites of run_test.py."""
-        if name is None or name == self._name or (self._awaited and name not in self._awaited):
+        if not self._awaited:  # nothing says that a later run is a retry, or has the same tests
+            self._in_run.add(name := name or self._name)
+            return self.ledger.suite(name, f"run {self._runs[name] + 1}" if self._runs[name] else None)
+        name = name and name.removeprefix("test/")
+        if name is None or name == self._name or name not in self._awaited:
             return self.ledger.suite(self._name, self._variant)
         return self.ledger.suite(name)
 
@@ -121,10 +133,22 @@ class _Log:
         self._echo = line in self._starts
         if not self._echo:
             self._starts.add(line)
+            self._pytest.alone, self._in_batch = False, self._had_batch
+            if not line.startswith(f"Running {name} ..."):  # numbered shards
+                self._need_ends()
             self._awaited[name] += 1
             self._unanswered = True
             if not self._in_section:
                 self._turn_to(name, None)
+
+    def _need_ends(self) -> None:
+        self._needs_ends = True
+        if not (self._selected or self._had_batch or self._from_eb or self._captured):
+            self.ledger.interrupt(NO_BEGINNING)
+
+    def _on_executing(self, _: str, command: str) -> None:
+        self._need_ends()
+        self._fails_fast = bool(re.search(r"'(-f|--failfast)'", command))
 
     def _on_backend(self, _: str, backend: str, init: str) -> None:
         self._turn_to(self._name, backend + "-init-file" * (init == "file"))
@@ -136,6 +160,7 @@ class _Log:
 
     def _on_quiet_section(self, _: str, name: str) -> None:
         self._expect(name)
+        self._need_ends()
         # 1.13 runs its backends at once, and does not say whose output is whose.
         self._anonymous = self._backends > 1 or (self._anonymous and self._backends > 0)
         variant = f"backend {next(self._numbers)}" if self._anonymous else self._variant if self._backends else None
@@ -145,6 +170,7 @@ class _Log:
         self._sections, self._unanswered = True, False
 
     def _on_section_end(self, _: str) -> None:
+        self._need_ends()
         self._turn_to(self._name, self._variant)
         self._in_section = False
 
@@ -156,21 +182,29 @@ class _Log:
 
     def _expect(self, name: str) -> None:
         if name not in self._awaited:
-            self.ledger.interrupt("the log lacks its beginning")
+            self.ledger.interrupt(NO_BEGINNING)
             self._awaited[name] += 1
 
     def _on_selection(self, _: str) -> None:
-        self._indented = self._selected.append
+        def listed(line: str) -> None:
+            if suite := re.fullmatch(_SUITE, line):
+                self._selected.append(suite[1])
+
+        self._indented = listed
 
     def _on_failed_processes(self, _: str, count: str) -> None:
         """The list that ends a suite with a process for each test. It has those that crashed too."""
         suite = self._suite(None)
         self._unittest.forget_running()
         suite.unnamed[Outcome.CRASHED] += int(count)
+        if self._had_batch and count == "1":  # these releases do not go on to a second one
+            self._on_stopped(count)
 
         def named(line: str) -> None:
             suite.unnamed -= Counter([Outcome.CRASHED])
-            test = stable(line.partition(".py::")[2].replace("::", ".") or ".".join(line.split(".")[-2:]))
+            test = self.ledger.name(
+                suite, line.partition(".py::")[2].replace("::", ".") or ".".join(line.split(".")[-2:])
+            )
             if test not in suite.tests or not suite.tests[test].outcome.counts:
                 self._pytest.session_died()
                 self.ledger.put(suite, test, self.ledger.result(Outcome.CRASHED, "Its process ended badly."))
@@ -181,27 +215,40 @@ class _Log:
         why = f"It ended before its tests were listed.\n{self._exceptions.get(self._name, '')}"
         self.ledger.break_off(self._suite(None), why)
 
-    def _on_batch(self, _: str) -> None:
+    def _on_batch(self, line: str) -> None:
         self._in_batch = self._in_batch or not self._had_batch
         self._had_batch = True
+        self._on_selection(line)
 
     def _on_batch_end(self, _: str) -> None:
+        if not self._had_batch:
+            self.ledger.interrupt(NO_BEGINNING)
         self._in_batch = self._unanswered = False
+
+    def _on_terminated(self, _: str) -> None:
+        self.ledger.break_off(self._suite(None), "PyTorch ended it early, after a fault of the GPU.")
+
+    def _on_ctest(self, _: str) -> None:
+        self.ledger.interrupt("CTest has failures, and its output is not counted")
 
     def _on_stopped(self, _: str) -> None:
         self.ledger.break_off(self._suite(None), "run_test.py stopped it at its first failure.")
 
     def _on_cut(self, _: str) -> None:
-        self.ledger.interrupt("a part of the output was left out of the log")
+        self.ledger.interrupt("the log is cut off, or a part of the output was left out")
 
     def _on_easybuild(self, line: str) -> None:
         self._echo = bool(re.search("parse_log_for_error|errors in command output", line[:500]))
         self._from_eb, self._closed, self._unanswered = True, True, False
+        self._pytest.begun = True
 
     def finish(self) -> Results | None:
+        session = self._pytest.session
+        if self._pytest.alone and (session.shown or session.stop) and not (self._captured and session.complete):
+            self._pytest.unfinished = self._pytest.unfinished or 1  # -qq has no summary, but a command has an end
         self._turn_to("", None)
         results = self.ledger.results
-        if not results.suites and not self._starts:
+        if not (results.suites or self._starts or self._pytest.unfinished or self._selected):
             return None
         by_name: dict[str, list[SuiteResult]] = {name: [] for name in self._awaited}
         for suite in results.suites.values():
@@ -218,7 +265,7 @@ class _Log:
         remark, last = self._failures.get(name), suites[-1]
         if remark is not None and not any(suite.status is Status.BROKEN for suite in suites):
             stopped = name not in self._pytest.retried and any(result is UNSEEN for result in last.tests.values())
-            stopped |= name in self._pytest.stopped
+            stopped |= name in self._pytest.stopped or self._fails_fast
             if remark.startswith("Received signal") or stopped or not any(suite.failed for suite in suites):
                 why = f"run_test.py says that it failed, and the log does not show how much of it. {remark}".strip()
                 self.ledger.break_off(last, f"{why}\n{self._exceptions.get(name, '')}")
@@ -232,12 +279,12 @@ class _Log:
         silent = [name for name, count in self._awaited.items() if count > 0 and name not in self._failures]
         if never := [name for name in self._selected if name not in self._awaited]:
             self.ledger.interrupt(f"{plural(len(never), 'selected suite')} never started, such as {never[0]}")
-        elif self._in_batch or self._unanswered:
+        elif self._in_batch or self._in_section or self._unanswered:
             self.ledger.interrupt("the log ends before run_test.py did")
         elif self._sections and silent and not self._had_batch:
             self.ledger.interrupt(f"the log has no output of {plural(len(silent), 'suite')}, such as {silent[0]}")
-        elif self._sections and not (self._selected or self._had_batch or self._closed):
-            self.ledger.doubt("nothing in the log shows that run_test.py came to its end")
+        elif self._needs_ends and not (self._selected or self._had_batch or self._closed or self._captured):
+            self.ledger.interrupt("nothing in the log shows that run_test.py came to its end")
         broken = sum(suite.status is Status.BROKEN for suite in self.ledger.results.suites.values())
-        if self._pytest.unfinished > broken:
-            self.ledger.interrupt(f"{plural(self._pytest.unfinished, 'run')} of pytest ended without a summary")
+        if (loose := self._pytest.loose_ends) > (broken if self._starts else 0):
+            self.ledger.interrupt(f"{plural(loose, 'run')} of pytest ended early or without a summary")

@@ -6,7 +6,7 @@ import re
 import sys
 from collections import Counter, deque
 
-from torchgate.importers.ledger import Ledger, stable, within
+from torchgate.importers.ledger import MAY_HAVE_STOPPED, NO_BEGINNING, Ledger, numbered, within
 from torchgate.results import Outcome, Result, SuiteResult
 
 COUNTS = {
@@ -23,12 +23,14 @@ ENDINGS = {
     "expected failure": Outcome.XFAILED,
 }
 HEAVY_RULE, LIGHT_RULE = "=" * 70, "-" * 70
-_TEST = r"(.{1,500}?) \(([\w.]{1,1000})"
-_START = re.compile(rf" {{0,2}}(?=test)(?!\S*\.py::){_TEST}(?:[^\w. )][^)]{{0,500}})?\)(?: \.\.\.|$)")
+# From Python 3.11 on, the method is repeated after its class. Before, the class is the last name in parentheses.
+_TESTS = (re.compile(r"(.{1,500}?) \(([\w.<>]+)\.\1\)(?= |$)"), re.compile(r"(.{1,500}) \((\w[\w.<>]*)\)(?= |$)"))
+_START = re.compile(r" {0,2}(?=test)(?!\S*\.py::)(.*?\))(?: \.\.\.|$)")
+_MARKS = re.compile(r"[.sxuFE]+(?![A-Za-z])|[.sxuFE]*\.")
 _ENDING = re.compile(r"(ok|skipped|skip|expected failure)(?:$|:? ['\"(]|: )")
-_HEADER = re.compile(rf"(FAIL|ERROR|UNEXPECTED SUCCESS)(?: \[[0-9.]+s\])?: {_TEST}")
+_HEADER = re.compile(r"(FAIL|ERROR|UNEXPECTED SUCCESS)(?: \[[0-9.]+s\])?: (.*)")
 _RAN = re.compile(r"Ran ([0-9]{1,9}) tests? in [0-9.]+s")
-_SUMMARY = re.compile(r"(?:OK|FAILED|NO TESTS RAN)(?: \((.*)\))?$")
+_SUMMARY = re.compile(r"(?:OK|FAILED(?= )|NO TESTS RAN)(?: \((.*)\))?$")
 
 
 class UnittestOutput:
@@ -36,9 +38,9 @@ class UnittestOutput:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._clear()
+        self.clear()
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
         self._tests: dict[tuple[str, str], Result] = {}  # by module with class, and method
         self._headers: Counter[Outcome] = Counter()
         self._running: tuple[str, str] | None = None
@@ -46,7 +48,11 @@ class UnittestOutput:
         self._traceback: deque[str] = deque(maxlen=200)
         self._after_rule = False
         self._ran: int | None = None
-        self._counts = ""
+        self._counts = self._header = ""
+        self._repeats: Counter[str] = Counter()  # of each heading of a failure
+        self._marks = ""  # the last few of its progress
+        self._shown = 0  # at most so many tests have shown their progress
+        self._in_marks = self._went_on = False
 
     def take(self, line: str) -> bool:
         """Returns whether that was the summary."""
@@ -58,9 +64,9 @@ class UnittestOutput:
         if line.startswith("Ran ") and (ran := _RAN.match(line)):
             self._end_traceback()
             self._ran = int(ran[1])
-        elif self._after_rule and (header := _HEADER.match(line)):
+        elif self._after_rule and (header := _HEADER.match(line)) and (test := _identity(header[2])):
             self._end_traceback()
-            self._failing = _identity(header[2], header[3]), Outcome.ERROR if header[1] == "ERROR" else Outcome.FAILED
+            self._failing, self._header = (test, Outcome.ERROR if header[1] == "ERROR" else Outcome.FAILED), line
         elif self._failing:
             if line not in (HEAVY_RULE, LIGHT_RULE):
                 self._traceback.append(line[:1000])
@@ -70,9 +76,18 @@ class UnittestOutput:
         return False
 
     def _progress(self, line: str) -> None:
-        if start := _START.match(line[:2000]):
-            self._running = _identity(start[1], start[2])
-        if self._running and (ending := _ENDING.match(line.rpartition(" ... ")[2])):
+        if line and line not in (HEAVY_RULE, LIGHT_RULE):
+            self._in_marks = bool(_MARKS.fullmatch(line))
+        if (start := _START.match(line[:2000])) and (test := _identity(start[1])):
+            self._running = test
+        last = line.rpartition(" ... ")[2]
+        ending = _ENDING.match(last)
+        if ending or re.match(r"(FAIL|ERROR|unexpected success)\b", last):
+            self._marks, self._shown = self._marks[-1:] + ("." if ending else "F"), self._shown + 1
+        elif marks := _MARKS.match(line):
+            self._marks, self._shown = self._marks[-1:] + marks[0], self._shown + len(marks[0])
+        self._went_on = (self._went_on or bool(re.search("[uFE][.sx]", self._marks))) and self._marks[-1] in ".sx"
+        if self._running and ending:
             self._tests.setdefault(self._running, _PLAIN[ENDINGS[ending[1]]])
             self._running = None
             within(len(self._tests))
@@ -81,11 +96,27 @@ class UnittestOutput:
         if self._failing:
             test, outcome = self._failing
             self._headers[outcome] += 1
+            if self._header.endswith((f"{test[0]})", f".{test[1]})")) and not any(
+                "tearDown" in line for line in self._traceback
+            ):
+                self._repeats[self._header] += 1  # neither a subtest nor a phase, so another test of that name
+                test = test[0], numbered(test[1], self._repeats[self._header])
             if test not in self._tests or not self._tests[test].outcome.counts:  # further subtests or phases
                 self._tests[test] = self._ledger.result(outcome, "\n".join(self._traceback).strip())
             within(len(self._tests))
         self._failing = None
         self._traceback.clear()
+
+    def check(self, suite: SuiteResult, begun: bool) -> None:
+        """For a run without run_test.py around it. unittest has no heading, and does not say that it stopped early."""
+        failures = sum(map(int, re.findall(r"(?<!expected )(?:failures|errors)=([0-9]{1,9})", self._counts)))
+        failing = [test for test, result in self._tests.items() if result.outcome.counts]
+        unmarked = len(failing) - sum(self._repeats.values())  # before Python 3.11, a failing subtest leaves no mark
+        if not begun and self._shown < max(1, (self._ran or 0) - max(0, unmarked)):
+            self._ledger.interrupt(NO_BEGINNING)
+        tests = sum(not method.startswith("tearDown") for _, method in failing)
+        if (failures or "unexpected" in self._counts) and tests < 2 and not self._went_on:
+            self._ledger.break_off(suite, MAY_HAVE_STOPPED)
 
     def conclude(self, suite: SuiteResult) -> None:
         """After the summary."""
@@ -99,6 +130,8 @@ class UnittestOutput:
         suite.unnamed += unnamed
         if blocking := [name for name in fixtures if ".setUp" in name]:
             self._ledger.doubt(f"{suite.label}: unittest does not count the tests that {blocking[0]} blocked")
+        if unloaded := [method for cls, method in self._tests if cls.endswith("loader._FailedTest")]:
+            self._ledger.break_off(suite, f"unittest cannot load the tests of {unloaded[0]}.")
         self._enter(suite)
 
     def abandon(self, suite: SuiteResult) -> None:
@@ -113,22 +146,20 @@ class UnittestOutput:
 
     @property
     def under_way(self) -> bool:
-        return bool(self._tests or self._failing or self._running)
+        return bool(self._tests or self._failing or self._running or self._in_marks or self._ran is not None)
 
     def _enter(self, suite: SuiteResult) -> None:
         seen: Counter[str] = Counter()
         for (cls, method), result in sorted(self._tests.items()):
-            name = stable(f"{cls.rpartition('.')[2]}.{method}")
+            name = self._ledger.name(suite, f"{cls.rpartition('.')[2]}.{method}")
             seen[name] += 1
-            self._ledger.add(suite, name if seen[name] == 1 else f"{name}#{seen[name]}", result)
-        self._clear()
+            self._ledger.add(suite, numbered(name, seen[name]), result)
+        self.clear()
 
 
 _PLAIN = {outcome: Result(outcome, attempts=1) for outcome in ENDINGS.values()}
 
 
-def _identity(method: str, where: str) -> tuple[str, str]:
-    """From Python 3.11 on, the method is repeated after its class."""
-    first_word = re.split(r"\W", method, maxsplit=1)[0]
-    module, _, rest = where.partition(".")
-    return sys.intern(f"{module}.{(rest + '.').rpartition(f'.{first_word}.')[0] or rest}".rstrip(".")), method
+def _identity(text: str) -> tuple[str, str] | None:
+    match = _TESTS[0].match(text[:2000]) or _TESTS[1].match(text[:2000])
+    return (sys.intern(match[2]), match[1]) if match else None

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torchgate import causes
 from torchgate.reports import text, wording
@@ -19,6 +20,7 @@ NEW, BROKEN, FIXED, PERSISTENT, SKIPPED, VANISHED, UNNAMED = KINDS = (
     "Vanished",
     "Failures that a log does not name",
 )
+OTHERS = "<others>"  # the suite of all the tests that a summary only counts
 MOST_VANISHED = 20  # of one suite that are named; a failure always is
 Changes = dict[str, list[tuple[int, str]]]  # for each kind, lines and how many each stands for
 
@@ -26,10 +28,16 @@ Changes = dict[str, list[tuple[int, str]]]  # for each kind, lines and how many 
 def changes(old: Results, new: Results) -> Changes:
     found: Changes = defaultdict(list)
     for key in sorted(old.suites.keys() | new.suites.keys(), key=str):
-        absent = SuiteResult(*key, status=Status.EXCLUDED)
-        for kind, count, line in _suite_changes(old.suites.get(key, absent), new.suites.get(key, absent)):
+        for kind, count, line in _suite_changes(_suite(old, key), _suite(new, key)):
             found[kind].append((count, line))
     return dict(found)
+
+
+def _suite(results: Results, key: tuple[str, str | None]) -> SuiteResult:
+    suite = results.suites.get(key, SuiteResult(*key, status=Status.EXCLUDED))
+    if (OTHERS, None) in results.suites:  # so what is not named may well be there
+        return replace(suite, unnamed=suite.unnamed + Counter([Outcome.PASSED]))
+    return suite
 
 
 def is_worse(found: Changes) -> bool:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from torchgate.importers import lines
 from torchgate.importers import log as printed_results
 from torchgate.journal import Journal
 from torchgate.results import Outcome, Result, Results, Status
@@ -17,6 +18,7 @@ from torchgate.runner.workers import Workers
 SUITE, TEST = "runtest", "<command>"
 ONLY_PRINTED = "runtest ran as it was written, so only the results that it printed are known"
 _PREPARATION = re.compile(r"^(\s*(cd|export|unset|source|ulimit) [^&;]*&&)*")
+_ENDS_AT_A_FAILURE = re.compile(r"&&|\|\|\s*(exit|break)|\b(set|sh|bash) +(-\w*e|-o errexit)")
 
 
 async def run(
@@ -31,9 +33,8 @@ async def run(
     process.send(job="shell", command=command)
     late = await process.next(limit) is LATE
     exit = {**await process.stop(), "stacks": ""}
-    printed = printed_results.read(log, SUITE)
-    # After a failure, what follows an && has not run.
-    goes_on = "&&" not in _PREPARATION.sub("", command)
+    printed = printed_results.read(lines.read(log), SUITE, captured=True)
+    goes_on = not _ENDS_AT_A_FAILURE.search(_PREPARATION.sub("", command))
     counted = goes_on and printed and any(suite.failed for suite in printed.suites.values())
     journal.run(inexact=[ONLY_PRINTED, *(printed.inexact if printed else ())])
     if late:
