@@ -21,7 +21,7 @@ class Ledger:
     def __init__(self) -> None:
         self.results = Results(interrupted="")
         self._names = self._text = 0
-        self._addressed: dict[tuple[str, str], dict[str, int]] = {}
+        self._alike: dict[tuple[str, str], dict[str, int]] = {}
 
     def suite(self, name: str, variant: str | None = None) -> SuiteResult:
         suites = self.results.suites
@@ -31,11 +31,11 @@ class Ledger:
         return suites[name, variant]
 
     def name(self, suite: SuiteResult, test: str) -> str:
-        """Without what looks like an address. Names that differ only in that are numbered."""
-        name = _ADDRESS.sub("0x...", test)
-        if "0x..." not in name:
+        """As in torchgate's own runs. Names that differ only in an address, or in :: for a dot, are numbered."""
+        name = _ADDRESS.sub("0x...", test.replace("::", "."))
+        if "0x..." not in name and "." not in name.partition("[")[2]:
             return name
-        namesakes = self._addressed.setdefault((suite.label, name), {})
+        namesakes = self._alike.setdefault((suite.label, name), {})
         return numbered(name, namesakes.setdefault(test, len(namesakes) + 1))
 
     def result(self, outcome: Outcome, message: str = "", seconds: float = 0) -> Result:

@@ -52,7 +52,9 @@ class UnittestOutput:
         self._repeats: Counter[str] = Counter()  # of each heading of a failure
         self._marks = ""  # the last few of its progress
         self._shown = 0  # at most so many tests have shown their progress
-        self._in_marks = self._went_on = False
+        self._in_marks = False  # the last line was only progress
+        self._unsettled = False  # progress has ended, and its summary is due
+        self._went_on = False  # a test has passed since the last failure
 
     def take(self, line: str) -> bool:
         """Returns whether that was the summary."""
@@ -76,8 +78,11 @@ class UnittestOutput:
         return False
 
     def _progress(self, line: str) -> None:
-        if line and line not in (HEAVY_RULE, LIGHT_RULE):
+        if line in (HEAVY_RULE, LIGHT_RULE):
+            self._unsettled |= self._in_marks
+        elif line.strip("=-"):
             self._in_marks = bool(_MARKS.fullmatch(line))
+            self._unsettled |= bool(re.match(r"[.sxuFE]+(\^C)?Traceback \(", line))
         if (start := _START.match(line[:2000])) and (test := _identity(start[1])):
             self._running = test
         last = line.rpartition(" ... ")[2]
@@ -146,7 +151,8 @@ class UnittestOutput:
 
     @property
     def under_way(self) -> bool:
-        return bool(self._tests or self._failing or self._running or self._in_marks or self._ran is not None)
+        in_progress = self._running or self._in_marks or self._unsettled
+        return bool(self._tests or self._failing or in_progress or self._ran is not None)
 
     def _enter(self, suite: SuiteResult) -> None:
         seen: Counter[str] = Counter()

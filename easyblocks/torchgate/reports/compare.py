@@ -36,7 +36,7 @@ def changes(old: Results, new: Results) -> Changes:
 def _suite(results: Results, key: tuple[str, str | None]) -> SuiteResult:
     suite = results.suites.get(key, SuiteResult(*key, status=Status.EXCLUDED))
     if (OTHERS, None) in results.suites:  # so what is not named may well be there
-        return replace(suite, unnamed=suite.unnamed + Counter([Outcome.PASSED]))
+        return replace(suite, unnamed=suite.unnamed + Counter([Outcome.PASSED, Outcome.SKIPPED]))
     return suite
 
 
@@ -80,10 +80,12 @@ def _result(suite: SuiteResult, test: str) -> Result | None:
     """Where a log names its failures and only counts the rest, a test that it does not name has not failed."""
     if test in suite.tests or not suite.unnamed:
         return suite.tests.get(test)
-    return _UNKNOWN if suite.unnamed_failures or suite.status is Status.BROKEN else Result(Outcome.PASSED)
+    if suite.unnamed_failures or suite.status is Status.BROKEN:
+        return _UNKNOWN
+    return _PASSED_OR_SKIPPED if suite.unnamed[Outcome.SKIPPED] else Result(Outcome.PASSED)
 
 
-_UNKNOWN = Result(Outcome.NOT_RUN)
+_UNKNOWN, _PASSED_OR_SKIPPED = Result(Outcome.NOT_RUN), Result(Outcome.PASSED)
 
 
 def _change(before: Result | None, after: Result | None) -> str | None:
@@ -95,7 +97,9 @@ def _change(before: Result | None, after: Result | None) -> str | None:
     if after.outcome.counts:
         return PERSISTENT if failed else NEW
     if after.outcome is Outcome.SKIPPED:
-        return SKIPPED if before and before.outcome is not Outcome.SKIPPED else None
+        return (
+            SKIPPED if before and before is not _PASSED_OR_SKIPPED and before.outcome is not Outcome.SKIPPED else None
+        )
     return FIXED if failed else None
 
 
