@@ -157,9 +157,17 @@ def test_a_whole_run_with_one_failure_is_accepted(output, command):
     ],
 )
 def test_a_suite_that_its_runner_abandoned_is_rejected(printed):
-    frame = "Name: tests to run (est. time: 0.0min)\n" + started("test_x") + "{}\nRunning test batch 'tests to run'"
+    frame = "Name: tests to run (est. time: 0.0min)\n" + started("test_x 1/1") + "{}\nRunning test batch 'tests to run'"
     assert accepted(read(frame.format("=== 1 passed in 1s ===")))
     assert not accepted(read(frame.format(printed)))
+
+
+@pytest.mark.parametrize("command", ["pytest -qq", "pytest -qs", "unittest -q"])
+def test_a_quiet_command_among_other_output_is_whole(output, command):
+    noise = f"{' WARNING ':!^80}\nEpoch [3/10]\n[ 50%] Built target x\n"
+    good = output(command, SUITE.replace("self.fail()", "pass"), ONE="1")[0]
+    found = read(noise + output("pytest")[0] + good + noise, captured=True)
+    assert (judge(found).reasons, judge(found).failed) == ([], 2)
 
 
 @pytest.mark.parametrize("command", ["pytest -v", "pytest -q"])

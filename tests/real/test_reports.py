@@ -7,6 +7,7 @@ from torchgate.importers import anything
 
 from tests.harness import torchgate
 from tests.test_importers import SUITE
+from tests.test_whole_runs import check_cuts
 
 
 def test_the_errors_of_1_12_0_have_two_causes(release):
@@ -43,6 +44,9 @@ def test_run_tests_log_and_xml_give_our_own_counts(copy, tmp_path, version, opti
         assert {(suite.name, test) for suite in found for test in suite.failures()} == failures
         assert (sum(s.total for s in found), sum(s.failed for s in found)) == (len(ours.outcomes), len(failures))
         assert len(results.inexact) == path.is_dir()
+    if version > "2":
+        whole = (tmp_path / "log").read_text()
+        check_cuts(whole, whole.index("Name: tests to run"), len(whole) - whole.rindex("Running test batch"))
 
 
 def test_a_suggested_patch_makes_a_real_run_pass(copy, tmp_path):

@@ -65,7 +65,7 @@ class _Log:
         self._needs_ends = False  # it is run_test.py's full output, and no digest of starts and summaries
         self._variant: str | None = None
         self._backends = 0  # started, with their output still to come
-        self._anonymous = self._fails_fast = False
+        self._anonymous = self._fails_fast = self._sharded = False
         self._numbers = itertools.count(1)
         self._starts: set[str] = set()
         self._awaited: Counter[str] = Counter()  # for each suite that has started: the sections still to come
@@ -134,7 +134,8 @@ class _Log:
         if not self._echo:
             self._starts.add(line)
             self._pytest.alone, self._in_batch = False, self._had_batch
-            if not line.startswith(f"Running {name} ..."):  # numbered shards
+            self._sharded = not line.startswith(f"Running {name} ...")
+            if self._sharded:
                 self._need_ends()
             self._awaited[name] += 1
             self._unanswered = True
@@ -197,7 +198,7 @@ class _Log:
         suite = self._suite(None)
         self._unittest.forget_running()
         suite.unnamed[Outcome.CRASHED] += int(count)
-        if self._had_batch and count == "1":  # these releases do not go on to a second one
+        if self._sharded and count == "1":  # from 2.1 on, it does not go on to a second one
             self._on_stopped(count)
 
         def named(line: str) -> None:
@@ -244,7 +245,7 @@ class _Log:
 
     def finish(self) -> Results | None:
         session = self._pytest.session
-        if self._pytest.alone and (session.shown or session.stop) and not (self._captured and session.complete):
+        if self._pytest.alone and session.shown and not (self._captured and session.complete):
             self._pytest.unfinished = self._pytest.unfinished or 1  # -qq has no summary, but a command has an end
         self._turn_to("", None)
         results = self.ledger.results

@@ -37,7 +37,7 @@ _COLLECTED = re.compile(r"(?:collecting \.\.\. )?collected ([0-9]{1,9}) item|[0-
 # pytest gives every reason for an early end between exclamation marks. The rest lose tests in mid-session.
 _STOP = re.compile(
     r"!+ (?:stopping after|Interrupted|KeyboardInterrupt|_pytest\.|xdist\.).*|(?=.{79})!+ .* !+$|INTERNALERROR>"
-    r"|_+ ERROR collecting .*|.{0,200}\[gw[0-9]+\] node down: .*|(?:collecting \.\.\. )?collected .* / [0-9]+ error"
+    r"|_+ ERROR collecting .*|[^\[]{0,200}\[gw[0-9]+\] node down: .*|(?:collecting \.\.\. )?collected .* / [0-9]+ error"
 )
 _ITEMS = re.compile(r"Running [0-9]+ items in this shard: ")
 _RETRIED = re.compile(r"The following tests failed (consistently|and then succeeded)[^\[]*\[")
@@ -85,6 +85,8 @@ class PytestOutput:
         elif ".py" in line:
             self._about_tests(line)
         elif line.endswith("=") and " test session starts " in line:
+            if not (self.unfinished or self.session.shown):
+                self.session = _Session()  # what came before was not pytest's
             self.unfinished += 1
         elif line.startswith("Got exit code "):
             self._aborted = max(0, self._aborted - (line[14:] not in ("0", "1")))
@@ -101,9 +103,9 @@ class PytestOutput:
         session = self.session
         if collected := _COLLECTED.match(line):
             session.collected = int(collected[1] or collected[2])
-        elif progress := _MARKS.fullmatch(line[-1000:]):
+        elif progress := _MARKS.fullmatch(line[-1000:].strip()):
             session.marks += len(progress[1] or "")
-            if progress[2]:
+            if progress[2] and (progress[1] or ".py" in line):
                 session.shown, session.complete = True, progress[2] == (progress[3] or "100")
 
     def _stop(self, why: str) -> None:
