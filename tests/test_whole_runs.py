@@ -265,7 +265,15 @@ def varied():
 
 @pytest.mark.parametrize("form", [json_report, junit, text])
 @pytest.mark.parametrize(
-    "change", [{}, {"max_failed_tests": 1}, {"allowed_broken": 0}, {"interrupted": "a; b"}, {"gpu_error": "none"}]
+    "change",
+    [
+        {},
+        {"max_failed_tests": 1},
+        {"allowed_broken": 0},
+        {"interrupted": "a; b"},
+        {"gpu_error": "none"},
+        {"max_flaky": 0},
+    ],
 )
 def test_our_reports_read_back_with_their_verdict(tmp_path, form, change):
     made = replace(varied(), **change)
