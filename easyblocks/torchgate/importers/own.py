@@ -16,13 +16,14 @@ from torchgate.errors import UsageError
 from torchgate.importers import lines
 from torchgate.importers.ledger import within
 from torchgate.reports import json_report, junit
-from torchgate.results import Outcome, Result, Results, Status, SuiteResult
+from torchgate.results import Cause, Outcome, Result, Results, Status, SuiteResult
 from torchgate.verdict import judge
 
 LARGEST = 1 << 30  # characters of JSON
 Document = dict[str, Any]  # in the shape of results.json
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, EOFError, zlib.error)
 _KEPT = ("notes", "inexact", "seconds", "facts", "reference")
+_CAUSES = {cause.value: cause for cause in Cause}  # a later release may know more
 _REASONS = {
     "interrupted": "the run was interrupted: ",
     "gpu_error": "PyTorch cannot initialise a GPU that is visible here: ",
@@ -67,7 +68,8 @@ def _suite(fields: Document) -> SuiteResult:
     suite.reference = {test: Outcome(outcome) for test, outcome in fields.get("reference", {}).items()}
     for test in fields["tests"]:
         known = {key: value for key, value in test.items() if key in Result._fields}
-        suite.tests[test["id"]] = Result(**{"attempts": 1, **known, "outcome": Outcome(test["outcome"])})
+        known.update(outcome=Outcome(test["outcome"]), cause=_CAUSES.get(test.get("cause")))
+        suite.tests[test["id"]] = Result(**{"attempts": 1, **known})
     return suite
 
 
