@@ -2,7 +2,7 @@ PYTHON ?= python3
 WORK ?= work
 BIN = .venv/bin
 
-.PHONY: demo test real source benchmark survey
+.PHONY: demo test generated real source benchmark survey
 
 demo: .venv/eb
 	PYTHON=$(PYTHON) scripts/demo.sh $(WORK)/demo
@@ -15,6 +15,9 @@ test: .venv/test
 	command -v chromium || scripts/apt.sh chromium || echo "Missing: chromium, so the browser test is skipped"
 	scripts/slurm.sh
 	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod $(BIN)/pytest -n 2 --dist loadfile --ignore tests/real
+
+generated: .venv/test
+	$(BIN)/python -m tests.generated --seed $(or $(SEED),0) --count $(or $(COUNT),1000) --keep $(WORK)/generated
 
 real: .venv/test
 	$(BIN)/python scripts/fetch.py releases $(WORK)/releases
