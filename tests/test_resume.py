@@ -147,8 +147,8 @@ def test_a_narrower_selection_loses_no_failure_and_a_wider_one_adds_suites(tree)
     for name in "abc":
         tree.add(name=f"test_{name}", test_1=f"count('{name}'); assert '{name}' != 'a'")
     tree.run("--suite", "test_a", "--retries", 0)
-    assert tree.resume("--suite", "test_b").json["failed"] == 1
-    assert (tree.resume().json["total"], tree.calls()) == (3, ["a", "b", "c"])
+    assert tree.resume("--suite", "test_b", "--retries", 0).json["failed"] == 1
+    assert (tree.resume("--retries", 0).json["total"], tree.calls()) == (3, ["a", "b", "c"])
 
 
 def test_another_build_or_machine_is_refused_and_costs_nothing(tree):
