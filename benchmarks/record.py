@@ -5,8 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from torchgate import folder
-from torchgate.suites import timings
+from torchgate.store import folder, timings
 
 HEAD = """\
 # PyTorch 2.6.0, in seconds. Listings and counts of tests are measured. The tests' time is measured, or is a figure

@@ -11,10 +11,10 @@ from pathlib import Path
 from statistics import median
 
 import psutil
-from torchgate.host import Facts
-from torchgate.rules import excludes, files
-from torchgate.rules.model import Layer
-from torchgate.rules.policy import Policy
+from torchgate.config.host import Facts
+from torchgate.config.rules import excludes, files
+from torchgate.config.rules.model import Layer
+from torchgate.config.rules.policy import Policy
 
 from tests.harness import Tree
 

@@ -16,10 +16,10 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from torchgate import gate
-from torchgate.journal import Journal
-from torchgate.rules import excludes, files
-from torchgate.rules.policy import Policy
+from torchgate.config.rules import excludes, files
+from torchgate.config.rules.policy import Policy
+from torchgate.config.settings import Settings
+from torchgate.pipeline import gate
 from torchgate.runner.context import Context
 from torchgate.runner.model import Launch, with_urgency
 from torchgate.runner.pool import Pool
@@ -27,8 +27,8 @@ from torchgate.runner.process import LATE
 from torchgate.runner.schedule import GPU_SHARES, Machine, choose
 from torchgate.runner.source import FORK_SECONDS
 from torchgate.runner.suite import SuiteRun
-from torchgate.settings import Settings
 from torchgate.slurm import shares
+from torchgate.store.journal import Journal
 
 from benchmarks.peers import Release
 

@@ -8,9 +8,9 @@ import shutil
 import subprocess
 
 import pytest
-from torchgate import journal
-from torchgate.errors import UsageError
-from torchgate.verdict import judge
+from torchgate.model.verdict import judge
+from torchgate.store import journal
+from torchgate.util.errors import UsageError
 
 from tests.harness import torchgate
 

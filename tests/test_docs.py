@@ -6,8 +6,10 @@ import subprocess
 import docutils.core
 import docutils.nodes
 import pytest
-from torchgate import cli, settings, smoke
+from torchgate import cli
+from torchgate.config import settings
 from torchgate.eb import parameters
+from torchgate.tools import smoke
 
 from tests.eb import EASYCONFIG, passed
 from tests.harness import ROOT, torchgate

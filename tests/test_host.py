@@ -5,12 +5,13 @@ import os
 import sys
 
 import pytest
-from torchgate import host
-from torchgate.request import Request
-from torchgate.rules.files import Configuration
+from torchgate.config import host
+from torchgate.config.rules.files import Configuration
+from torchgate.kinds import environment
+from torchgate.pipeline import probe
+from torchgate.pipeline.request import Request
 from torchgate.runner.schedule import Grant, Need
 from torchgate.runner.workers import Workers
-from torchgate.suites import environment, probe
 
 
 def lay_out(root, files):

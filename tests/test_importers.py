@@ -8,9 +8,9 @@ import subprocess
 import sys
 
 import pytest
-from torchgate.errors import UsageError
-from torchgate.importers import anything
-from torchgate.verdict import judge
+from torchgate.model.verdict import judge
+from torchgate.store import any_results
+from torchgate.util.errors import UsageError
 
 from tests.harness import torchgate
 
@@ -77,7 +77,7 @@ def output(tmp_path):
 def load(tmp_path):
     def load(text):
         (tmp_path / "eb.log").write_text(text)
-        return anything.load(tmp_path / "eb.log")
+        return any_results.load(tmp_path / "eb.log")
 
     return load
 
@@ -192,7 +192,7 @@ def test_harmless_output_changes_no_verdict(load, text):
 def test_classes_of_one_name_in_two_modules_stay_apart(tmp_path):
     case = '<testcase classname="jit.{}.T" name="test_f">{}</testcase>'.format
     (tmp_path / "a.xml").write_text(f"<testsuite>{case('test_a', '<error/>')}{case('test_b', '')}</testsuite>")
-    assert anything.load(tmp_path).tally() == {"error": 1, "passed": 1}
+    assert any_results.load(tmp_path).tally() == {"error": 1, "passed": 1}
 
 
 def test_a_test_in_several_xml_files_counts_once(output, tmp_path):
@@ -218,7 +218,7 @@ def test_a_test_in_several_xml_files_counts_once(output, tmp_path):
 def test_an_empty_or_cut_xml_file_breaks_its_suite(tmp_path, text):
     (tmp_path / "nn.test_x").mkdir()
     (tmp_path / "nn.test_x/a.xml").write_text(text)
-    verdict = judge(anything.load(tmp_path))
+    verdict = judge(any_results.load(tmp_path))
     assert "nn/test_x" in verdict.reasons[0] and verdict.failed == bool(text)
 
 
@@ -236,7 +236,7 @@ def test_an_empty_or_cut_xml_file_breaks_its_suite(tmp_path, text):
 def test_other_files_are_refused(tmp_path, name, content, says):
     (tmp_path / name).write_text(content)
     with pytest.raises(UsageError, match=says):
-        anything.load(tmp_path / name)
+        any_results.load(tmp_path / name)
 
 
 def test_logs_that_name_only_their_failures_can_be_compared(output, tmp_path):

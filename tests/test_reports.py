@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
-from torchgate import causes
-from torchgate.reports import compare, html, junit, markdown, redact
-from torchgate.results import Outcome, Result, Results, Status, SuiteResult
+from torchgate.formats.reports import compare, html, junit, markdown, redact
+from torchgate.model import causes
+from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
 
 from tests.harness import ROOT, Tree, torchgate
 
@@ -49,7 +49,9 @@ def report(run, form):
 
 def test_the_json_report_follows_its_schema(run):
     document = json.loads(report(run, "json"))
-    jsonschema.validate(document, json.loads((ROOT / "easyblocks/torchgate/reports/results.schema.json").read_text()))
+    jsonschema.validate(
+        document, json.loads((ROOT / "easyblocks/torchgate/formats/reports/results.schema.json").read_text())
+    )
     assert document == run.json
     assert sum(cause["size"] for cause in document["causes"]) == document["failed"] == 3
 

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 
 import pytest
-from torchgate import journal
+from torchgate.store import journal
 
 from tests.harness import STANDIN, essence, torchgate, wait_for
 

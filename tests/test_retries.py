@@ -1,7 +1,7 @@
 """The retry policy alone. A script says how each attempt ends, in the order in which they are made."""
 
 import pytest
-from torchgate.results import UNRUN, Cause, Outcome, Result
+from torchgate.model.results import UNRUN, Cause, Outcome, Result
 from torchgate.runner.retries import Retries
 
 ENDS = {

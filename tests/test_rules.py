@@ -6,11 +6,11 @@ import platform
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from torchgate.errors import UsageError
-from torchgate.host import Facts
-from torchgate.rules import conditions, excludes, files
-from torchgate.rules.model import Layer
-from torchgate.rules.names import Names
+from torchgate.config.host import Facts
+from torchgate.config.rules import conditions, excludes, files
+from torchgate.config.rules.model import Layer
+from torchgate.config.rules.names import Names
+from torchgate.util.errors import UsageError
 
 A100 = Facts(
     pytorch="2.6.0a0",

@@ -7,8 +7,8 @@ import shutil
 import tarfile
 
 import pytest
-from torchgate.errors import UsageError
-from torchgate.rules.excludes import DISABLED_FILE, DisabledTests
+from torchgate.config.rules.excludes import DISABLED_FILE, DisabledTests
+from torchgate.util.errors import UsageError
 
 from tests.eb import INCLUDE, STOCK, Site, passed, stock_values, write_other_sources
 from tests.harness import STANDIN

@@ -1,6 +1,6 @@
-from torchgate.reports import text
-from torchgate.results import Outcome, Result, Results, Status, SuiteResult
-from torchgate.verdict import judge
+from torchgate.formats.reports import text
+from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.verdict import judge
 
 # Tests, failures and errors of the failing suites of a public run of 1.12.0 (easybuild-easyblocks pull request 2794).
 PUBLIC_RUN = [

@@ -9,12 +9,12 @@ import sys
 from dataclasses import replace
 
 import pytest
-from torchgate import folder
-from torchgate.errors import UsageError
-from torchgate.importers import anything, log
-from torchgate.reports import compare, json_report, junit, text
-from torchgate.results import Outcome, Status
-from torchgate.verdict import judge
+from torchgate.formats.importers import log
+from torchgate.formats.reports import compare, json_report, junit, text
+from torchgate.model.results import Outcome, Status
+from torchgate.model.verdict import judge
+from torchgate.store import any_results, folder
+from torchgate.util.errors import UsageError
 
 from tests.eb import failed, passed
 from tests.harness import Tree, clean_environment, torchgate
@@ -129,20 +129,20 @@ def test_a_run_that_stopped_early_is_rejected(output, command, action, xml_shows
     printed, xml = output(command, DO=action)
     assert not accepted(read(printed))
     assert not judge(read(printed, captured=True)).accepted
-    assert not xml_shows_it or not accepted(anything.load(xml))
+    assert not xml_shows_it or not accepted(any_results.load(xml))
 
 
 @pytest.mark.parametrize("command", ["pytest -q -rN --continue-on-collection-errors", "unittest"])
 def test_a_module_that_cannot_be_imported_is_not_one_failure(output, command):
     printed, xml = output(command, "import absent")
     assert not accepted(read(printed + output("unittest")[0], captured=True))
-    assert not xml.exists() or [each.status for each in anything.load(xml).suites.values()] == [Status.BROKEN]
+    assert not xml.exists() or [each.status for each in any_results.load(xml).suites.values()] == [Status.BROKEN]
 
 
 @pytest.mark.parametrize("command", ["unittest", "unittest -v", "pytest -q", f"{XDIST} -v"])
 def test_a_whole_run_with_one_failure_is_accepted(output, command):
     printed, xml = output(command, ONE="1")
-    for found in [read(printed), *([anything.load(xml)] if xml.exists() else [])]:
+    for found in [read(printed), *([any_results.load(xml)] if xml.exists() else [])]:
         assert (judge(found).reasons, judge(found).failed, judge(found).total) == ([], 1, 6)
 
 
@@ -174,7 +174,7 @@ def test_a_quiet_command_among_other_output_is_whole(output, command):
 def test_parameters_never_merge_tests(output, command):
     head = f"import pytest\n@pytest.mark.parametrize('n', {IDS})\n"
     printed, xml = output(command, f"{head}def test_bad(n): assert n == 'a', '[1] - [2]'\n{head}def test_good(n): pass")
-    for found in (read(printed), anything.load(xml)):
+    for found in (read(printed), any_results.load(xml)):
         assert (judge(found).failed, judge(found).total) == (len(IDS) - 1, 2 * len(IDS))
 
 
@@ -188,7 +188,7 @@ def test_xmlrunners_subtests_are_one_test_and_its_fixtures_are_not(tmp_path):
     names = ["test_a (n=1)", "test_a [m] (n=2)", "setUpClass (m.A)", "setUpClass (m.B)"]
     cases = "".join(f'<testcase classname="{"m.T" * ("test" in n)}" name="{n}"><error/></testcase>' for n in names)
     (tmp_path / "a.xml").write_text(f"<testsuite>{cases}</testsuite>")
-    (suite,) = anything.load(tmp_path).suites.values()
+    (suite,) = any_results.load(tmp_path).suites.values()
     assert list(suite.failures()) == ["T.test_a", "A.setUpClass", "B.setUpClass"]
 
 
@@ -209,7 +209,7 @@ def test_a_timestamp_before_each_line_changes_nothing(output, tmp_path, stamp):
     listed = "Selected tests:\n test_x\n{}" + started("test_x")
     for whole in (output("pytest -v")[0], *(listed.format(more) + output("unittest")[0] for more in ("", " test_y\n"))):
         (tmp_path / "ci.log").write_text("".join(stamp + line for line in whole.splitlines(keepends=True)))
-        assert anything.load(tmp_path / "ci.log") == read(whole)
+        assert any_results.load(tmp_path / "ci.log") == read(whole)
 
 
 def test_a_runtest_that_stops_at_its_first_failure_is_not_installed(site, tmp_path):
@@ -227,12 +227,12 @@ def test_the_log_of_our_own_installation_is_read_with_or_without_its_folder(site
     site.add(test_1="pass", test_2="self.fail()", test_3="self.skipTest('no')")
     passed(site.install())
     (kept,), whole = site.installed.glob("easybuild/*.log"), folder.load(site.installed / "easybuild/torchgate")
-    assert anything.load(kept) == whole
+    assert any_results.load(kept) == whole
     shutil.rmtree(site.installed / "easybuild/torchgate")
-    assert accepted(alone := anything.load(kept)) and same(whole, alone) and same(alone, whole)
+    assert accepted(alone := any_results.load(kept)) and same(whole, alone) and same(alone, whole)
     assert '"T.test_2"' in torchgate("suggest", kept).stdout
     (tmp_path / "cut.log").write_text(kept.read_text().partition("torchgate: accepted")[0])
-    assert not accepted(anything.load(tmp_path / "cut.log"))
+    assert not accepted(any_results.load(tmp_path / "cut.log"))
 
 
 def test_a_journal_and_results_are_read_under_any_name(tmp_path):
@@ -248,8 +248,8 @@ def test_a_journal_and_results_are_read_under_any_name(tmp_path):
     }
     for name, content in copies.items():
         (tmp_path / name).write_bytes(content)
-        assert json.loads("".join(json_report.render(anything.load(tmp_path / name)))) == json.loads(document)
-    assert same(anything.load(tmp_path), folder.load(out))
+        assert json.loads("".join(json_report.render(any_results.load(tmp_path / name)))) == json.loads(document)
+    assert same(any_results.load(tmp_path), folder.load(out))
 
 
 def varied():
@@ -279,14 +279,14 @@ def test_our_reports_read_back_with_their_verdict(tmp_path, form, change):
     made = replace(varied(), **change)
     written = "".join(form.render(made))
     (tmp_path / "report").write_text(written)
-    found = anything.load(tmp_path / "report")
+    found = any_results.load(tmp_path / "report")
     assert judge(found).accepted == (not change) and found.tally() == made.tally()
     assert accepted(found) == accepted(made) or form is text
     assert form is text or (same(made, found) and same(found, made) and judge(found) == judge(made))
     for at in range(50, len(written) - 2, 97):
         (tmp_path / "report").write_text(written[: at if form is not text else min(at, written.rindex("torchgate:"))])
         try:
-            assert not accepted(anything.load(tmp_path / "report"))
+            assert not accepted(any_results.load(tmp_path / "report"))
         except UsageError as error:
             assert "cut off" in str(error)
 
@@ -298,4 +298,4 @@ def test_a_rejection_by_a_later_release_stands(tmp_path, reasons):
     (tmp_path / "a.json").write_text(
         json.dumps({**document, "verdict": "rejected", "reasons": reasons, "max_later": 0})
     )
-    assert not accepted(anything.load(tmp_path / "a.json"))
+    assert not accepted(any_results.load(tmp_path / "a.json"))

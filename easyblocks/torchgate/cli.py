@@ -12,21 +12,24 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Callable
 
-from torchgate import __version__, checks, gate, journal, plan_report, settings, smoke
-from torchgate.errors import UsageError
-from torchgate.folder import Mode
-from torchgate.host import Facts
-from torchgate.importers import anything
-from torchgate.recipe import Recipe
-from torchgate.reports import compare, html, json_report, junit, markdown, text
-from torchgate.reports.wording import printable
-from torchgate.request import Request
-from torchgate.results import Results
-from torchgate.rules import conditions, files
-from torchgate.rules.model import Layer, Override
-from torchgate.suggest import patch, rules
-from torchgate.suites.kinds import KINDS, PYTORCH
-from torchgate.verdict import judge, plural
+from torchgate import __version__
+from torchgate.config import settings
+from torchgate.config.host import Facts
+from torchgate.config.recipe import Recipe
+from torchgate.config.rules import conditions, files
+from torchgate.config.rules.model import Layer, Override
+from torchgate.formats.reports import compare, html, json_report, junit, markdown, text
+from torchgate.formats.reports.wording import printable
+from torchgate.kinds.registry import KINDS, PYTORCH
+from torchgate.model.results import Results
+from torchgate.model.verdict import judge, plural
+from torchgate.pipeline import gate
+from torchgate.pipeline.request import Request
+from torchgate.store import any_results, journal
+from torchgate.store.folder import Mode
+from torchgate.tools import checks, plan_report, smoke
+from torchgate.tools.suggest import patch, rules
+from torchgate.util.errors import UsageError
 
 ACCEPTED, REJECTED, WRONG_USAGE = 0, 1, 2
 FORMATS: dict[str, Callable[[Results], Iterator[str]]] = {
@@ -107,14 +110,14 @@ def _parser() -> argparse.ArgumentParser:
     check.set_defaults(command=_check)
 
     report = commands.add_parser("report", help="show the results of a run")
-    report.add_argument("path", type=Path, metavar="PATH", help=anything.KINDS)
+    report.add_argument("path", type=Path, metavar="PATH", help=any_results.KINDS)
     report.add_argument("--format", type=str.lower, choices=FORMATS, default="text")
     for name in LIMITS:
         report.add_argument(_flag(name), metavar=SETTINGS[name][0], help="judge again, with this limit")
     report.set_defaults(command=_report)
 
     comparison = commands.add_parser("compare", help="show what changed between two runs")
-    comparison.add_argument("old", type=Path, metavar="OLD", help=anything.KINDS)
+    comparison.add_argument("old", type=Path, metavar="OLD", help=any_results.KINDS)
     comparison.add_argument("new", type=Path, metavar="NEW")
     comparison.set_defaults(command=_compare)
 
@@ -216,18 +219,18 @@ def _check(options: argparse.Namespace) -> int:
 def _report(options: argparse.Namespace) -> int:
     given = {name: getattr(options, name) for name in LIMITS if getattr(options, name) is not None}
     limits = {LIMITS[name]: settings.convert(name, value, _flag(name)) for name, value in given.items()}
-    return _show(dataclasses.replace(anything.load(options.path), **limits), options.format)
+    return _show(dataclasses.replace(any_results.load(options.path), **limits), options.format)
 
 
 def _compare(options: argparse.Namespace) -> int:
-    old, new = anything.load(options.old), anything.load(options.new)
+    old, new = any_results.load(options.old), any_results.load(options.new)
     changes = compare.changes(old, new)
     sys.stdout.writelines(compare.render(old, new, changes))
     return REJECTED if compare.is_worse(changes) else ACCEPTED
 
 
 def _suggest(options: argparse.Namespace) -> int:
-    results = anything.load(options.path)
+    results = any_results.load(options.path)
     if not options.patch:
         sys.stdout.writelines(rules.render(results))
         return ACCEPTED

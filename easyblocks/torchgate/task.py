@@ -10,10 +10,9 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
-from torchgate import gate
-from torchgate.errors import OtherRun, UsageError
-from torchgate.folder import Mode
-from torchgate.slurm import spread
+from torchgate.pipeline import gate, spread
+from torchgate.store.folder import Mode
+from torchgate.util.errors import OtherRun, UsageError
 
 
 def main() -> None:

@@ -5,8 +5,8 @@ import subprocess
 from collections import Counter
 
 import pytest
-from torchgate.host import Facts
-from torchgate.rules import patches
+from torchgate.config.host import Facts
+from torchgate.config.rules import patches
 
 from benchmarks.peers import MIXED, differences
 from tests.eb import passed
@@ -75,7 +75,7 @@ def test_suites_with_special_handlers_run_test_by_test(release, suite, variant):
 
 @pytest.mark.parametrize("version", ["1.12.0", *VERSIONS])
 def test_catalogue_rules_name_what_exists(release, version):
-    catalogue = sorted(ROOT.glob("easyblocks/torchgate/rules/catalogue/*.toml"))
+    catalogue = sorted(ROOT.glob("easyblocks/torchgate/config/rules/catalogue/*.toml"))
     done = subprocess.run(release(version).command("check", *catalogue), capture_output=True, text=True)
     assert done.stdout.splitlines() == [f"0 findings in {len(catalogue)} files"]
 

@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from torchgate.importers import anything
+from torchgate.store import any_results
 
 from tests.harness import torchgate
 from tests.test_importers import SUITE
@@ -39,7 +39,7 @@ def test_run_tests_log_and_xml_give_our_own_counts(copy, tmp_path, version, opti
     failures = {key for key, outcome in ours.outcomes.items() if outcome == "failed"}
     assert len(failures) >= 2
     for path in (tmp_path / "log", release.tree / "test/test-reports"):
-        results = anything.load(path)
+        results = any_results.load(path)
         found = results.suites.values()
         assert {(suite.name, test) for suite in found for test in suite.failures()} == failures
         assert (sum(s.total for s in found), sum(s.failed for s in found)) == (len(ours.outcomes), len(failures))

@@ -13,11 +13,13 @@ from easybuild.easyblocks.generic.pythonpackage import PythonPackage
 from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
 
-from torchgate import __version__, cache, checks, smoke
+from torchgate import __version__
+from torchgate.config.rules import conditions, patches
 from torchgate.eb import parameters, sanity, source, stock
 from torchgate.eb.step import TestStep, errors_for_easybuild
-from torchgate.errors import UsageError
-from torchgate.rules import conditions, patches
+from torchgate.store import cache
+from torchgate.tools import checks, smoke
+from torchgate.util.errors import UsageError
 
 INCLUDED_FILE = Path(__file__).with_name("include") / "pytorch.py"
 WITH_CACHE = (

@@ -13,10 +13,10 @@ from easybuild.tools.config import build_option
 from easybuild.tools.filetools import apply_patch, verify_checksum
 from easybuild.tools.run import run_shell_cmd
 
+from torchgate.config.rules import patches
 from torchgate.eb import parameters
 from torchgate.eb.step import TestStep, errors_for_easybuild
-from torchgate.errors import UsageError
-from torchgate.rules import patches
+from torchgate.util.errors import UsageError
 
 
 class _Gated:

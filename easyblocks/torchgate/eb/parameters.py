@@ -12,9 +12,9 @@ from easybuild.framework.easyconfig import CUSTOM
 from easybuild.framework.easyconfig.parser import EasyConfigParser
 from easybuild.tools.build_log import EasyBuildError
 
-from torchgate import recipe
-from torchgate.errors import UsageError
-from torchgate.rules import files
+from torchgate.config import recipe
+from torchgate.config.rules import files
+from torchgate.util.errors import UsageError
 
 PARAMETERS = {
     "test_timeout": (None, "Limit for one test, in seconds or as 90s, 20m, 4h (default: 20m)"),

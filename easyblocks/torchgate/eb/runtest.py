@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchgate.request import Request
-from torchgate.rules.files import Configuration
+from torchgate.config.rules.files import Configuration
+from torchgate.pipeline.request import Request
 from torchgate.worker.channel import LIKE_THE_PROGRAM
 
 DEFAULTS = {"pytorch": "cd test && %(python)s run_test.py", "pytest": "%(python)s -m pytest"}

@@ -9,9 +9,9 @@ from easybuild.tools.build_log import print_warning
 from easybuild.tools.config import build_option
 from easybuild.tools.environment import restore_env
 
-from torchgate import smoke
-from torchgate.host import Facts
-from torchgate.rules.files import Configuration
+from torchgate.config.host import Facts
+from torchgate.config.rules.files import Configuration
+from torchgate.tools import smoke
 
 
 def check(block: Any, configuration: Configuration, facts: Facts, say: Callable[[str], None]) -> None:

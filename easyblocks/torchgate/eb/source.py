@@ -15,9 +15,9 @@ from easybuild.tools.modules import get_software_root
 from easybuild.tools.run import run_shell_cmd
 from packaging.version import Version
 
-from torchgate import host
-from torchgate.errors import UsageError
-from torchgate.recipe import Recipe
+from torchgate.config import host
+from torchgate.config.recipe import Recipe
+from torchgate.util.errors import UsageError
 
 HIPIFY = "tools/amd_build/build_amd.py"
 OPTIONS = ("prebuildopts", "buildcmd", "buildopts", "preinstallopts", "installopts", "install_src")

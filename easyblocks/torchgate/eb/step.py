@@ -20,17 +20,18 @@ from easybuild.tools.config import build_option
 from easybuild.tools.run import RunShellCmdError
 from packaging.version import Version
 
-from torchgate import gate, host
+from torchgate.config import host
+from torchgate.config.rules import excludes, files
+from torchgate.config.rules.model import Layer, Override
 from torchgate.eb import parameters, runtest, stock, testreport
-from torchgate.errors import OtherRun, UsageError
-from torchgate.folder import Mode
-from torchgate.reports import text
-from torchgate.request import Request
-from torchgate.results import Results
-from torchgate.rules import excludes, files
-from torchgate.rules.model import Layer, Override
+from torchgate.formats.reports import text
+from torchgate.model.results import Results
+from torchgate.model.verdict import judge
+from torchgate.pipeline import gate
+from torchgate.pipeline.request import Request
 from torchgate.slurm.cluster import Cluster
-from torchgate.verdict import judge
+from torchgate.store.folder import Mode
+from torchgate.util.errors import OtherRun, UsageError
 
 LONG_SUMMARY = 300  # lines; EasyBuild publishes the last 500 of a log
 OLDEST_EASYBUILD = "5.3"  # as in setup.cfg; older ones lack parameters of ours, or need a Python module

@@ -19,8 +19,8 @@ from typing import Any, Callable
 from easybuild.tools.build_log import print_warning
 from easybuild.tools.config import build_option
 
-from torchgate.reports import markdown, redact
-from torchgate.results import Results
+from torchgate.formats.reports import markdown, redact
+from torchgate.model.results import Results
 
 ROOM = 45_000  # for all the summaries of one comment, beside what EasyBuild says
 NEXT_HEADING = "#### Time info"

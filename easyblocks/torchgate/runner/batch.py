@@ -8,7 +8,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Callable
 
-from torchgate.results import Cause, Outcome, Result
+from torchgate.model.results import Cause, Outcome, Result
 from torchgate.runner.lanes import Budget, Lane
 from torchgate.runner.process import LATE, Process, ending, evidence
 from torchgate.worker.channel import Message

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable
 
-from torchgate.journal import Journal
-from torchgate.results import Span, SuiteResult
-from torchgate.rules.policy import Policy
+from torchgate.config.rules.policy import Policy
+from torchgate.config.settings import Settings
+from torchgate.model.results import Span, SuiteResult
 from torchgate.runner.pool import Pool
 from torchgate.runner.process import Process
 from torchgate.runner.schedule import Grant
 from torchgate.runner.warm import WarmParent
 from torchgate.runner.workers import Workers
-from torchgate.settings import Settings
+from torchgate.store.journal import Journal
 from torchgate.worker.channel import Message
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchgate.results import Status, SuiteResult
+from torchgate.model.results import Status, SuiteResult
 from torchgate.runner.context import Context, log_name
 from torchgate.runner.lanes import Budget
 from torchgate.runner.model import Handler, Launch, Suite

@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from torchgate.journal import Journal
-from torchgate.results import SuiteResult
+from torchgate.model.results import SuiteResult
 from torchgate.runner import handler
 from torchgate.runner.context import Context, log_name
 from torchgate.runner.model import Handler, Launch, Suite
 from torchgate.runner.progress import Progress
 from torchgate.runner.suite import SuiteRun
 from torchgate.runner.tasks import Tasks
+from torchgate.store.journal import Journal
 
 
 def enrol(journal: Journal, suite: Suite, earlier: Sequence[SuiteResult], **fields: Any) -> None:

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
-from torchgate.reports.wording import clock
-from torchgate.results import Outcome
+from torchgate.formats.reports.wording import clock
+from torchgate.model.results import Outcome
 from torchgate.runner.context import Context
 from torchgate.runner.model import Suite
 

@@ -11,8 +11,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Callable
 
-from torchgate.results import EXIT, Cause, Outcome, Result
-from torchgate.verdict import plural, some
+from torchgate.model.results import EXIT, Cause, Outcome, Result
+from torchgate.model.verdict import plural, some
 
 History = Sequence[str]  # the tests that one process has run, in order
 EXCLUSIVE_CAUSES = (Cause.MEMORY, Cause.PORT)

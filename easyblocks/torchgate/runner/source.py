@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 
-from torchgate.results import SuiteResult
+from torchgate.model.results import SuiteResult
 from torchgate.runner.context import Context
 from torchgate.runner.model import Launch
 from torchgate.runner.process import LATE, Process, ending, evidence

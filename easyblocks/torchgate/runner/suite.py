@@ -7,9 +7,9 @@ import time
 from collections import deque
 from dataclasses import replace
 
-from torchgate.results import EXIT, UNRUN, Outcome, Result, Status, SuiteResult
-from torchgate.rules.names import Names
-from torchgate.rules.policy import Decision, overrule
+from torchgate.config.rules.names import Names
+from torchgate.config.rules.policy import Decision, overrule
+from torchgate.model.results import EXIT, UNRUN, Outcome, Result, Status, SuiteResult
 from torchgate.runner import lanes
 from torchgate.runner.batch import Batch
 from torchgate.runner.context import Context

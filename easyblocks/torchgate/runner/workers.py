@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torchgate import worker
-from torchgate.errors import UsageError
 from torchgate.runner.process import Process
+from torchgate.util.errors import UsageError
 from torchgate.worker.channel import encode
 
 BOOT = Path(worker.__file__).with_name("boot.py")

@@ -13,8 +13,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from torchgate.errors import UsageError
-from torchgate.settings import Settings
+from torchgate.config.settings import Settings
+from torchgate.util.errors import UsageError
 
 PATIENCE = 30 * 60  # seconds without an answer from the controller
 ENDED = (

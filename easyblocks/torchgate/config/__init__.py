@@ -1,0 +1,1 @@
+"""Settings, rules, and the facts that they depend on."""

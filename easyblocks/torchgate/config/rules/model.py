@@ -1,0 +1,155 @@
+"""A rule, and how one is made from a table of a rule file or of an easyconfig."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+from torchgate.config import settings
+from torchgate.config.rules import conditions
+from torchgate.config.rules.conditions import Condition, strings
+from torchgate.util.errors import UsageError, unknown
+
+FLAKY_RETRIES = 5
+KEYS = ("suite", "tests", "labels", "when", "action", "reason", "source")
+# Each action, and the key that holds its value.
+ACTIONS = {
+    "skip": None,
+    "run": None,
+    "xfail": None,
+    "serial": None,
+    "flaky": "retries",
+    "timeout": "timeout",
+    "env": "env",
+    "max_failed": "max_failed",
+    "gpus": "gpus",
+}
+FOR_SUITES = ("env", "max_failed", "gpus")
+
+
+class Layer(IntEnum):
+    """Weakest first."""
+
+    CATALOGUE = 0
+    EASYCONFIG = 1
+    SITE = 2
+    COMMAND_LINE = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    layer: Layer
+    origin: str  # such as "site.toml, rule 3"
+    suites: tuple[str, ...]
+    action: str
+    reason: str
+    tests: tuple[str, ...] = ()  # none: the whole suite
+    when: Condition = Condition()
+    value: Any = None
+    sources: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()  # CTest's
+
+    @property
+    def label(self) -> str:
+        return f"{self.layer.name.lower().replace('_', ' ')}: {self.origin}"
+
+    def __str__(self) -> str:
+        return f"{self.reason} ({self.label})"
+
+
+@dataclass(frozen=True)
+class Override:
+    """Settings that hold under a condition."""
+
+    layer: Layer
+    origin: str
+    values: Mapping[str, Any]
+    when: Condition = Condition()
+
+
+def parse_rule(table: object, layer: Layer, origin: str) -> Rule:
+    try:
+        return _rule(_table(table, [*KEYS, *filter(None, ACTIONS.values())]), layer, origin)
+    except UsageError as error:
+        raise UsageError(f"{origin}: {error}") from None
+
+
+def parse_override(table: object, layer: Layer, origin: str) -> Override:
+    try:
+        fields = _table(table, [*settings.CONVERTERS, "when", "reason"])
+        values = {key: settings.convert(key, fields[key], key) for key in fields if key in settings.CONVERTERS}
+        return Override(layer, origin, values, conditions.parse(fields.get("when", {})))
+    except UsageError as error:
+        raise UsageError(f"{origin}: {error}") from None
+
+
+def _table(table: object, keys: list[str]) -> Mapping[str, Any]:
+    if not isinstance(table, Mapping):
+        raise UsageError(f"expected a table of keys and values, not {table!r:.60}")
+    for key in table:
+        if key not in keys:
+            raise unknown("key", str(key), keys)
+    return table
+
+
+def _rule(table: Mapping[str, Any], layer: Layer, origin: str) -> Rule:
+    action = settings.word(_texts(table, "action")[0], "action", ACTIONS)
+    for other, key in ACTIONS.items():
+        if key in table and other != action:
+            raise UsageError(f'{key} belongs with action = "{other}", not "{action}"')
+    if action in FOR_SUITES and "tests" in table:
+        raise UsageError(f'action = "{action}" applies to whole suites, so it cannot have tests')
+    if "labels" in table and "tests" in table:
+        raise UsageError("a rule selects by tests or by labels, not by both")
+    table = {"suite": "*", **table} if "labels" in table else table
+    return Rule(
+        layer=layer,
+        origin=origin,
+        suites=tuple(name.removesuffix(".py") for name in _texts(table, "suite")),
+        action=action,
+        reason=" ".join(_texts(table, "reason")),
+        tests=tuple(map(_test_pattern, _texts(table, "tests"))) if "tests" in table else (),
+        when=conditions.parse(table.get("when", {})),
+        value=_value(action, table),
+        sources=_texts(table, "source") if "source" in table else (),
+        labels=_texts(table, "labels") if "labels" in table else (),
+    )
+
+
+def _texts(table: Mapping[str, Any], key: str) -> tuple[str, ...]:
+    if key not in table:
+        raise UsageError(f"{key} is missing")
+    if key == "action" and not isinstance(table[key], str):
+        raise UsageError("a rule has one action; write a rule for each")
+    try:
+        return tuple(strings(table[key]))
+    except UsageError as error:
+        raise UsageError(f"{key}: {error}") from None
+
+
+def _test_pattern(text: str) -> str:
+    return text.replace("::", ".")  # as pytest prints it
+
+
+def _value(action: str, table: Mapping[str, Any]) -> Any:
+    key = ACTIONS[action]
+    if key is None:
+        return None
+    if key not in table and action != "flaky":
+        raise UsageError(f'action = "{action}" needs a value for {key}')
+    value = table.get(key, FLAKY_RETRIES)
+    if action == "env":
+        return _variables(value)
+    return settings.convert({"timeout": "test_timeout", "gpus": "jobs"}.get(action, "retries"), value, key)
+
+
+def _variables(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping) or not all(
+        re.fullmatch(r"\w+", str(name)) and type(text) in (str, int) and "\0" not in str(text)
+        for name, text in value.items()
+    ):
+        raise UsageError('env must be a table of variables, such as { NAME = "1" }')
+    return {name: str(text) for name, text in value.items()}

@@ -1,0 +1,94 @@
+"""Skip patches: for what a rule cannot do, with the conditions under which each applies."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import subprocess
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torchgate.config.host import Facts
+from torchgate.config.rules import conditions, files
+from torchgate.config.rules.conditions import Condition
+from torchgate.util.errors import UsageError, unknown
+
+SHIPPED = Path(__file__).parents[2] / "patches"
+# Patches are applied before the build, so they can depend only on what the easyconfig and the CPU tell.
+CONDITIONS = ("pytorch", "python", "accelerator", "toolkit", "cpu_arch", "cpu_vendor", "cpu_microarch", "cpu_features")
+KEYS = ("name", "checksum", "when")
+
+
+@dataclass(frozen=True)
+class SkipPatch:
+    location: str  # a path, or a name for EasyBuild to look for
+    when: Condition = Condition()
+    checksum: str | None = None
+    replaces: tuple[str, ...] = ()  # patches that do the same
+
+    @property
+    def name(self) -> str:
+        return Path(self.location).name
+
+
+def header(path: Path) -> str:
+    """What a patch says before its diff."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(1 << 20)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    diff = re.search(r"^(diff |--- \S|Index: )", text, re.MULTILINE)
+    if diff is None:
+        raise UsageError(f"{path} holds no diff")
+    return text[: diff.start()]
+
+
+def read(path: Path) -> SkipPatch:
+    fields = {name.lower(): text for name, text in re.findall(r"^ *(\w+) *: *(.*?) *$", header(path), re.MULTILINE)}
+    try:
+        when = files.parse_toml(f"when = {{ {fields.get('when', '')} }}", "it")["when"]
+        condition = conditions.parse(when, CONDITIONS)
+    except UsageError as error:
+        raise UsageError(f"{path}, line When: {error}") from None
+    checksum = hashlib.sha256(path.read_bytes()).hexdigest()
+    return SkipPatch(str(path), condition, checksum, tuple(fields.get("replaces", "").replace(",", " ").split()))
+
+
+def shipped() -> list[SkipPatch]:
+    return [read(path) for path in sorted(SHIPPED.glob("*.patch"))]
+
+
+def parse(entry: object, origin: str) -> SkipPatch:
+    """One entry of an easyconfig's skip_patches."""
+    table: Mapping[str, Any] = entry if isinstance(entry, Mapping) else {"name": entry}
+    try:
+        for key in table.keys() - set(KEYS):
+            raise unknown("key", str(key), KEYS)
+        name, checksum = table.get("name"), table.get("checksum")
+        if not isinstance(name, str) or not name.strip():
+            raise UsageError("expected a file name, or a dict with name, checksum and when")
+        if checksum is not None and not re.fullmatch("[0-9a-f]{64}", checksum := str(checksum).strip().lower()):
+            raise UsageError(f"the checksum of {name} is not a SHA256")
+        return SkipPatch(name.strip(), conditions.parse(table.get("when", {}), CONDITIONS), checksum)
+    except UsageError as error:
+        raise UsageError(f"{origin}: {error}") from None
+
+
+def select(patches: Iterable[SkipPatch], facts: Facts, applied: Collection[str]) -> list[SkipPatch]:
+    """Those that hold, and that the easyconfig does not apply anyway."""
+    chosen: dict[str, SkipPatch] = {}
+    for patch in patches:
+        if patch.when.holds(facts) and not any(name in applied for name in (patch.name, *patch.replaces)):
+            chosen.setdefault(patch.name, patch)
+    return list(chosen.values())
+
+
+def fits(path: Path, tree: Path, reverse: bool = False) -> bool:
+    """Whether it would apply. In reverse: whether the tree has it already."""
+    # A mere addition comes off again only where every line of its context agrees.
+    options = ["--reverse", "--fuzz=0"] if reverse else []
+    command = ["patch", "--dry-run", "--force", *options, "--input", str(path.absolute()), "--directory", str(tree)]
+    return any(not subprocess.run([*command, f"-p{level}"], capture_output=True).returncode for level in (1, 0, 2))

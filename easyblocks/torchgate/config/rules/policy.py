@@ -1,0 +1,110 @@
+"""Applies the rules that hold on this machine to suites and tests, and finds those that match nothing."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from torchgate.config.rules import excludes
+from torchgate.config.rules.model import Layer, Rule
+from torchgate.config.rules.names import Names
+from torchgate.model.results import Cause, Outcome, Result
+
+Decision = dict[str, Rule]  # the strongest rule for each action; a skip and a run cancel each other
+BY_RULE = {"skip": "Skipped by rule: ", "xfail": "Expected to fail by rule: "}
+
+
+@dataclass(frozen=True)
+class SuitePolicy:
+    rules: Sequence[Rule] = ()
+
+    @property
+    def whole(self) -> Decision:
+        decision: Decision = {}
+        for rule in self.rules:
+            if not rule.tests:
+                _decide(decision, rule)
+        return decision
+
+    @property
+    def skip(self) -> Rule | None:
+        """The rule that keeps the suite from being started: a stronger one may want a few of its tests run."""
+        skip = self.whole.get("skip")
+        stronger = self.rules[self.rules.index(skip) :] if skip else ()
+        return None if any(rule.action == "run" for rule in stronger) else skip
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {name: text for rule in self.rules if rule.action == "env" for name, text in rule.value.items()}
+
+
+class Policy:
+    def __init__(self, rules: Sequence[Rule], suites: Iterable[str], disabled: excludes.DisabledTests) -> None:
+        """The rules come weakest first. The suites are all that the tree has, selected or not."""
+        names = Names(suites)
+        self._disabled = disabled
+        self._suites = {rule: {name for pattern in rule.suites for name in names.select(pattern)} for rule in rules}
+        self._unmatched = {rule: [each for each in rule.suites if not names.select(each)] for rule in rules}
+        self._by_suite: dict[str, list[Rule]] = defaultdict(list)
+        self._listed: set[str] = set()
+        self._used: set[tuple[Rule, str]] = set()
+        for rule, matched in self._suites.items():
+            for name in matched:
+                self._by_suite[name].append(rule)
+
+    def for_suite(self, suite: str) -> SuitePolicy:
+        return SuitePolicy(self._by_suite.get(suite, []))
+
+    def for_tests(self, suite: str, tests: Sequence[str]) -> dict[str, Decision]:
+        """The decision for each test that some rule names."""
+        self._listed.add(suite)
+        decisions: dict[str, Decision] = defaultdict(dict)
+        for test in tests:
+            if disabled := self._disabled.rule_for(test):
+                decisions[test]["skip"] = disabled
+        rules = self._by_suite.get(suite, [])
+        names = Names(tests if rules else ())
+        for rule in rules:
+            if not rule.tests and rule.action not in ("skip", "run", "xfail", "flaky"):
+                continue
+            for pattern in rule.tests or ["*"]:
+                if matched := names.select(pattern):
+                    self._used.add((rule, pattern))
+                for test in matched:
+                    _decide(decisions[test], rule)
+        return dict(decisions)
+
+    def remarks(self) -> list[str]:
+        """Rules that matched nothing, as far as the suites listed so far can show, and prefixes that match much."""
+        remarks = []
+        for rule, suites in self._suites.items():
+            patterns, dead = (rule.suites, self._unmatched[rule])
+            if not dead and suites <= self._listed:
+                patterns, dead = rule.tests, [each for each in rule.tests if (rule, each) not in self._used]
+            # A catalogue rule spans releases and devices, so some of its names may be absent here.
+            if dead and (rule.layer is not Layer.CATALOGUE or len(dead) == len(patterns)):
+                remarks.append(f"{', '.join(dead)} matched nothing ({rule.label})")
+            prefix = excludes.prefix_of(rule)
+            if prefix and (others := sorted(suites - {prefix})):
+                remarks.append(f"{prefix} is a prefix, and also excludes {', '.join(others)} ({rule.label})")
+        return remarks
+
+
+def overrule(decision: Decision, result: Result) -> Result:
+    if skip := decision.get("skip"):
+        return result._replace(outcome=Outcome.SKIPPED, seconds=0, message=f"{BY_RULE['skip']}{skip}")
+    if (xfail := decision.get("xfail")) and _can_be_expected(result):
+        return result._replace(outcome=Outcome.XFAILED, message=f"{BY_RULE['xfail']}{xfail}")
+    return result
+
+
+def _can_be_expected(result: Result) -> bool:
+    """A shared teardown is not the test's own, although it counts for it."""
+    return result.outcome in (Outcome.FAILED, Outcome.ERROR) and result.cause is not Cause.TEARDOWN
+
+
+def _decide(decision: Decision, rule: Rule) -> None:
+    if rule.action in ("skip", "run"):
+        decision.pop("run" if rule.action == "skip" else "skip", None)
+    decision[rule.action] = rule

@@ -1,0 +1,1 @@
+"""Results as reports, and from the output of other runners."""

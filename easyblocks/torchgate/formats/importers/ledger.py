@@ -1,0 +1,81 @@
+"""The results that an importer has found so far."""
+
+from __future__ import annotations
+
+import re
+
+from torchgate.model import causes
+from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
+from torchgate.util.errors import UsageError
+
+LONGEST_MESSAGE = 8000
+MESSAGE_ROOM = 32 << 20  # characters in all; after that a failure keeps one line
+MOST_TESTS = 1_000_000  # PyTorch has about a quarter of that
+MOST_SUITES = 20_000
+NO_BEGINNING = "the log lacks its beginning"
+MAY_HAVE_STOPPED = "Its only failure is its last test, so it may have been told to stop at its first failure."
+_ADDRESS = re.compile(r"0x[0-9a-f]{7,}")
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.results = Results(interrupted="")
+        self._names = self._text = 0
+        self._alike: dict[tuple[str, str], dict[str, int]] = {}
+
+    def suite(self, name: str, variant: str | None = None) -> SuiteResult:
+        suites = self.results.suites
+        if (name, variant) not in suites:
+            suites[name, variant] = SuiteResult(name, variant, Status.RAN, "")
+            within(len(suites), MOST_SUITES, "suites")
+        return suites[name, variant]
+
+    def name(self, suite: SuiteResult, test: str) -> str:
+        """As in torchgate's own runs. Names that differ only in an address, or in :: for a dot, are numbered."""
+        name = _ADDRESS.sub("0x...", test.replace("::", "."))
+        if "0x..." not in name and "." not in name.partition("[")[2]:
+            return name
+        namesakes = self._alike.setdefault((suite.label, name), {})
+        return numbered(name, namesakes.setdefault(test, len(namesakes) + 1))
+
+    def result(self, outcome: Outcome, message: str = "", seconds: float = 0) -> Result:
+        if len(message) > LONGEST_MESSAGE:
+            message = f"{message[: LONGEST_MESSAGE // 2]}\n[...]\n{message[-LONGEST_MESSAGE // 2 :]}"
+        self._text += len(message)
+        return Result(outcome, seconds, message if self._text < MESSAGE_ROOM else causes.gist(message), 1)
+
+    def put(self, suite: SuiteResult, test: str, result: Result) -> None:
+        self._names += test not in suite.tests
+        within(self._names)
+        suite.tests[test] = result
+
+    def add(self, suite: SuiteResult, test: str, result: Result) -> None:
+        """A test counts once. A pass makes an earlier failure flaky, and anything beats a skip."""
+        old = suite.tests.get(test)
+        if old and old.attempts and (old.outcome.counts or old.outcome is Outcome.FLAKY) and not result.outcome.counts:
+            result = old.after(result) if old.outcome.counts else old
+        elif old and old.attempts and result.outcome is Outcome.SKIPPED:
+            result = old
+        self.put(suite, test, result)
+
+    def doubt(self, why: str) -> None:
+        if why not in self.results.inexact[-20:]:
+            self.results.inexact.append(why)
+
+    def break_off(self, suite: SuiteResult, why: str) -> None:
+        if suite.status is not Status.BROKEN:
+            suite.status, suite.reason = Status.BROKEN, why
+            self.doubt(f"{suite.label} cannot be counted: {why.splitlines()[0]}")
+
+    def interrupt(self, why: str) -> None:
+        self.results.interrupted = self.results.interrupted or why
+        self.doubt(why)
+
+
+def numbered(name: str, number: int) -> str:
+    return f"{name}#{number}" if number > 1 else name
+
+
+def within(count: int, limit: int = MOST_TESTS, noun: str = "tests") -> None:
+    if count > limit:
+        raise UsageError(f"it has more than the limit of {limit:,} {noun}")

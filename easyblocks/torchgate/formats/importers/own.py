@@ -1,0 +1,121 @@
+"""Reads results.json and torchgate's own JUnit XML. What was rejected when it was written stays rejected."""
+
+from __future__ import annotations
+
+import json
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from torchgate.formats.importers import lines
+from torchgate.formats.importers.ledger import within
+from torchgate.formats.reports import json_report, junit
+from torchgate.model.results import Cause, Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.verdict import judge
+from torchgate.util.errors import UsageError
+
+LARGEST = 1 << 30  # characters of JSON
+Document = dict[str, Any]  # in the shape of results.json
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, EOFError, zlib.error)
+_KEPT = ("notes", "inexact", "seconds", "facts", "reference")
+_CAUSES = {cause.value: cause for cause in Cause}  # a later release may know more
+_REASONS = {
+    "interrupted": "the run was interrupted: ",
+    "gpu_error": "PyTorch cannot initialise a GPU that is visible here: ",
+}
+
+
+def read_json(path: Path) -> Results:
+    try:
+        with lines.opened(path) as file:
+            text = file.read(LARGEST + 1)
+        within(len(text), LARGEST, "characters")
+        document = json.loads(text)
+        if document["format"] != json_report.FORMAT:
+            raise UsageError(f"it has format {document['format']}, and this torchgate reads {json_report.FORMAT}")
+        return restore(document)
+    except DAMAGE as error:
+        raise UsageError(f"it is cut off or damaged, or is not torchgate's results.json ({error!r:.200})") from None
+
+
+def restore(document: Document) -> Results:
+    results, reasons = Results(interrupted=""), document["reasons"]
+    kept = [key for key in asdict(results) if key in _KEPT or key.startswith("max_")]
+    vars(results).update({key: document[key] for key in kept if key in document})
+    results.suites = {(each["name"], each["variant"]): _suite(each) for each in document["suites"]}
+    for name, start in _REASONS.items():
+        setattr(results, name, "; ".join(each.removeprefix(start) for each in reasons if each.startswith(start)))
+    if not any("may hide any number" in reason for reason in reasons):
+        results.allowed_broken = sum(suite.status is Status.BROKEN for suite in results.suites.values())
+    verdict = judge(results)
+    if verdict.total != document["total"] or verdict.failed < document["failed"]:
+        raise ValueError("its tests do not add up to its counts")
+    lost = [reason for reason in reasons if reason not in verdict.reasons]
+    if (lost or (verdict.accepted and document["verdict"] != "accepted")) and not results.interrupted:
+        results.interrupted = f"it was rejected, and this file cannot be judged again: {'; '.join(lost)}"
+    return results
+
+
+def _suite(fields: Document) -> SuiteResult:
+    suite = SuiteResult(fields["name"], fields["variant"], Status(fields["status"]), fields.get("reason", ""))
+    suite.log, suite.max_failed, suite.done = fields.get("log"), fields.get("max_failed"), True
+    suite.unnamed = Counter({Outcome(outcome): count for outcome, count in fields.get("unnamed", {}).items()})
+    suite.reference = {test: Outcome(outcome) for test, outcome in fields.get("reference", {}).items()}
+    for test in fields["tests"]:
+        known = {key: value for key, value in test.items() if key in Result._fields}
+        known.update(outcome=Outcome(test["outcome"]), cause=_CAUSES.get(test.get("cause")))
+        suite.tests[test["id"]] = Result(**{"attempts": 1, **known})
+    return suite
+
+
+def labelled(label: str) -> Document:
+    """An empty suite."""
+    name, _, variant = label.partition(" [")
+    name, variant = (name, variant[:-1]) if label.endswith("]") and variant else (label, "")
+    return {"name": name, "variant": variant or None, "status": "ran", "tests": [], "unnamed": Counter()}
+
+
+def read_xml(elements: Iterable[tuple[Element, Element]]) -> Results:
+    """From each property and test case, with its suite. The properties may be missing."""
+    document: Document = {"verdict": "accepted", "reasons": [], "failed": 0, "total": 0}
+    suites: dict[Element, Document] = {}
+    for parent, element in elements:
+        if parent not in suites:
+            suites[parent] = labelled(parent.get("name", ""))
+        if element.tag == "property":
+            {junit.RUN: document, junit.SUITE: suites[parent]}[element.attrib["name"]].update(
+                json.loads(element.attrib["value"])
+            )
+        elif (element.get("classname"), element.get("name")) == junit.VERDICT:
+            document.update(verdict="rejected", reasons=document["reasons"] or element.findtext("*", "").split("; "))
+            del suites[parent]
+        else:
+            document["total"] += _enter(suites[parent], element)
+            within(document["total"])
+    return restore({**document, "suites": suites.values()})
+
+
+def _enter(suite: Document, case: Element) -> bool:
+    """Returns whether it is a test."""
+    name, detail = case.attrib["name"], case.find("*")
+    outcome, message = "passed", ""
+    if detail is not None and detail.tag == "system-out":
+        outcome, message = "flaky", (detail.text or "").removeprefix(junit.RETRIED)
+    elif detail is not None:
+        outcome, message = detail.get("type", "skipped"), detail.text or detail.get("message", "")
+        outcome, message = (message, "") if message in ("xfailed", outcome) else (outcome, message)
+    if status := re.fullmatch("<(declined|broken|excluded)>", name):
+        suite.update(status=status[1], reason=message)
+    elif unnamed := re.fullmatch(r"<([a-z-]+) test [0-9]+>", name):
+        suite["unnamed"][unnamed[1]] += 1
+    else:
+        name = suite.get("ids", {}).get(str(len(suite["tests"])), name)
+        suite["tests"].append(
+            {"id": name, "outcome": outcome, "message": message, "seconds": float(case.attrib["time"])}
+        )
+    return not status

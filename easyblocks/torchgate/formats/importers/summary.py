@@ -1,0 +1,122 @@
+"""Reads torchgate's own summary, by itself or within a log of EasyBuild's."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from torchgate.formats.importers import own
+from torchgate.formats.reports import compare, text, wording
+from torchgate.model.results import Results
+from torchgate.store import folder
+from torchgate.util.errors import UsageError
+
+_SAID = re.compile(r"== (?:[0-9-]+ \S+ \S+ INFO )?torchgate: (?:summary of |results and logs are (kept )?in (.*))")
+_COUNT_LINE = re.compile(r"torchgate: (\w+): (?:at least )?([0-9]+) failed tests \(out of ([0-9]+)\), limit ([0-9]+); ")
+_WORDS = {word: outcome.value for outcome, words in wording.NOUNS.items() for word in words}
+_COUNTS = re.compile(rf"([0-9]+) (?:test )?({'|'.join(_WORDS)}|passed|skipped|xfailed|flaky)\b")
+ONLY_SUMMARY = "Only the summary is at hand. It names some of the failures, and counts the other tests."
+
+
+class Summaries:
+    def __init__(self) -> None:
+        self.announced = 0  # runs in a log of EasyBuild's
+        self._folders: list[Path] = []
+        self._found: list[list[str]] = []
+
+    def watch(self, lines: Iterable[str]) -> Iterator[str]:
+        """Passes on all but the summaries, whose messages may look like the output of tests."""
+        taking = False
+        for number, line in enumerate(lines):
+            said = _SAID.match(line)
+            if said and said[2]:
+                self.announced += not said[1]
+                self._folders.append(Path(said[2]))
+            elif said or (not number and re.match("ACCEPTED$|REJECTED: ", line)):
+                taking = True
+                self._found.append([] if said else [line])
+            elif taking:
+                self._found[-1].append(line)
+                taking = not _COUNT_LINE.match(line)
+            else:
+                yield line
+
+    def results(self, log: Path) -> Results | None:
+        """Of several runs, as a bundle has, the last one that was rejected or else the last."""
+        whole = [lines for lines in self._found if lines and _COUNT_LINE.match(lines[-1])]
+        if len(whole) < max(self.announced, len(self._found)):
+            return Results(interrupted="the log ends before torchgate's summary does")
+        if not whole:
+            return None
+        lines = max(reversed(whole), key=lambda lines: lines[-1].startswith("torchgate: rejected"))
+        results = _kept([*sorted(log.parent.glob("*torchgate*")), *self._folders], lines) or _parse(lines)
+        results.notes += [f"The log has {len(whole)} runs of tests, and this is one of them."] * (len(whole) > 1)
+        return results
+
+
+def _kept(folders: list[Path], lines: list[str]) -> Results | None:
+    """A later run may have taken the folder, so it must still give this summary's counts and time."""
+    for path in folders:
+        with contextlib.suppress(UsageError, OSError):
+            results = folder.load(path)
+            if list(text.render(results, brief=True))[-1].rstrip() == lines[-1]:
+                return results
+    return None
+
+
+def _parse(lines: list[str]) -> Results:
+    try:
+        results = own.restore(_document(lines))
+    except own.DAMAGE as error:
+        raise UsageError(f"torchgate's summary in it is damaged ({error!r:.200})") from None
+    results.notes.append(ONLY_SUMMARY)
+    return results
+
+
+def _document(lines: list[str]) -> own.Document:
+    sections: dict[str, list[str]] = defaultdict(list)
+    title = ""
+    for line in lines:
+        if not line.startswith("  "):
+            title = line
+        elif not line.startswith("  ... and "):
+            sections[title].append(line[2:])
+    head = _COUNT_LINE.match(lines[-1])
+    assert head
+    reasons = [line.removeprefix("REJECTED: ") for line in lines if line.startswith("REJECTED: ")]
+    rest = _counts(lines[len(reasons) or 1]) + _counts(lines[-1][head.end() :])
+    suites = _suites(sections, rest)
+    return {
+        "verdict": head[1],
+        "reasons": reasons,
+        "failed": int(head[2]),
+        "total": int(head[3]),
+        "max_failed_tests": int(head[4]),
+        "inexact": sections["Why the count is not exact:"],
+        "suites": [*suites, {**own.labelled(compare.OTHERS), "unnamed": +rest}],
+    }
+
+
+def _suites(sections: dict[str, list[str]], rest: Counter[str]) -> Iterable[own.Document]:
+    """Takes what they account for out of the rest."""
+    suites = {}
+    for line in sections["Failing suites:"]:
+        label, counts, limit = re.findall(r"^(.*?): (.*?) \(out of [0-9]+(?:, own limit ([0-9]+))?", line)[0]
+        suites[label] = {**own.labelled(label), "unnamed": _counts(counts), "max_failed": int(limit) if limit else None}
+        rest.subtract(_counts(counts))
+    for line in sections["Failing tests:"]:
+        if label := max((label for label in suites if line.startswith(f"{label} ")), key=len, default=""):
+            test, outcome, message = re.split(r": (failed|error|crashed|timeout):", line[len(label) + 1 :], maxsplit=1)
+            if all(test != other["id"] for other in suites[label]["tests"]):
+                suites[label]["tests"].append({"id": test, "outcome": outcome, "message": message.strip()})
+                suites[label]["unnamed"] -= Counter([outcome])
+    for label, _, reason in (line.partition(": ") for line in sections["Broken suites:"]):
+        suites.setdefault(label, own.labelled(label)).update(status="broken", reason=reason)
+    return suites.values()
+
+
+def _counts(line: str) -> Counter[str]:
+    return Counter({_WORDS.get(word, word): int(count) for count, word in _COUNTS.findall(line)})

@@ -1,0 +1,111 @@
+"""What changed between two runs."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from torchgate.formats.reports import text, wording
+from torchgate.model import causes
+from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.verdict import judge
+
+NEW, BROKEN, FIXED, PERSISTENT, SKIPPED, VANISHED, UNNAMED = KINDS = (
+    "New failures",
+    "Newly broken suites",
+    "Fixed",
+    "Persistent failures",
+    "Became skipped",
+    "Vanished",
+    "Failures that a log does not name",
+)
+OTHERS = "<others>"  # the suite of all the tests that a summary only counts
+MOST_VANISHED = 20  # of one suite that are named; a failure always is
+Changes = dict[str, list[tuple[int, str]]]  # for each kind, lines and how many each stands for
+
+
+def changes(old: Results, new: Results) -> Changes:
+    found: Changes = defaultdict(list)
+    for key in sorted(old.suites.keys() | new.suites.keys(), key=str):
+        for kind, count, line in _suite_changes(_suite(old, key), _suite(new, key)):
+            found[kind].append((count, line))
+    return dict(found)
+
+
+def _suite(results: Results, key: tuple[str, str | None]) -> SuiteResult:
+    suite = results.suites.get(key, SuiteResult(*key, status=Status.EXCLUDED))
+    if (OTHERS, None) in results.suites:  # so what is not named may well be there
+        return replace(suite, unnamed=suite.unnamed + Counter([Outcome.PASSED, Outcome.SKIPPED]))
+    return suite
+
+
+def is_worse(found: Changes) -> bool:
+    return NEW in found or BROKEN in found
+
+
+def render(old: Results, new: Results, found: Changes) -> Iterator[str]:
+    lines = []
+    for title, results in (("Old", old), ("New", new)):
+        verdict, machine = judge(results), wording.machine(results)
+        lines.append(f"{title}: {verdict.word}, {wording.counts(results, verdict)}" + (machine and f"; {machine}"))
+    totals = {kind: sum(count for count, _ in found.get(kind, [])) for kind in KINDS}
+    for kind in filter(totals.get, KINDS):
+        lines += text.section(f"{kind} ({totals[kind]})", [line for _, line in found[kind]], len(found[kind]))
+    lines += ["", "torchgate: " + ", ".join(f"{kind.lower()}: {totals[kind]}" for kind in KINDS[:-1])]
+    return (wording.printable(line) + "\n" for line in lines)
+
+
+def _suite_changes(old: SuiteResult, new: SuiteResult) -> Iterator[tuple[str, int, str]]:
+    if new.status is Status.BROKEN and old.status is not Status.BROKEN:
+        yield BROKEN, 1, f"{new.label}: {wording.why_broken(new)}"
+    gone = []
+    for test in {**old.tests, **new.tests}:
+        before, after = _result(old, test), _result(new, test)
+        if after is None and before and not before.outcome.counts:
+            gone.append(test)
+        elif kind := _change(before, after):
+            told = after if after and after.message else before
+            yield kind, 1, f"{new.label} {test}: {_word(before)} -> {_word(after)}{_gist(told)}"
+    yield from ((VANISHED, 1, f"{new.label} {test}") for test in gone[:MOST_VANISHED])
+    if rest := gone[MOST_VANISHED:]:
+        yield VANISHED, len(rest), f"{new.label}: {len(rest)} more"
+    if old.unnamed_failures or new.unnamed_failures:
+        yield UNNAMED, max(old.unnamed_failures, new.unnamed_failures), f"{new.label}: {old.failed} -> {new.failed}"
+        if (more := min(new.failed - old.failed, new.unnamed_failures)) > 0:
+            yield NEW, more, f"{new.label}: {more} without a name"
+
+
+def _result(suite: SuiteResult, test: str) -> Result | None:
+    """Where a log names its failures and only counts the rest, a test that it does not name has not failed."""
+    if test in suite.tests or not suite.unnamed:
+        return suite.tests.get(test)
+    if suite.unnamed_failures or suite.status is Status.BROKEN:
+        return _UNKNOWN
+    return _PASSED_OR_SKIPPED if suite.unnamed[Outcome.SKIPPED] else Result(Outcome.PASSED)
+
+
+_UNKNOWN, _PASSED_OR_SKIPPED = Result(Outcome.NOT_RUN), Result(Outcome.PASSED)
+
+
+def _change(before: Result | None, after: Result | None) -> str | None:
+    if before is _UNKNOWN or after is _UNKNOWN:
+        return None
+    if after is None:
+        return VANISHED
+    failed = before is not None and before.outcome.counts
+    if after.outcome.counts:
+        return PERSISTENT if failed else NEW
+    if after.outcome is Outcome.SKIPPED:
+        return (
+            SKIPPED if before and before is not _PASSED_OR_SKIPPED and before.outcome is not Outcome.SKIPPED else None
+        )
+    return FIXED if failed else None
+
+
+def _word(result: Result | None) -> str:
+    return result.outcome.value if result else "absent"
+
+
+def _gist(result: Result | None) -> str:
+    return f": {causes.gist(result.message)[:160]}" if result and result.message else ""

@@ -1,0 +1,69 @@
+"""results.json. It is written a suite at a time, so that a large run needs no second copy in memory."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from torchgate.model import causes
+from torchgate.model.results import Result, Results, SuiteResult
+from torchgate.model.verdict import judge
+
+FORMAT = 1
+
+
+def render(results: Results) -> Iterator[str]:
+    verdict = judge(results)
+    head = {
+        "format": FORMAT,
+        "verdict": verdict.word,
+        "reasons": verdict.reasons,
+        "warnings": verdict.warnings,
+        "notes": results.notes,
+        "inexact": results.inexact,
+        "total": verdict.total,
+        "failed": verdict.failed,
+        "max_failed_tests": results.max_failed_tests,
+        "max_flaky": results.max_flaky,
+        "seconds": results.seconds,
+        "facts": results.facts,
+        "reference": results.reference,
+        "causes": [_cause(cause) for cause in causes.group(results)],
+    }
+    yield json.dumps(head)[:-1] + ', "suites": ['
+    for index, suite in enumerate(results.suites.values()):
+        yield (",\n" if index else "\n") + json.dumps(_suite(suite))
+    yield "\n]}\n"
+
+
+def _cause(cause: causes.Group) -> dict[str, Any]:
+    fields = {name: getattr(cause, name) for name in ("line", "name", "advice", "size", "suites")}
+    return {**fields, "example": [cause.example[0].label, cause.example[1]]}
+
+
+def _suite(suite: SuiteResult) -> dict[str, Any]:
+    return {
+        "name": suite.name,
+        "variant": suite.variant,
+        "status": suite.status,
+        "reason": suite.reason,
+        "log": suite.log,
+        "max_failed": suite.max_failed,
+        "unnamed": suite.unnamed,
+        "reference": suite.reference,
+        "tests": [_test(name, result) for name, result in suite.tests.items()],
+    }
+
+
+def _test(name: str, result: Result) -> dict[str, Any]:
+    test = {"id": name, "outcome": result.outcome, "seconds": result.seconds}
+    if result.message:
+        test["message"] = result.message
+    if result.node:
+        test["node"] = result.node
+    if result.cause:
+        test["cause"] = result.cause
+    if result.attempts > 1:
+        test["attempts"] = result.attempts
+    return test

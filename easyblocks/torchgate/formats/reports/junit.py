@@ -1,0 +1,75 @@
+"""JUnit XML, with the elements and attributes that both Jenkins and GitLab read."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element, SubElement, tostring
+from xml.sax.saxutils import quoteattr
+
+from torchgate.formats.reports.wording import printable, printable_lines
+from torchgate.model import causes
+from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.verdict import judge
+
+TAGS = {Outcome.FAILED: "failure", Outcome.SKIPPED: "skipped", Outcome.XFAILED: "skipped"}
+RUN, SUITE = "torchgate.run", "torchgate.suite"  # properties with what else it takes to read the file back
+VERDICT, RETRIED = ("torchgate", "verdict"), "Passed when retried, after "
+
+
+def render(results: Results) -> Iterator[str]:
+    """A broken suite and a rejection each get a failing entry, since these viewers know no other way to be red."""
+    yield '<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="torchgate">\n'
+    reasons = judge(results).reasons
+    limits = {key: value for key, value in vars(results).items() if key.startswith("max_")}
+    once: dict[str, object] = {RUN: {"reasons": reasons, **limits, **results.fields("inexact", "facts")}}
+    for suite in results.suites.values():
+        ids = {number: name for number, name in enumerate(suite.tests) if not name.isprintable()}
+        fields = {"name": suite.name, "variant": suite.variant, "max_failed": suite.max_failed, "ids": ids}
+        yield from _suite(suite.label, list(_entries(suite)), {**once, SUITE: fields})
+        once = {}
+    if reasons:
+        yield from _suite(VERDICT[0], [(VERDICT[1], Result(Outcome.ERROR, message="; ".join(reasons)))], once)
+    yield "</testsuites>\n"
+
+
+def _entries(suite: SuiteResult) -> Iterator[tuple[str, Result]]:
+    yield from suite.tests.items()
+    for outcome, count in suite.unnamed.items():
+        yield from ((f"<{outcome.value} test {number + 1}>", Result(outcome)) for number in range(count))
+    if suite.status is not Status.RAN:
+        outcome = Outcome.ERROR if suite.status is Status.BROKEN else Outcome.SKIPPED
+        yield f"<{suite.status.value}>", Result(outcome, message=suite.reason)
+
+
+def _suite(label: str, entries: list[tuple[str, Result]], properties: dict[str, object]) -> Iterator[str]:
+    tags, label = Counter(_tag(result) for _, result in entries), printable(label)
+    seconds = sum(result.seconds for _, result in entries)
+    yield (
+        f'<testsuite name={quoteattr(label)} tests="{len(entries)}" failures="{tags["failure"]}" '
+        f'errors="{tags["error"]}" skipped="{tags["skipped"]}" time="{seconds:.3f}">\n'
+    )
+    if properties:
+        tagged = (
+            f'<property name="{name}" value={quoteattr(json.dumps(value))}/>' for name, value in properties.items()
+        )
+        yield f"<properties>{''.join(tagged)}</properties>\n"
+    yield from (tostring(_case(label, *entry), encoding="unicode") + "\n" for entry in entries)
+    yield "</testsuite>\n"
+
+
+def _tag(result: Result) -> str:
+    return TAGS.get(result.outcome, "error" if result.outcome.counts else "")
+
+
+def _case(label: str, name: str, result: Result) -> Element:
+    case = Element("testcase", classname=label, name=printable(name), time=f"{result.seconds:.3f}")
+    if tag := _tag(result):
+        detail = SubElement(case, tag, message=printable(causes.gist(result.message)) or result.outcome.value)
+        detail.set("type", result.outcome.value)
+        if result.outcome.counts:
+            detail.text = printable_lines(result.message)
+    elif result.outcome is Outcome.FLAKY:
+        SubElement(case, "system-out").text = RETRIED + printable_lines(result.message)
+    return case

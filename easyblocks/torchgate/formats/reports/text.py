@@ -1,0 +1,85 @@
+"""The summary for a terminal or a log: the reason first, then only what someone would act on."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+
+from torchgate.formats.reports import wording
+from torchgate.model import causes
+from torchgate.model.results import EXIT, LISTING, Outcome, Results, Status, SuiteResult
+from torchgate.model.verdict import judge, plural, short
+
+MOST_LINES, BRIEF_LINES, MOST_CAUSES = 100, 20, 10  # in each list; the JSON report has the rest
+
+
+def render(results: Results, brief: bool = False) -> Iterator[str]:
+    return (wording.printable(line) + "\n" for line in _lines(results, brief))
+
+
+def _lines(results: Results, brief: bool) -> Iterator[str]:
+    verdict, most = judge(results), BRIEF_LINES if brief else MOST_LINES
+    suites = sorted(results.suites.values(), key=lambda suite: suite.label)
+    failures = [kind for kind in wording.NOUNS if kind is not Outcome.NOT_RUN]
+    yield from [f"REJECTED: {reason}" for reason in verdict.reasons][:most] or ["ACCEPTED"]
+    yield wording.counts(results, verdict)
+    yield from filter(None, [wording.against_reference(results)])
+    yield from (f"WARNING: {warning}" for warning in verdict.warnings[:most])
+    yield from section("Why the count is not exact", results.inexact, most)
+    yield from section("Broken suites", [_broken(suite) for suite in suites if suite.status is Status.BROKEN], most)
+    yield from section("Failing suites", [_failing(suite) for suite in suites if suite.failed], most)
+    yield from section("Causes", [_cause(cause) for cause in causes.group(results)], MOST_CAUSES)
+    yield from section("Failing tests", _tests(suites, failures), most)
+    flaky = _tests(suites, [Outcome.FLAKY])
+    yield from section("Flaky tests, which passed when retried", flaky, most if brief else len(flaky))
+    yield from section("Notes", results.notes, most)
+    yield from section("To repeat a failure", _repeat(results, suites), most)
+    yield ""
+    yield f"torchgate: {verdict.word}: {wording.against_limit(results, verdict)}"
+
+
+def section(title: str, lines: list[str], most: int) -> Iterator[str]:
+    if lines:
+        yield from ("", f"{title}:")
+        yield from (f"  {line}" for line in lines[:most])
+    if len(lines) > most:
+        yield f"  ... and {len(lines) - most} more, in the JSON report"
+
+
+def _broken(suite: SuiteResult) -> str:
+    log = f" ({suite.log})" if suite.log else ""
+    return f"{suite.label}: {wording.why_broken(suite)}{log}{wording.on_reference(suite, LISTING)}"
+
+
+def _failing(suite: SuiteResult) -> str:
+    own_limit = "" if suite.max_failed is None else f", own limit {suite.max_failed}"
+    log = f"; {suite.log}" if suite.log else ""
+    return f"{suite.label}: {wording.failures_of(suite)} (out of {suite.total}{own_limit}{log})"
+
+
+def _cause(cause: causes.Group) -> str:
+    suite, test = cause.example
+    advice = f" [{cause.name}: {cause.advice}]" if cause.name else ""
+    where = f"{plural(cause.size, 'test')} in {plural(len(cause.suites), 'suite')}, such as {suite.label} {short(test)}"
+    return f"{where}: {cause.line}{advice}"
+
+
+def _tests(suites: Iterable[SuiteResult], outcomes: Sequence[Outcome]) -> list[str]:
+    return [
+        f"{suite.label} {short(name)}: {result.outcome.value}: {causes.gist(result.message)[:160]}"
+        + wording.on_reference(suite, name)
+        for suite in suites
+        for name, result in suite.tests.items()
+        if result.outcome in outcomes
+    ]
+
+
+def _repeat(results: Results, suites: list[SuiteResult]) -> list[str]:
+    for suite in suites if results.repeat else ():
+        failing = list(suite.failures())
+        if failing or suite.status is Status.BROKEN:
+            selection = ["--test", failing[0]] if failing and short(failing[0]) == failing[0] != EXIT else []
+            env = "".join(f"{name}={shlex.quote(value)} " for name, value in suite.env.items())
+            command = results.repeat.replace("torchgate run ", f"{env}torchgate run ", 1)
+            return [f"{command} {shlex.join(['--suite', suite.name, *selection])}"]
+    return []

@@ -1,0 +1,90 @@
+"""Phrases that several formats share."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from torchgate.model import causes
+from torchgate.model.results import Outcome, Results, Status, SuiteResult
+from torchgate.model.verdict import Verdict, plural
+
+NOUNS = {
+    Outcome.FAILED: ("failure", "failures"),
+    Outcome.ERROR: ("error", "errors"),
+    Outcome.CRASHED: ("crash", "crashes"),
+    Outcome.TIMEOUT: ("timeout", "timeouts"),
+    Outcome.NOT_RUN: ("not run", "not run"),
+}
+
+
+def printable(text: str) -> str:
+    """Control characters, and bytes that were not text, are shown as escapes."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}h{minutes % 60:02}m" if minutes >= 60 else f"{minutes}m{rest:02}s"
+
+
+def counts(results: Results, verdict: Verdict) -> str:
+    """43 test failures, 151 test errors (out of 86678)"""
+    tally = results.tally()
+    shown = [kind for kind in NOUNS if tally[kind] or kind in (Outcome.FAILED, Outcome.ERROR)]
+    parts = ", ".join(plural(tally[kind], *(f"test {noun}" for noun in NOUNS[kind])) for kind in shown)
+    return f"{_at_least(results)}{parts.replace('test not run', 'not run')} (out of {verdict.total})"
+
+
+def against_limit(results: Results, verdict: Verdict) -> str:
+    tally, statuses = results.tally(), Counter(suite.status for suite in results.suites.values())
+    harmless = ", ".join(f"{tally[kind]} {kind.value}" for kind in Outcome if not kind.counts)
+    suites = ", ".join(f"{statuses[status]} {status.value}" for status in Status)
+    time = f"; {results.seconds:.0f} s" if results.seconds else ""
+    return (
+        f"{_at_least(results)}{verdict.failed} failed tests (out of {verdict.total}), "
+        f"limit {results.max_failed_tests}; {harmless}; suites: {suites}{time}"
+    )
+
+
+def on_reference(suite: SuiteResult, test: str) -> str:
+    """A mark to put behind a failure."""
+    if suite.fails_on_reference(test):
+        return " [fails on the reference too]"
+    return f" [{suite.reference[test].value} on the reference]" if test in suite.reference else ""
+
+
+def against_reference(results: Results) -> str:
+    tried = [(suite, test) for suite in results.suites.values() for test in suite.failures() if test in suite.reference]
+    shared = sum(suite.fails_on_reference(test) for suite, test in tried)
+    return f"Failures that the reference, {results.reference}, has too: {shared} of {len(tried)}" if tried else ""
+
+
+def _at_least(results: Results) -> str:
+    return "at least " if results.inexact else ""
+
+
+def failures_of(suite: SuiteResult) -> str:
+    tally = suite.tally()
+    return ", ".join(plural(tally[kind], *NOUNS[kind]) for kind in NOUNS if tally[kind])
+
+
+def why_broken(suite: SuiteResult) -> str:
+    first, last = suite.reason.partition("\n")[0][:200], causes.last_exception(suite.reason)
+    return first if last in first else f"{first} {last}"
+
+
+def machine(results: Results) -> str:
+    facts = results.facts
+    gpus = facts.get("gpus") and f"{facts['gpus']} x {', '.join(facts['gpu_model'])} ({', '.join(facts['gpu_arch'])})"
+    parts = [
+        facts.get("pytorch") and f"PyTorch {facts['pytorch']}",
+        facts.get("python") and f"Python {facts['python']}",
+        facts.get("accelerator") and f"built for {facts['accelerator']} {facts.get('toolkit') or ''}".strip(),
+        facts.get("cpu_arch") and f"{facts['cpu_arch']} ({facts.get('cpu_microarch')})",
+        "no GPU" if gpus == 0 else gpus,
+    ]
+    return ", ".join(filter(None, parts))

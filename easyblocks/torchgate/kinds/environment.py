@@ -1,0 +1,75 @@
+"""The environment that tests get."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from torchgate.config.host import VISIBLE_DEVICES
+from torchgate.config.settings import PREFIX
+from torchgate.runner.schedule import GPU_SHARES, Grant
+
+HASH_SEED = "1"
+LEAST_THREADS = 4  # fewer change the order of floating-point sums, and some results with it
+# With these, tests take themselves for a rank of the batch job, or for a part of PyTorch's own CI.
+HIDDEN_PREFIXES = ("SLURM", "SRUN_", "SBATCH_", "PMI_", "PMIX_", PREFIX)
+HIDDEN = ("CI", "IN_CI", "PYTEST_CURRENT_TEST")
+SHARED_CACHES = (
+    *("TRITON_CACHE_DIR", "TRITON_DUMP_DIR", "TRITON_OVERRIDE_DIR", "TORCH_HOME", "TORCH_EXTENSIONS_DIR"),
+    *("PYTORCH_KERNEL_CACHE_PATH", "CUDA_CACHE_PATH", "XDG_CONFIG_HOME", "XDG_DATA_HOME"),
+)
+PRIVATE_FOLDERS = {
+    "HOME": "home",
+    "XDG_CACHE_HOME": "home/.cache",
+    "TRITON_HOME": "home",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "MIOPEN_CUSTOM_CACHE_DIR": "miopen",
+    "MIOPEN_USER_DB_PATH": "miopen",
+}
+
+
+def private(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
+    """Apart from the user's caches, and from the batch job."""
+    env = {
+        name: value
+        for name, value in inherited.items()
+        if name not in HIDDEN + SHARED_CACHES and not name.startswith(HIDDEN_PREFIXES)
+    }
+    env.setdefault("PYTHONUSERBASE", os.path.expanduser("~/.local"))  # so that the new HOME hides no package
+    for name, folder in PRIVATE_FOLDERS.items():
+        (scratch / folder).mkdir(parents=True, exist_ok=True)
+        env[name] = str(scratch / folder)
+    # Idle threads must leave their cores to the other workers.
+    env.setdefault("OMP_NUM_THREADS", str(LEAST_THREADS))
+    env.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    return {**env, "PYTHONHASHSEED": hash_seed(inherited)}
+
+
+def hash_seed(inherited: Mapping[str, str]) -> str:
+    """One for all processes, so that parameters that come from a set keep their order."""
+    seed = inherited.get("PYTHONHASHSEED", "").strip()
+    return seed if seed.isdecimal() else HASH_SEED
+
+
+def for_pytorch(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
+    env = private(inherited, scratch)
+    threads = env["OMP_NUM_THREADS"].strip()
+    env["OMP_NUM_THREADS"] = str(max(LEAST_THREADS, int(threads) if threads.isdecimal() else 0))
+    # SANDCASTLE switches off tests that download things.
+    return {**env, "SANDCASTLE": "1", "SKIP_TEST_BOTTLENECK": "1", "PYTHONUNBUFFERED": "1"}
+
+
+def for_gpus(accelerator: str, count: int, inherited: Mapping[str, str], grant: Grant) -> dict[str, str]:
+    """Put a worker's own GPU first. On CUDA the others stay visible, or tests that need two would quietly skip."""
+    if not grant.gpus or grant.need.all_gpus:
+        return {}
+    # ROCR_VISIBLE_DEVICES acts below HIP, whose own numbers start again at 0.
+    variables = [name for name in VISIBLE_DEVICES[accelerator] if name != "ROCR_VISIBLE_DEVICES"]
+    listed = next((inherited[name].split(",") for name in variables if name in inherited), None)
+    devices = [name.strip() for name in listed[:count]] if listed else [str(index) for index in range(count)]
+    own = grant.gpus[0]
+    order = [devices[own]] if accelerator == "rocm" else devices[own:] + devices[:own]
+    env = {name: ",".join(order) for name in variables if name in inherited or name == variables[0]}
+    # PyTorch's helpers then keep the process to its share of the GPU's memory.
+    return {**env, "NUM_PARALLEL_PROCS": str(GPU_SHARES)} if grant.need.gpu_shares < GPU_SHARES else env

@@ -1,0 +1,99 @@
+"""What the results mean."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from torchgate.model.results import EXIT, Outcome, Results, Status, SuiteResult
+
+MANY_FLAKY = 20
+LONGEST_NAME = 500
+CONCENTRATED = 10  # this many failures in one suite are worth a look, if they are a fifth of all or of that suite
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reasons: list[str]  # why the run is rejected
+    warnings: list[str]
+    total: int
+    failed: int  # the number held against max_failed_tests
+
+    @property
+    def accepted(self) -> bool:
+        return not self.reasons
+
+    @property
+    def word(self) -> str:
+        return "accepted" if self.accepted else "rejected"
+
+
+def judge(results: Results) -> Verdict:
+    suites = list(results.suites.values())
+    limits = {suite.name: suite.max_failed for suite in suites if suite.max_failed is not None}
+    counts: Counter[str] = Counter()
+    for suite in suites:
+        counts[suite.name] += suite.failed
+    failed = sum(count for name, count in counts.items() if count > limits.get(name, 0))
+    broken = [suite.label for suite in suites if suite.status is Status.BROKEN]
+    too_broken = results.allowed_broken is not None and len(broken) > results.allowed_broken
+    unlisted = f"{plural(len(broken), 'broken suite')} may hide any number of failures: {some(broken)}"
+
+    reasons = []
+    if results.interrupted:
+        reasons.append(f"the run was interrupted: {results.interrupted}")
+    if results.gpu_error:
+        reasons.append(f"PyTorch cannot initialise a GPU that is visible here: {results.gpu_error}")
+    if failed > results.max_failed_tests:
+        reasons.append(f"{plural(failed, 'failed test')}, more than max_failed_tests = {results.max_failed_tests}")
+    reasons += [
+        f"{plural(counts[name], 'failed test')} in {name}, more than its max_failed = {limit}"
+        for name, limit in limits.items()
+        if counts[name] > limit
+    ]
+    if too_broken:
+        reasons.append(unlisted)
+    if results.max_flaky is not None and (flaky := results.tally()[Outcome.FLAKY]) > results.max_flaky:
+        reasons.append(f"{plural(flaky, 'flaky test')}, more than max_flaky = {results.max_flaky}")
+    unfinished = [suite.label for suite in suites if results.wanted and not suite.done]
+    if unfinished and not results.interrupted:
+        reasons.append(f"{plural(len(unfinished), 'suite')} did not finish: {some(unfinished)}")
+    if not any(map(_ran_a_test, suites)):
+        reasons.append("no test ran at all")
+
+    warnings = [f"{unlisted} (allowed by allow_missing_failures)"] if broken and not too_broken else []
+    return Verdict(reasons, warnings + _patterns(results), sum(suite.total for suite in suites), failed)
+
+
+def _ran_a_test(suite: SuiteResult) -> bool:
+    idle = (Outcome.NOT_RUN, Outcome.SKIPPED)
+    named = any(result.outcome not in idle and name != EXIT for name, result in suite.tests.items())
+    return named or any(count and outcome not in idle for outcome, count in suite.unnamed.items())
+
+
+def _patterns(results: Results) -> list[str]:
+    failures = [(suite, suite.failed - suite.tally()[Outcome.NOT_RUN]) for suite in results.suites.values()]
+    everywhere = sum(count for _, count in failures)
+    warnings = [
+        f"{count} of the {everywhere} failures are in {suite.label}, which has {suite.total} tests: "
+        "that suggests a broken feature rather than unlucky tests"
+        for suite, count in failures
+        if count >= CONCENTRATED and 5 * count >= min(everywhere, suite.total)
+    ]
+    flaky = results.tally()[Outcome.FLAKY]
+    if flaky >= MANY_FLAKY:
+        warnings.append(f"{flaky} tests passed only when retried: one test may spoil others, or the machine is unwell")
+    return warnings
+
+
+def plural(count: int, noun: str, nouns: str = "") -> str:
+    return f"{count} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def short(name: str) -> str:
+    """pytest puts a whole text parameter in a test's name."""
+    return name if len(name) <= LONGEST_NAME else f"{name[:LONGEST_NAME]}..."
+
+
+def some(names: list[str]) -> str:
+    return ", ".join(map(short, names[:5])) + (", ..." if len(names) > 5 else "")

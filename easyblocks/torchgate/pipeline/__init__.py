@@ -1,0 +1,1 @@
+"""A run: prepare, execute on a backend, finish."""

@@ -1,0 +1,61 @@
+"""Runs a test command whose runner torchgate cannot take the place of, as it was written."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from torchgate.formats.importers import lines
+from torchgate.formats.importers import log as printed_results
+from torchgate.model.results import Outcome, Result, Results, Status
+from torchgate.runner.context import log_name
+from torchgate.runner.process import LATE, ending, evidence
+from torchgate.runner.workers import Workers
+from torchgate.store.journal import Journal
+
+SUITE, TEST = "runtest", "<command>"
+ONLY_PRINTED = "runtest ran as it was written, so only the results that it printed are known"
+_PREPARATION = re.compile(r"^(\s*(cd|export|unset|source|ulimit) [^&;]*&&)*")
+_ENDS_AT_A_FAILURE = re.compile(r"&&|\|\|\s*(exit|break)|\b(set|sh|bash) +(-\w*e|-o errexit)")
+
+
+async def run(
+    command: str, workers: Workers, env: Mapping[str, str], cwd: Path, out: Path, journal: Journal, limit: float
+) -> None:
+    """Its tests cannot be listed, so they are counted from its output. A failure that is not there breaks the suite."""
+    record = journal.suite(SUITE, log=log_name(SUITE, None))
+    log = out / log_name(SUITE, None)
+    log.parent.mkdir(exist_ok=True)
+    began = time.monotonic()
+    process = workers.start((), env, str(cwd), log)
+    process.send(job="shell", command=command)
+    late = await process.next(limit) is LATE
+    exit = {**await process.stop(), "stacks": ""}
+    printed = printed_results.read(lines.read(log), SUITE, captured=True)
+    goes_on = not _ENDS_AT_A_FAILURE.search(_PREPARATION.sub("", command))
+    counted = goes_on and printed and any(suite.failed for suite in printed.suites.values())
+    journal.run(inexact=[ONLY_PRINTED, *(printed.inexact if printed else ())])
+    if late:
+        journal.status(record, Status.BROKEN, f"Still running at the suite's limit of {limit:g} s.{evidence(exit)}")
+    elif exit["code"] not in (0, 1 if counted else 0):
+        journal.status(record, Status.BROKEN, f"The command ended with {ending(exit)}.{evidence(exit)}")
+    elif printed and printed.interrupted:
+        journal.status(record, Status.BROKEN, f"Its output cannot be counted: {printed.interrupted}.")
+    elif printed:
+        journal.drop(record)
+    else:
+        journal.listed(record, [TEST])
+        journal.attempt(record, TEST, Result(Outcome.PASSED, round(time.monotonic() - began, 1)))
+    if printed:
+        _enter(journal, printed)
+
+
+def _enter(journal: Journal, printed: Results) -> None:
+    for suite in printed.suites.values():
+        variant = "output" if (suite.name, suite.variant) in journal.results.suites else suite.variant
+        fields = {"status": suite.status, "reason": suite.reason, "unnamed": suite.unnamed}
+        record = journal.suite(suite.name, variant, log=log_name(SUITE, None), **fields)
+        for test, result in suite.tests.items():
+            journal.attempt(record, test, result)

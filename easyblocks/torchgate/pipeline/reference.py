@@ -1,0 +1,43 @@
+"""Is it the build or the test? Runs a build's failures on another PyTorch, such as the official wheel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from torchgate.model.results import EXIT, LISTING, Outcome, Results, Status, SuiteResult
+from torchgate.pipeline.request import Request, Role
+from torchgate.store.journal import Journal
+
+
+def request_for(request: Request, python: str, results: Results) -> Request | None:
+    asked = [(record.name, tests) for record in results.suites.values() if (tests := _in_question(record))]
+    if not asked:
+        return None
+    suites, tests = sorted({name for name, _ in asked}), sorted({test for _, tests in asked for test in tests})
+    other = replace(request, python=python, environ=_apart(request.environ), assumed={}, role=Role.WHOLE)
+    return replace(other, suites=suites, tests=tests)
+
+
+def mark(journal: Journal, theirs: Results) -> None:
+    for key, record in journal.results.suites.items():
+        if (tests := _in_question(record)) and (other := theirs.suites.get(key)):
+            outcomes = {name: result.outcome for name, result in other.tests.items()}
+            outcomes[LISTING] = Outcome.ERROR if other.status is Status.BROKEN else Outcome.PASSED
+            journal.update(record, reference={test: outcomes[test] for test in tests if test in outcomes})
+    journal.run(reference=theirs.facts.get("pytorch") or "another Python")
+
+
+def _in_question(record: SuiteResult) -> list[str]:
+    if not record.done:
+        return []
+    tests = [name for name, result in record.failures().items() if name != EXIT and result.outcome != Outcome.NOT_RUN]
+    return tests + [LISTING] * (record.status is Status.BROKEN)
+
+
+def _apart(environ: Mapping[str, str]) -> dict[str, str]:
+    """Without the paths that lead to the build under test."""
+    env = {name: text for name, text in environ.items() if name not in ("PYTHONPATH", "PYTHONHOME", "EBPYTHONPREFIXES")}
+    libraries = env.pop("LD_LIBRARY_PATH", "").split(":")
+    others = ":".join(folder for folder in libraries if not folder.rstrip("/").endswith("torch/lib"))
+    return {**env, "LD_LIBRARY_PATH": others} if others else env

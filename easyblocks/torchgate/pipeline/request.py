@@ -1,0 +1,43 @@
+"""What the gate is asked to test."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from torchgate.config.host import Facts
+from torchgate.config.rules.files import Configuration
+from torchgate.config.settings import Settings
+
+
+class Role(Enum):
+    """The part of a run that is done here."""
+
+    WHOLE = "whole"
+    SURVEY = "survey"  # everything up to the tests
+    SHARE = "share"  # the suites that the journal names
+
+
+@dataclass(frozen=True)
+class Request:
+    source: Path
+    python: str
+    environ: Mapping[str, str]
+    configuration: Configuration
+    suites: Sequence[str] = ()
+    tests: Sequence[str] = ()
+    args: Sequence[str] = ()  # for run_test.py, pytest or ctest
+    kind: str = "pytorch"
+    assumed: Mapping[str, Any] = field(default_factory=dict)
+    command: str | None = None  # a shell command, to run in the source folder in place of the suites
+    repeat_prefix: str = ""  # what a shell needs before a command that runs a test again
+    temporary: Sequence[Path] = ()  # folders on this node that the tests need, and that have other names next time
+    known: Facts = Facts()  # before any Python has been asked
+    role: Role = Role.WHOLE
+
+    @property
+    def early_settings(self) -> Settings:
+        return self.configuration.settings_for(self.known)

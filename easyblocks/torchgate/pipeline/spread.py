@@ -1,0 +1,191 @@
+"""Runs the suites as tasks on other nodes, and merges what they record.
+
+A task is a local run that resumes a journal of its own, which starts as an extract of ours. The first one only surveys
+a node: it learns the facts and works out what is left to run. A task's folder exists from before it is submitted until
+it has been merged, so the folders tell a later run which jobs there may be.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import pickle
+import secrets
+import shutil
+import sys
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torchgate.config.settings import Settings
+from torchgate.model.results import Results
+from torchgate.pipeline.request import Request, Role
+from torchgate.slurm import shares, stage
+from torchgate.slurm.cluster import ENDED, Cluster, Task
+from torchgate.store import folder, journal
+from torchgate.util.errors import OtherRun, UsageError
+
+REQUEST, LOADS, REFUSAL, LOG = "request.pickle", "loads.json", "refusal", "log"
+LONGEST_PAUSE = 30  # seconds between looks at the queue
+
+
+def has_tasks(out: Path) -> bool:
+    return any((out / folder.TASKS).glob("*"))
+
+
+class Spread:
+    def __init__(self, request: Request, settings: Settings, out: Path, ours: journal.Journal) -> None:
+        self._request, self._settings, self._out, self._journal = request, settings, out, ours
+        self._cluster = Cluster(settings, request.environ)
+        names = (path.name.rpartition("-") for path in (out / folder.TASKS).glob("torchgate-*"))
+        self._tasks = {Task(job, int(number)) for job, _, number in names}
+        self._began = time.monotonic()
+        self._shown = ""
+
+    @contextlib.asynccontextmanager
+    async def watch(self) -> AsyncIterator[None]:
+        """However the work ends, no job is left and no result is lost."""
+        try:
+            yield
+        finally:
+            try:
+                await asyncio.wait_for(self._cancel(), 60)
+            except (UsageError, OSError, asyncio.TimeoutError):
+                jobs = ", ".join(sorted({task.job for task in self._tasks}))
+                print(f"torchgate: these jobs may be left, and --resume finds them: {jobs}", file=sys.stderr)
+            else:
+                for name in (folder.TASKS, folder.STAGE):
+                    shutil.rmtree(self._out / name, ignore_errors=True)
+
+    async def _cancel(self) -> None:
+        self._began = time.monotonic()
+        self._cluster.cancel(self._tasks)
+        await self.adopt()
+
+    async def adopt(self) -> None:
+        """Wait for the tasks that are known, such as those of a runner that was killed."""
+        while self._tasks:
+            for task, _ in await self._ended():
+                self._merge(task)
+
+    async def discard(self) -> None:
+        self._cluster.cancel(self._tasks)
+        while self._tasks:
+            for task, _ in await self._ended():
+                self._close(task)
+
+    async def survey(self) -> tuple[Results, dict[str, shares.Load]]:
+        """What our results become on a node, before anything more has run."""
+        self._cluster.check()
+        self._request = stage.copy(self._request, self._out / folder.STAGE)
+        self._cluster.env = Cluster(self._settings, self._request.environ).env
+        for _ in range(self._settings.slurm_resubmits + 1):
+            self._submit(Role.SURVEY, [list(self._journal.results.by_name())])
+            ((task, state),) = await self._ended()
+            place, trouble = self._folder(task), self._trouble(task, state)
+            try:
+                if (place / LOADS).read_text() and not (surveyed := journal.read(place / journal.FILE)).interrupted:
+                    loads = json.loads((place / LOADS).read_text())
+                    return surveyed, {name: shares.Load(*loads[name]) for name in loads}
+                if state == "FAILED":
+                    raise (OtherRun if (place / REFUSAL).read_text() else UsageError)(trouble)
+            finally:
+                self._close(task)
+        raise UsageError(f"no job got as far as looking at its node: {trouble}")
+
+    async def run(self, loads: dict[str, shares.Load]) -> None:
+        tries: Counter[str] = Counter()
+        due = {name: loads[name] for name in self._unfinished(loads)}
+        self._submit(Role.SHARE, shares.deal(due, self._cluster.width))
+        while self._tasks:
+            for task, state in await self._ended():
+                trouble = self._trouble(task, state)
+                left = self._unfinished(self._merge(task))
+                tries.update(left)
+                if left and tries[left[0]] <= self._settings.slurm_resubmits:
+                    self._journal.note(f"{len(left)} unfinished suites were submitted again: {trouble}")
+                    self._submit(Role.SHARE, [left])
+                elif left:
+                    self._journal.note(f"{len(left)} suites were given up after {tries[left[0]]} tasks: {trouble}")
+
+    def _unfinished(self, names: Collection[str]) -> list[str]:
+        return sorted(
+            {each.name for each in self._journal.results.suites.values() if each.name in names and not each.done}
+        )
+
+    def _submit(self, role: Role, parts: Sequence[Sequence[str]]) -> None:
+        job = f"torchgate-{role.value}-{secrets.token_hex(6)}"
+        tasks = [Task(job, number) for number in range(len(parts))]
+        self._tasks.update(tasks)
+        for task, names in zip(tasks, parts):
+            self._seed(self._folder(task), role, names)
+        if tasks:
+            script = stage.script(self._request, self._out / folder.TASKS / job)
+            self._cluster.start(job, script, [self._folder(task) / LOG for task in tasks])
+
+    def _seed(self, place: Path, role: Role, names: Sequence[str]) -> None:
+        """Every file that we read later is made here, since NFS is slow to show us another node's new ones."""
+        results, variants = self._journal.results, self._journal.results.by_name()
+        place.mkdir(parents=True)
+        (self._out / folder.LOGS).mkdir(exist_ok=True)
+        (place / folder.LOGS).symlink_to(self._out / folder.LOGS)
+        for name in (LOG, LOADS, REFUSAL):
+            (place / name).touch()
+        # The environment may hold secrets, so it travels with the job and not in a file.
+        (place / REQUEST).write_bytes(pickle.dumps(replace(self._request, environ={}, role=role)))
+        with journal.Journal(place) as seed:
+            share = {"wanted": list(names), "files": {}, "written": {}} if role is Role.SHARE else {}
+            fields = results.fields("facts", "build", "wanted", "tests", "files", "written", "environment")
+            fields.update(results.fields("hash_seed", "retries"))
+            seed.run(**{**fields, "seconds": results.elapsed, **share})
+            for name in names:
+                seed.replace(name, variants[name])
+
+    async def _ended(self) -> list[tuple[Task, str]]:
+        while True:
+            await asyncio.sleep(min(0.5 + (time.monotonic() - self._began) / 20, LONGEST_PAUSE))
+            states = self._cluster.states(self._tasks)
+            if states is None:
+                self._show("Slurm's controller does not answer")
+                continue
+            states = {task: states.get(task, "") for task in sorted(self._tasks)}
+            self._show(
+                ", ".join(f"{count} {state.lower() or 'gone'}" for state, count in Counter(states.values()).items())
+            )
+            if ended := [(task, state) for task, state in states.items() if state in ("", *ENDED)]:
+                return ended
+
+    def _show(self, text: str) -> None:
+        if text != self._shown:
+            print(f"torchgate: Slurm tasks: {text}", file=sys.stderr, flush=True)
+        self._shown = text
+
+    def _merge(self, task: Task) -> set[str]:
+        """Returns the names of its suites."""
+        path, theirs = self._folder(task) / journal.FILE, Results()
+        if Role.SHARE.value in task.job and path.exists() and self._journal.results.build:
+            with contextlib.suppress(OtherRun):  # it is damaged, so its suites stay unfinished
+                theirs = journal.read(path)
+            self._journal.take(theirs)
+        self._close(task)
+        return set(theirs.wanted)
+
+    def _close(self, task: Task) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            (self._folder(task) / LOG).replace(self._out / folder.LOGS / f"{task.job}-{task.number}.log")
+        shutil.rmtree(self._folder(task), ignore_errors=True)
+        self._tasks.remove(task)
+
+    def _trouble(self, task: Task, state: str) -> str:
+        said = "".join(path.read_text(errors="replace") for path in sorted(self._folder(task).glob(f"*{LOG}"))).strip()
+        if state != "FAILED":
+            return f"Slurm says {state or 'nothing'} of their task"
+        if stage.ARRIVED in said:
+            return next(line for line in reversed(said.splitlines()) if not line.startswith("srun: "))[:500]
+        return f"a node could not write in {self._out}, which must be on a shared file system. {said[-300:]}".strip()
+
+    def _folder(self, task: Task) -> Path:
+        return self._out / folder.TASKS / f"{task.job}-{task.number}"

@@ -1,0 +1,55 @@
+"""Opens whichever kind of results a user points at."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from pathlib import Path
+
+from torchgate.formats.importers import junit, lines, log, own, summary
+from torchgate.model.results import Results
+from torchgate.store import folder, journal
+from torchgate.util.errors import UsageError
+
+KINDS = "torchgate's results in any of their forms, a log of tests or of EasyBuild, or JUnit XML"
+_OUR_JSON = r'\{"(format|causes)":'  # the second if its keys were sorted
+
+
+def load(path: Path) -> Results:
+    if not path.exists():
+        raise UsageError(f"there is no {path}")
+    if (path / journal.FILE).exists() or path.name == journal.FILE:
+        return folder.load(path)
+    if path.name == folder.RESULTS and path.with_name(journal.FILE).exists():
+        return folder.load(path)
+    try:
+        results = _from_folder(path) if path.is_dir() else _from_file(path)
+    except UsageError as error:
+        raise UsageError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+    if results is None:
+        raise UsageError(f"{path} holds no results of tests; expected {KINDS}")
+    return results
+
+
+def _from_folder(path: Path) -> Results | None:
+    if (path / folder.RESULTS).is_file() and re.match(_OUR_JSON, _start(path / folder.RESULTS)):
+        return own.read_json(path / folder.RESULTS)
+    return junit.read([file for file in sorted(path.rglob("*")) if file.suffix.lower() == ".xml" and file.is_file()])
+
+
+def _from_file(path: Path) -> Results | None:
+    start = _start(path) if path.is_file() else ""  # a pipe can be read only once
+    if path.suffix.lower() == ".xml" or start.startswith("<?xml"):
+        return junit.read([path])
+    if start.startswith('{"record":'):
+        return journal.read(path)
+    if re.match(_OUR_JSON, start):
+        return own.read_json(path)
+    ours = summary.Summaries()
+    printed = log.read(ours.watch(lines.read(path)), "tests")
+    return ours.results(path) or printed
+
+
+def _start(path: Path) -> str:
+    """Without white space."""
+    return "".join("".join(line[:100] for line in itertools.islice(lines.read(path), 3)).split())

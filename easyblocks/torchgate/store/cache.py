@@ -1,0 +1,110 @@
+"""Keeps a compiled PyTorch, and the results of its tests, from one eb run to the next."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from torchgate.util import disk
+from torchgate.util.errors import UsageError
+
+FORMAT = 1
+MANIFEST, LOG, TREE = "manifest.json", "build.log", "tree"
+HELPERS = "torch/testing/_internal"  # test code that is installed with the rest
+COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".cmake", "CMakeLists.txt")
+FOR_TESTS = ("build/lib/*.so*", "build/bin/*")  # what tests look for in the tree
+
+
+def digest_of_sources(build_folder: Path, tree: Path) -> str:
+    """Of the patched sources, so that it needs no understanding of the patches."""
+    digest = hashlib.sha256()
+    for path in disk.walk(build_folder, lambda name: name in (".git", "__pycache__")):
+        if not _only_for_tests(os.path.relpath(path, tree)):
+            content = os.readlink(path) if path.is_symlink() else disk.digest(path)
+            digest.update(os.fsencode(f"{path.relative_to(build_folder)}\0{content}\0"))
+    return digest.hexdigest()
+
+
+def _only_for_tests(name: str) -> bool:
+    if name.startswith("test/"):
+        return not name.startswith("test/cpp/") and not name.endswith(COMPILED)
+    return name.startswith(f"{HELPERS}/") and name.endswith((".py", ".orig"))
+
+
+def update_helpers(tree: Path, prefix: Path) -> None:
+    """The kept wheel may have been built before a patch to the test helpers, or with one that is gone."""
+    for pattern in ("lib*/python*/*-packages", "local/lib*/python*/*-packages"):
+        for installed in prefix.glob(f"{pattern}/{HELPERS}"):
+            for name in [path.relative_to(installed) for path in installed.rglob("*.py")]:
+                if name.parts[0] != "generated" and not (tree / HELPERS / name).exists():
+                    (installed / name).unlink()
+            for source in (tree / HELPERS).rglob("*.py"):
+                target = installed / source.relative_to(tree / HELPERS)
+                if not target.exists() or target.read_bytes() != source.read_bytes():
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(source, target)
+                    # Bytecode from the same second, for a file of the same size, would pass as current.
+                    for bytecode in target.parent.glob(f"__pycache__/{target.stem}.*.pyc"):
+                        bytecode.unlink()
+
+
+class Damaged(Exception):
+    pass
+
+
+class Entry:
+    """All that is kept for one build. It stays locked until it is closed."""
+
+    def __init__(self, cache: Path, name: str, key: Mapping[str, Any]) -> None:
+        self._key = key
+        self.folder = cache / f"{name}-{hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:16]}"
+        self._build, self._draft = self.folder / "build", self.folder / "draft"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._lock = disk.open_locked(self.folder / "lock")
+
+    def close(self) -> None:
+        self._lock.close()
+
+    def restore(self, tree: Path) -> tuple[Path, str] | None:
+        """Put back what the tests need. Returns the wheel and the output of its build, or None if there is none."""
+        if not self._build.exists():
+            return None
+        try:
+            manifest = json.loads((self._build / MANIFEST).read_bytes())
+            if manifest["format"] != FORMAT:
+                raise UsageError(f"{self._build} has format {manifest['format']}, and this torchgate reads {FORMAT}")
+            if manifest["files"] != self._digests(self._build):
+                raise ValueError("its files are not those that were stored")
+            (wheel,) = self._build.glob("*.whl")
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise Damaged(f"{self._build} is damaged: {error}") from None
+        _copy(disk.walk(self._build / TREE), self._build / TREE, tree)
+        return wheel, (self._build / LOG).read_text(encoding="utf-8")
+
+    def store(self, wheel: Path, output: str, tree: Path) -> None:
+        for folder in (self._draft, self._build):
+            shutil.rmtree(folder, ignore_errors=True)
+        self._draft.mkdir()
+        shutil.copyfile(wheel, self._draft / wheel.name)
+        (self._draft / LOG).write_text(output, encoding="utf-8", errors="replace")
+        _copy((path for glob in FOR_TESTS for path in tree.glob(glob) if path.is_file()), tree, self._draft / TREE)
+        manifest = {"format": FORMAT, "key": self._key, "files": self._digests(self._draft)}
+        (self._draft / MANIFEST).write_text(json.dumps(manifest, indent=1))
+        self._draft.rename(self._build)
+
+    @staticmethod
+    def _digests(folder: Path) -> dict[str, str]:
+        kept = (path for path in disk.walk(folder) if path != folder / MANIFEST)
+        return {str(path.relative_to(folder)): disk.digest(path) for path in kept}
+
+
+def _copy(paths: Iterable[Path], old: Path, new: Path) -> None:
+    for path in paths:
+        target = new / path.relative_to(old)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, target)

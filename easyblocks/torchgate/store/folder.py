@@ -1,0 +1,83 @@
+"""The folder that holds a run's journal, results and logs."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from enum import Enum, auto
+from pathlib import Path
+
+from torchgate.formats.reports import json_report, text
+from torchgate.model.results import Results
+from torchgate.store import journal
+from torchgate.util.errors import OtherRun, UsageError
+
+RESULTS, SUMMARY, LOGS, REFERENCE = "results.json", "summary.txt", "logs", "reference"
+TASKS, STAGE = "tasks", "stage"  # while there are tasks on other nodes
+LEAST_SPACE = 16 << 20
+
+
+class Mode(Enum):
+    """What becomes of the results that a folder holds."""
+
+    NEW = auto()  # there must be none
+    OVERWRITE = auto()
+    RESUME = auto()
+
+
+@contextlib.contextmanager
+def claim(out: Path, mode: Mode) -> Iterator[journal.Journal]:
+    """Lock the folder. A run that ends before its first record leaves it as it was."""
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"{out} is a file; --out needs a folder")
+    if out.exists() and any(out.iterdir()) and not (out / journal.FILE).exists():
+        raise OtherRun(f"{out} is not empty and holds no torchgate results; choose another folder")
+    check_space(next(path for path in (out, *out.parents) if path.exists()))
+    is_new, had_journal = not out.exists(), (out / journal.FILE).exists()
+    out.mkdir(parents=True, exist_ok=True)
+    with journal.Journal(out) as opened:
+        try:
+            if mode is Mode.NEW and not opened.is_empty:
+                raise UsageError(f"{out} already holds results; choose another folder, or pass --resume or --overwrite")
+            if mode is Mode.RESUME:
+                opened.load()
+            yield opened
+        finally:
+            if opened.is_empty and not had_journal and not (out / TASKS).exists():
+                shutil.rmtree(out / LOGS, ignore_errors=True)
+                (out / journal.FILE).unlink()
+                if is_new:
+                    shutil.rmtree(out)
+
+
+def check_space(path: Path) -> None:
+    free = shutil.disk_usage(path).free
+    if free < LEAST_SPACE:
+        raise UsageError(f"no space left on the disk of {path}: only {free >> 10} kB are free")
+
+
+def clear(out: Path, opened: journal.Journal) -> None:
+    for name in (RESULTS, SUMMARY):
+        (out / name).unlink(missing_ok=True)
+    for name in (LOGS, REFERENCE):
+        shutil.rmtree(out / name, ignore_errors=True)
+    opened.clear()
+
+
+def save(out: Path, results: Results) -> None:
+    for name, lines in ((RESULTS, json_report.render(results)), (SUMMARY, text.render(results))):
+        draft = out / f".{name}"
+        with draft.open("w", encoding="utf-8") as file:
+            file.writelines(lines)
+        draft.replace(out / name)
+
+
+def load(path: Path) -> Results:
+    """From the journal, which is never behind results.json."""
+    file = path if path.name == journal.FILE else (path if path.is_dir() else path.parent) / journal.FILE
+    if not path.exists() or not file.exists() or (path.is_file() and path.name not in (journal.FILE, RESULTS)):
+        raise UsageError(f"{path} is not a torchgate results folder with its {journal.FILE}")
+    if not file.stat().st_size:
+        raise UsageError(f"{file} is empty: it is damaged, or its run has not begun")
+    return journal.read(file)

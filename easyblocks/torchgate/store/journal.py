@@ -1,0 +1,201 @@
+"""The record of a run, written as it happens. Results are nothing but the sum of its lines."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from torchgate.model.results import UNRUN, Cause, Outcome, Result, Results, Span, Status, SuiteResult
+from torchgate.util import disk
+from torchgate.util.errors import OtherRun
+
+FORMAT = 1
+FILE = "journal.jsonl"
+
+
+class Journal:
+    """Holds its file's lock until it is closed, so that two runs cannot share a folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.results = Results()
+        self._path = folder / FILE
+        self._file = disk.open_locked(self._path)  # unbuffered, so that a killed runner loses nothing
+        self._failure: OSError | None = None
+
+    def __enter__(self) -> Journal:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    @property
+    def is_empty(self) -> bool:
+        return self._file.tell() == 0
+
+    def load(self) -> None:
+        """Take in what an earlier run wrote, and cut off the half line that it may have left."""
+        # Through our own descriptor: where NFS emulates the lock, closing any other one would release it.
+        self._file.seek(0)
+        with open(self._file.fileno(), "rb", closefd=False) as lines:
+            self.results, length = _replay(lines, self._path)
+        self._cut(length)
+
+    def clear(self) -> None:
+        self.results = Results()
+        self._cut(0)
+
+    def _cut(self, length: int) -> None:
+        self._file.truncate(length)
+        self._file.seek(length)
+
+    def run(self, **fields: Any) -> None:
+        if self.is_empty:
+            self._write("format", None, format=FORMAT)
+        self._write("run", None, **fields)
+
+    def note(self, text: str) -> None:
+        self._write("note", None, text=text)
+
+    def suite(self, name: str, variant: str | None = None, **fields: Any) -> SuiteResult:
+        self._write("suite", (name, variant), **fields)
+        return self.results.suites[name, variant]
+
+    def update(self, suite: SuiteResult, **fields: Any) -> None:
+        self.suite(suite.name, suite.variant, **fields)
+
+    def status(self, suite: SuiteResult, status: Status, reason: str = "") -> None:
+        self.update(suite, status=status, reason=reason)
+
+    def drop(self, suite: SuiteResult) -> None:
+        self._write("drop", (suite.name, suite.variant))
+
+    def replace(self, name: str, variants: Iterable[SuiteResult] = ()) -> None:
+        """Put these in the place of all that is known of a suite, in one step."""
+        self._write("replace", (name, None), variants=[dict(vars(each)) for each in variants])
+
+    def take(self, other: Results) -> None:
+        """Take over another journal's suites and notes."""
+        ours = self.results.by_name()
+        for name, variants in other.by_name().items():
+            if variants != ours[name]:
+                self.replace(name, variants)
+        for text in (text for text in other.notes if text not in self.results.notes):
+            self.note(text)
+        if other.reference:
+            self.run(reference=other.reference)
+
+    def forget(self, suite: SuiteResult, test: str | None = None) -> None:
+        """Make a test, or the whole suite, as if it had not run."""
+        self._write("forget", (suite.name, suite.variant), test=test)
+
+    def listed(self, suite: SuiteResult, tests: list[str]) -> None:
+        self._write("listed", (suite.name, suite.variant), tests=tests)
+
+    def attempt(self, suite: SuiteResult, test: str, attempt: Result, decisive: bool = True) -> None:
+        """One that is not decisive, such as a pass that was no fair repeat, leaves the test's outcome as it is."""
+        fields = {"test": test, "outcome": attempt.outcome, "seconds": attempt.seconds, "text": attempt.message}
+        if attempt.cause and attempt.outcome.counts:
+            fields.update(cause=attempt.cause, case=attempt.case)
+        self._write("attempt" if decisive else "repeat", (suite.name, suite.variant), **fields)
+
+    def settle(self, suite: SuiteResult, tests: list[str]) -> None:
+        """The process that ran these has ended well."""
+        self._write("settled", (suite.name, suite.variant), tests=tests)
+
+    def span(self, suite: SuiteResult, span: Span) -> None:
+        self._write("process", (suite.name, suite.variant), **span._asdict())
+
+    def _write(self, kind: str, suite: tuple[str, str | None] | None, /, **fields: Any) -> None:
+        record = {"record": kind, "suite": suite, **fields}
+        line = json.dumps(record).encode() + b"\n"
+        try:
+            while line and not self._failure:  # whatever followed half a line could not be read back
+                line = line[self._file.write(line) :]
+        except OSError as error:
+            self._failure = OSError(error.errno, error.strerror, str(self._path))
+        if self._failure:
+            raise self._failure
+        _apply(self.results, record)
+
+
+def read(path: Path) -> Results:
+    with path.open("rb") as lines:
+        return _replay(lines, path)[0]
+
+
+def _replay(lines: Iterable[bytes], path: Path) -> tuple[Results, int]:
+    """Also returns the length of the whole lines. A killed runner may leave half a one."""
+    results, length = Results(), 0
+    try:
+        for line in (line for line in lines if line.endswith(b"\n")):
+            record = json.loads(line)
+            if not length and record["format"] != FORMAT:
+                raise OtherRun(f"{path} has format {record['format']}, and this torchgate reads {FORMAT}; upgrade it")
+            _apply(results, record)
+            length += len(line)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise OtherRun(f"{path} is damaged, or is not a torchgate journal ({error!r})") from None
+    return results, length
+
+
+def _apply(results: Results, record: dict[str, Any]) -> None:
+    kind, key = record.pop("record"), record.pop("suite")
+    if kind == "run":
+        vars(results).update(record)
+    elif kind == "note":
+        results.notes.append(record["text"])
+    elif kind == "suite":
+        _fill(results.suites.setdefault((key[0], key[1]), SuiteResult(*key)), record)
+    elif kind == "drop":
+        del results.suites[key[0], key[1]]
+    elif kind == "replace":
+        for old in [each for each in results.suites if each[0] == key[0]]:
+            del results.suites[old]
+        for fields in record["variants"]:
+            results.suites[key[0], fields["variant"]] = _restored(fields)
+    elif kind != "format":
+        _apply_to_suite(results.suites[key[0], key[1]], kind, record, results.node)
+
+
+def _fill(suite: SuiteResult, fields: dict[str, Any]) -> None:
+    vars(suite).update(fields, status=Status(fields.get("status", suite.status)))
+    suite.unnamed = Counter({Outcome(outcome): count for outcome, count in suite.unnamed.items()})
+    suite.reference = {test: Outcome(outcome) for test, outcome in suite.reference.items()}
+
+
+def _restored(fields: dict[str, Any]) -> SuiteResult:
+    _fill(suite := SuiteResult(fields["name"]), fields)
+    suite.spans = list(map(Span._make, suite.spans))
+    suite.tests = {test: _result(*values) for test, values in suite.tests.items()}
+    return suite
+
+
+def _result(
+    outcome: str, seconds: float, text: str, attempts: int, node: str, cause: str | None = None, *more: Any
+) -> Result:
+    known = Cause(cause) if cause else None
+    return Result(Outcome(outcome), seconds, sys.intern(text), attempts, sys.intern(node), known, *more)
+
+
+def _apply_to_suite(suite: SuiteResult, kind: str, record: dict[str, Any], node: str) -> None:
+    if kind == "attempt":
+        diagnosis = record.get("cause"), record.get("case", "")
+        attempt = _result(record["outcome"], record["seconds"], record["text"], 0, node, *diagnosis)
+        suite.tests[record["test"]] = suite.tests.get(record["test"], UNRUN).after(attempt)
+    elif kind == "listed":
+        suite.tests = dict.fromkeys(record["tests"], UNRUN) | suite.tests
+        suite.status, suite.reason = Status.RAN, ""
+    elif kind == "settled":
+        suite.tests.update({test: suite.tests[test]._replace(settled=True) for test in record["tests"]})
+    elif kind == "process":
+        suite.spans.append(Span(**record))
+    elif kind == "forget" and record["test"] is not None:
+        suite.tests[record["test"]] = UNRUN
+    elif kind == "forget":
+        vars(suite).update(vars(SuiteResult(suite.name, suite.variant, log=suite.log, env=suite.env)))
+    elif kind != "repeat":
+        raise ValueError(f"unknown record {kind}")

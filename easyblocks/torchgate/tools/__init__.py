@@ -1,0 +1,1 @@
+"""What works on plans and results, apart from a run."""

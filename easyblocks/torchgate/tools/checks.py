@@ -1,0 +1,175 @@
+"""Finds mistakes in easyconfigs, rule files and patches, without building or running anything."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Callable
+
+from torchgate.config.host import Facts
+from torchgate.config.recipe import Recipe
+from torchgate.config.rules import excludes, files, patches
+from torchgate.config.rules.conditions import Condition
+from torchgate.config.rules.model import Layer, Rule
+from torchgate.config.rules.names import Names
+from torchgate.kinds import pytorch
+from torchgate.pipeline import gate
+from torchgate.pipeline.request import Request
+from torchgate.tools import gaps
+from torchgate.util.errors import UsageError, unknown
+
+SUITE_NAME = re.compile(r"[\w*?/-]+")
+
+
+def before_build(recipe: Recipe, tree: Path) -> list[str]:
+    """Raises for what would make the test step fail. Returns warnings."""
+    folder = pytorch.test_folder(tree)
+    pytorch.check_release(folder, recipe.facts.pytorch or "")
+    excludes.DisabledTests(folder)
+    rules = [rule for rule in recipe.rules if rule.when.unknowns(recipe.facts) is not None]
+    for problem in _unknown_suites(filter(excludes.prefix_of, rules), folder):
+        raise UsageError(problem)
+    return list(_unknown_suites(rules, folder))
+
+
+def _without_spelt_out_tests(rule: Rule, folder: Path) -> Rule:
+    """A suite may list a class only where there is a GPU, so for another machine's rule the source is proof enough."""
+    paths = [folder / f"{suite}.py" for suite in rule.suites]
+    source = "\n".join(path.read_text(errors="replace") for path in paths if path.is_file())
+
+    def is_spelt_out(test: str) -> bool:
+        cls, _, method = map(re.escape, test.removesuffix("_*").partition("."))
+        defined = re.search(rf"^class {cls}\((?:(?!^class ).)*def {method}\(", source, re.MULTILINE | re.DOTALL)
+        return bool(defined) and not re.search(rf"instantiate_device_type_tests\(\s*{cls}\b", source)
+
+    return replace(rule, tests=tuple(test for test in rule.tests if not is_spelt_out(test)))
+
+
+def _unknown_suites(rules: Iterable[Rule], folder: Path) -> Iterator[str]:
+    """By the files and by the names that run_test.py quotes, since asking run_test.py itself takes a built torch."""
+    suites = [str(path.relative_to(folder))[:-3] for path in folder.rglob("test_*.py")]
+    for path in filter(Path.exists, [folder / "run_test.py", folder.parent / "tools/testing/discover_tests.py"]):
+        suites += re.findall(r"""["']([\w/]*test[\w/]*)["']""", path.read_text(errors="replace"))
+    names = Names(suites)
+    for rule in rules:
+        for pattern in rule.suites:
+            if not names.select(pattern):
+                yield f"{rule.origin}: {unknown('suite', excludes.prefix_of(rule) or pattern, suites)}"
+
+
+class Checker:
+    def __init__(
+        self, read: Callable[[Path], tuple[Recipe, dict[str, Any]]], tree: Path | None, python: str | None
+    ) -> None:
+        self._read = functools.lru_cache(maxsize=None)(read)
+        self._folder = pytorch.test_folder(tree) if tree else None
+        self._python = python
+        self._catalogue = files.catalogue().rules
+
+    def check(self, path: Path) -> list[str]:
+        kinds = {".eb": self._easyconfig, ".toml": self._rule_file, ".patch": self._patch}
+        if path.suffix.lower() not in kinds or not path.is_file():
+            raise UsageError(f"{path} is not an easyconfig (.eb), a rule file (.toml) or a patch (.patch)")
+        findings: list[str] = []
+        try:
+            findings.extend(kinds[path.suffix.lower()](path))
+        except UsageError as error:
+            findings.append(str(error))
+        return [finding if finding.startswith(str(path)) else f"{path}: {finding}" for finding in findings]
+
+    def _easyconfig(self, path: Path) -> Iterator[str]:
+        recipe, values = self._read(path)
+        if not recipe.is_pytorch:  # another project's tests can be called anything
+            for patch in patches.select(recipe.skip_patches, recipe.facts, recipe.patches):
+                yield from self._skip_patch(patch, path.parent / patch.location)
+            return
+        excluded = values.get("excluded_tests")
+        for names in excluded.values() if isinstance(excluded, dict) else ():
+            for name in names if isinstance(names, (list, tuple)) else ():
+                if not SUITE_NAME.fullmatch(name):
+                    yield f"excluded_tests: malformed suite name {name!r}"
+        for rule in recipe.rules:
+            if not excludes.prefix_of(rule) and rule.when.unknowns(Facts(pytorch=recipe.facts.pytorch)) is None:
+                yield f"{rule.origin}: dead rule, since its range leaves out {recipe.facts.pytorch}"
+        if self._release() in (None, (recipe.facts.pytorch or "").split(".")[:2]):
+            yield from self._rules(recipe.rules)
+            for patch in patches.select(recipe.skip_patches, recipe.facts, recipe.patches):
+                yield from self._skip_patch(patch, path.parent / patch.location)
+        # The catalogue reaches an easyconfig that names torchgate by itself, and a bundle runs none of these tests.
+        if values.get("easyblock") in (None, "EB_PyTorch"):
+            yield from gaps.find(recipe, dict(self._siblings(path, recipe)), self._catalogue)
+
+    def _siblings(self, path: Path, recipe: Recipe) -> Iterator[tuple[str, Recipe]]:
+        for other in sorted(path.parent.glob(f"PyTorch-{recipe.facts.pytorch}-*.eb")):
+            with contextlib.suppress(UsageError):  # that file's own finding
+                sibling, values = self._read(other)
+                if other != path and values.get("easyblock") in (None, "EB_PyTorch"):
+                    yield other.name, sibling
+
+    def _skip_patch(self, patch: patches.SkipPatch, path: Path) -> Iterator[str]:
+        if not path.exists():  # EasyBuild finds it elsewhere, or says so before the build
+            return
+        if patch.checksum != patches.read(path).checksum:
+            yield f"skip_patches: the checksum of {patch.name} should be {patches.read(path).checksum}"
+        yield from (f"{patch.name}: {finding}" for finding in self._patch(path))
+
+    def _rule_file(self, path: Path) -> Iterator[str]:
+        configuration = files.Configuration()
+        configuration.read(path, Layer.SITE)
+        yield from self._rules(configuration.rules)
+
+    def _rules(self, rules: list[Rule]) -> Iterator[str]:
+        for rule in rules:
+            malformed = [
+                name for name in rule.suites if not SUITE_NAME.fullmatch(name) and not excludes.prefix_of(rule)
+            ]
+            yield from (f"{rule.origin}: malformed suite name {name!r}" for name in malformed)
+            for test in (test for test in rule.tests if not re.match(r"[^.]*\*|\w+\.|test\w*(\[|$)", test)):
+                yield f"{rule.origin}: dead rule, since {test!r} is not of the form Class.test_name"
+        if self._folder is None:
+            return
+        here = gate.plan(self._request([], [])).facts if self._python else None
+        known = Facts(pytorch=here.pytorch if here else pytorch.tree_version(self._folder))
+        in_range = [rule for rule in rules if rule.when.unknowns(known) is not None]
+        if here is None:
+            yield from _unknown_suites(in_range, self._folder)
+            return
+        yield from self._dead_when_listed(
+            [rule if rule.when.holds(here) else _without_spelt_out_tests(rule, self._folder) for rule in in_range]
+        )
+
+    def _dead_when_listed(self, rules: list[Rule]) -> Iterator[str]:
+        """List the suites that the rules name, whichever machine the rules are for, and run none of their tests."""
+        harmless = [replace(rule, when=Condition(), action="flaky", value=0) for rule in rules]
+        plan = gate.plan(self._request(harmless, []))
+        named = [
+            suite.name for suite in plan.suites if any(rule.tests for rule in plan.policy.for_suite(suite.name).rules)
+        ]
+        notes = plan.policy.remarks()
+        if named:
+            with tempfile.TemporaryDirectory() as out:
+                notes = gate.run(self._request(harmless, named), Path(out)).notes
+        yield from (f"dead rule: {note}" for note in notes if "matched nothing" in note)
+
+    def _request(self, rules: list[Rule], suites: list[str]) -> Request:
+        assert self._folder and self._python
+        return Request(self._folder, self._python, os.environ, files.Configuration(rules), suites, tests=[""])
+
+    def _patch(self, path: Path) -> Iterator[str]:
+        if not re.sub(r"(?im)^ *(author|when|replaces) *:.*", "", patches.header(path)).strip():
+            yield "the patch lacks a header that says why it is needed"
+        when = patches.read(path).when
+        if self._folder and when.unknowns(Facts(pytorch=pytorch.tree_version(self._folder))) is not None:
+            tree = self._folder.parent
+            if not patches.fits(path, tree) and not patches.fits(path, tree, reverse=True):
+                yield f"the patch does not apply to {tree}"
+
+    def _release(self) -> list[str] | None:
+        version = self._folder and pytorch.tree_version(self._folder)
+        return version.split(".")[:2] if version else None
