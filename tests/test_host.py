@@ -6,10 +6,10 @@ import sys
 
 import pytest
 from torchgate.config import host
+from torchgate.config.request import Request
 from torchgate.config.rules.files import Configuration
 from torchgate.kinds import environment
 from torchgate.pipeline import probe
-from torchgate.pipeline.request import Request
 from torchgate.runner.schedule import Grant, Need
 from torchgate.runner.workers import Workers
 

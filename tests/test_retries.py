@@ -2,6 +2,7 @@
 
 import pytest
 from torchgate.model.results import UNRUN, Cause, Outcome, Result
+from torchgate.runner.exits import Exits
 from torchgate.runner.retries import Retries
 
 ENDS = {
@@ -18,9 +19,10 @@ ENDS = {
 
 def play(scripts, retries=2, bad_exits=0):
     """Returns the outcomes, and the rounds: ! marks a replay, + a new interpreter and ^ the whole machine."""
-    policy, ends = Retries(lambda _: retries, list(scripts)), {test: iter(text) for test, text in scripts.items()}
+    policy, ends = Retries(lambda _: retries), {test: iter(text) for test, text in scripts.items()}
     results, rounds, exit = dict.fromkeys(scripts, UNRUN), [], []
-    within = policy.resume(results, list(scripts), afresh=False)
+    within = policy.first_round(results, list(scripts), afresh=False)
+    exits = Exits(may_replay=retries > 0)
     while within:
         marks = "!" * within.is_replay or "+" * within.new_interpreter
         rounds.append("".join(within.tests) + marks + "^" * within.exclusive)
@@ -35,11 +37,11 @@ def play(scripts, retries=2, bad_exits=0):
                 if within.is_replay:
                     break
         if (bad_exits := bad_exits - 1) >= 0:
-            policy.exited_badly(history, within)
+            exits.ended_badly(history, within)
             exit = ["exit"]
-        elif policy.exited_well(history, within):
+        elif exits.ended_well(history, within):
             exit = ["forgiven"]
-        within = policy.next_round(can_fork=True)
+        within = policy.next_round(can_fork=True) or exits.next_round()
     assert not any(next(each, None) for each in ends.values())
     return " ".join([*(result.outcome.value for result in results.values()), *exit]), " ".join(rounds)
 

@@ -2,9 +2,9 @@ from collections import deque
 
 from hypothesis import given
 from hypothesis import strategies as st
-from torchgate.runner.lanes import groups, steal
 from torchgate.runner.model import Suite, with_urgency
 from torchgate.runner.schedule import GPU_SHARES, Grant, Machine, Need, choose
+from torchgate.runner.shards import Sharding, groups
 
 machines = st.builds(Machine, st.integers(1, 16), st.integers(1, 64), st.integers(0, 4))
 needs = st.builds(
@@ -63,7 +63,7 @@ def test_stealing_loses_no_test_and_cuts_no_shared_fixture(classes, shared):
     tests = [f"{cls}.test_{number}" for number, cls in enumerate(sorted(classes))]
     lane = deque(tests)
     spans = [[at for at, test in enumerate(tests) if test[0] == cls] for cls in shared]
-    taken = steal(lane, groups(tests, [(span[0], span[-1]) for span in spans if span]))
+    taken = Sharding(True, groups(tests, [(span[0], span[-1]) for span in spans if span])).split(lane)
     assert [*lane, *taken] == tests
     assert lane or not tests
     assert not {test[0] for test in lane} & {test[0] for test in taken} & shared

@@ -4,7 +4,7 @@ import shutil
 import sys
 
 import pytest
-from torchgate.worker.smoke import versions
+from torchgate.worker.pytorch.smoke import versions
 
 from tests.eb import INCLUDE, failed, passed
 from tests.harness import STANDIN, smoke

@@ -16,15 +16,16 @@ from torchgate import __version__
 from torchgate.config import settings
 from torchgate.config.host import Facts
 from torchgate.config.recipe import Recipe
+from torchgate.config.request import Request
 from torchgate.config.rules import conditions, files
 from torchgate.config.rules.model import Layer, Override
 from torchgate.formats.reports import compare, html, json_report, junit, markdown, text
 from torchgate.formats.reports.wording import printable
-from torchgate.kinds.registry import KINDS, PYTORCH
+from torchgate.kinds.registry import KINDS
 from torchgate.model.results import Results
 from torchgate.model.verdict import judge, plural
 from torchgate.pipeline import gate
-from torchgate.pipeline.request import Request
+from torchgate.pipeline.run import Interrupted
 from torchgate.store import any_results, journal
 from torchgate.store.folder import Mode
 from torchgate.tools import checks, plan_report, smoke
@@ -68,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         code: int = options.command(options)
         return code
-    except gate.Interrupted as stop:
+    except Interrupted as stop:
         return _show(stop.results, "text") if stop.results else REJECTED
     except KeyboardInterrupt:
         return REJECTED
@@ -142,7 +143,9 @@ def _parser() -> argparse.ArgumentParser:
 def _selection_options(parser: argparse.ArgumentParser, required: bool) -> None:
     parser.add_argument("--source", required=required, type=Path, metavar="TREE", help="the sources, or a CMake build")
     parser.add_argument("--python", help="the Python that runs the tests (default: python)")
-    parser.add_argument("--kind", type=str.lower, choices=KINDS, default=PYTORCH, help="of project (default: pytorch)")
+    parser.add_argument(
+        "--kind", type=str.lower, choices=KINDS, default=Request.kind, help="of project (default: pytorch)"
+    )
     parser.add_argument("--args", default="", metavar="TEXT", help="arguments for run_test.py, pytest or ctest")
     parser.add_argument("--assume", action="append", default=[], metavar="KEY=VALUE", help="a fact for the rules")
     parser.add_argument("--suite", action="append", default=[], metavar="GLOB", help="run only these suites")
@@ -169,9 +172,9 @@ def _python(name: str) -> str:
 
 
 def _request(options: argparse.Namespace, configuration: files.Configuration) -> Request:
-    if options.profile and options.kind != PYTORCH:
+    if options.profile and not KINDS[options.kind].has_profiles:
         raise UsageError("--profile is only for PyTorch; choose with --suite")
-    python = _python(options.python or (sys.executable if options.kind == "ctest" else "python"))
+    python = _python(options.python or ("python" if KINDS[options.kind].runs_in_python else sys.executable))
     assumed = conditions.assumptions(options.assume)
     more = {"args": settings.words(options.args), "kind": options.kind, "assumed": assumed, "known": Facts(**assumed)}
     return Request(options.source, python, os.environ, configuration, options.suite, **more)

@@ -1,7 +1,8 @@
-"""What a Slurm task runs on its node."""
+"""What a Slurm task runs on its node. Job scripts that are already queued call ``torchgate.task.main()``."""
 
 from __future__ import annotations
 
+import json
 import os
 import pickle
 import signal
@@ -9,23 +10,69 @@ import sys
 import threading
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from torchgate.pipeline import gate, spread
+from torchgate.model.verdict import some
+from torchgate.pipeline import plan as planning
+from torchgate.pipeline import resume, slurm
+from torchgate.pipeline.local import Local
+from torchgate.pipeline.run import Interrupted, supervise
+from torchgate.slurm import shares
 from torchgate.store.folder import Mode
 from torchgate.util.errors import OtherRun, UsageError
+
+
+class Survey(Local):
+    """Prepares the run, and says how much work each suite is."""
+
+    def start_fork_server(self) -> None:
+        return None
+
+    async def execute(self) -> None:
+        plan = self.plan
+        loads = {suite.name: shares.load(suite, plan.machine) for suite in plan.suites} if plan else {}
+        for remark in plan.policy.remarks() if plan else ():
+            self.journal.note(remark)
+        (self.run.out / slurm.LOADS).write_text(json.dumps(loads))
+
+
+class Share(Local):
+    """Runs the suites that its journal names."""
+
+    async def make_plan(self) -> planning.Plan:
+        first = self.journal.results
+        plan = await planning.make(self.request, self.workers, also=first.wanted, only_those=True)
+        resume.check(first, plan, self.request, ("cpu_arch", "gpus", "gpu_arch"))  # a partition often mixes CPUs
+        if odd := resume.changes(first, {}, {**first.environment, **plan.surroundings}, first.hash_seed):
+            raise OtherRun(f"this node differs from the first in {some(odd)}")
+        return plan
+
+    def fingerprint(self, plan: planning.Plan) -> tuple[dict[str, str], dict[str, str]]:
+        return {}, self.journal.results.environment  # other tasks are at work in the tree, and the survey has seen it
+
+
+class _Unpickler(pickle.Unpickler):
+    """Version 0.1.0 had the classes of a request outside config/, and a Role that the job's name tells too."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("torchgate.") and not module.startswith("torchgate.config."):
+            module = module.replace("torchgate.", "torchgate.config.")
+        return str if name == "Role" else super().find_class(module, name)
 
 
 def main() -> None:
     out, is_step = Path(sys.argv[1]), len(sys.argv) > 2
     if is_step:
         threading.Thread(target=_end_with_input, daemon=True).start()
-    request = replace(pickle.loads((out / spread.REQUEST).read_bytes()), environ=os.environ)
+    with (out / slurm.REQUEST).open("rb") as file:
+        request = replace(_Unpickler(file).load(), environ=os.environ)
+    backend = Survey if slurm.SURVEY in out.name else Share
     try:
-        gate.run(request, out, Mode.RESUME)
-    except (UsageError, OSError, gate.Interrupted) as error:
+        supervise(request, out, Mode.RESUME, lambda run: backend(run).work())
+    except (UsageError, OSError, Interrupted) as error:
         if isinstance(error, OtherRun):
-            (out / spread.REFUSAL).write_text(str(error))
-        sys.exit("it was ended by a signal" if isinstance(error, gate.Interrupted) else str(error))
+            (out / slurm.REFUSAL).write_text(str(error))
+        sys.exit("it was ended by a signal" if isinstance(error, Interrupted) else str(error))
 
 
 def _end_with_input() -> None:

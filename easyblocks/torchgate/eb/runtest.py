@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torchgate.config.request import Request
 from torchgate.config.rules.files import Configuration
-from torchgate.pipeline.request import Request
-from torchgate.worker.channel import LIKE_THE_PROGRAM
+from torchgate.worker.protocol import LIKE_THE_PROGRAM
 
 DEFAULTS = {"pytorch": "cd test && %(python)s run_test.py", "pytest": "%(python)s -m pytest"}
 CAPTURE = Path(__file__).with_name("capture.py")

@@ -21,6 +21,7 @@ from easybuild.tools.run import RunShellCmdError
 from packaging.version import Version
 
 from torchgate.config import host
+from torchgate.config.request import Request
 from torchgate.config.rules import excludes, files
 from torchgate.config.rules.model import Layer, Override
 from torchgate.eb import parameters, runtest, stock, testreport
@@ -28,7 +29,7 @@ from torchgate.formats.reports import text
 from torchgate.model.results import Results
 from torchgate.model.verdict import judge
 from torchgate.pipeline import gate
-from torchgate.pipeline.request import Request
+from torchgate.pipeline.run import Interrupted
 from torchgate.slurm.cluster import Cluster
 from torchgate.store.folder import Mode
 from torchgate.util.errors import OtherRun, UsageError
@@ -115,7 +116,7 @@ class TestStep:
             with captured.limits():
                 # A folder that is named after this very log can hold only an earlier iteration of this build.
                 results = self._resume(request, lasting) if lasting else gate.run(request, self.folder, Mode.OVERWRITE)
-        except gate.Interrupted as stop:
+        except Interrupted as stop:
             if stop.results:
                 self._report(stop.results)
             raise KeyboardInterrupt(f"the tests were interrupted. {advice}") from None

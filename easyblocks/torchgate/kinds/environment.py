@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from torchgate.config.host import VISIBLE_DEVICES
+from torchgate.config.host import VISIBLE_DEVICES, Facts
 from torchgate.config.settings import PREFIX
 from torchgate.runner.schedule import GPU_SHARES, Grant
 
@@ -52,19 +52,18 @@ def hash_seed(inherited: Mapping[str, str]) -> str:
     return seed if seed.isdecimal() else HASH_SEED
 
 
-def for_pytorch(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
-    env = private(inherited, scratch)
-    threads = env["OMP_NUM_THREADS"].strip()
-    env["OMP_NUM_THREADS"] = str(max(LEAST_THREADS, int(threads) if threads.isdecimal() else 0))
-    # SANDCASTLE switches off tests that download things.
-    return {**env, "SANDCASTLE": "1", "SKIP_TEST_BOTTLENECK": "1", "PYTHONUNBUFFERED": "1"}
+def for_build(facts: Facts, jobs: int) -> dict[str, str]:
+    """Other projects use PyTorch's test helpers too."""
+    rocm = facts.accelerator == "rocm" and facts.pytorch
+    return {"MAX_JOBS": str(jobs), **({"PYTORCH_TEST_WITH_ROCM": "1"} if rocm else {})}
 
 
-def for_gpus(accelerator: str, count: int, inherited: Mapping[str, str], grant: Grant) -> dict[str, str]:
+def for_gpus(facts: Facts, inherited: Mapping[str, str], grant: Grant) -> dict[str, str]:
     """Put a worker's own GPU first. On CUDA the others stay visible, or tests that need two would quietly skip."""
     if not grant.gpus or grant.need.all_gpus:
         return {}
     # ROCR_VISIBLE_DEVICES acts below HIP, whose own numbers start again at 0.
+    accelerator, count = facts.accelerator or "cpu", facts.gpus or 0
     variables = [name for name in VISIBLE_DEVICES[accelerator] if name != "ROCR_VISIBLE_DEVICES"]
     listed = next((inherited[name].split(",") for name in variables if name in inherited), None)
     devices = [name.strip() for name in listed[:count]] if listed else [str(index) for index in range(count)]

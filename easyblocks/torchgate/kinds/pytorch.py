@@ -1,21 +1,24 @@
-"""Turns what run_test.py says of a suite into how we start it and what it needs."""
+"""PyTorch's own tests: how each suite is started, going by what run_test.py says of it, and what it needs."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchgate.config.host import Facts
 from torchgate.config.rules.conditions import release
-from torchgate.runner.model import Launch, Site, Suite, with_urgency
+from torchgate.config.rules.excludes import DisabledTests
+from torchgate.kinds.environment import LEAST_THREADS
+from torchgate.kinds.kind import Kind, Site, Timings
+from torchgate.runner.model import Launch, Suite, with_urgency
 from torchgate.runner.schedule import GPU_SHARES, PORTS, Need
 from torchgate.runner.workers import OWN_VARIABLES
 from torchgate.store.fingerprint import Inputs
 from torchgate.store.timings import Timing
 from torchgate.util.errors import UsageError
-from torchgate.worker.channel import Message
+from torchgate.worker.protocol import Command, Suites, Table
 
 GB = 1 << 30
 RANKS = 4  # the usual world size of a distributed test
@@ -38,19 +41,53 @@ QUICK = (
 )
 
 
-def test_folder(source: Path) -> Path:
-    for folder in (source / "test", source):
-        if (folder / "run_test.py").is_file() and (folder != source or source.resolve().name == "test"):
-            return folder.resolve()
-    cause = "it has no test/run_test.py" if source.is_dir() else "there is no such folder"
-    raise UsageError(f"{source} is not a PyTorch source tree: {cause}")
+class PyTorch(Kind):
+    name, worker, lister = "pytorch", "pytorch.tree", "{folder}/run_test.py"
+    has_profiles = has_catalogue = True
+    shipped_timings = (Path(__file__).with_name("pytorch-timings.json"),)
 
+    def folder(self, source: Path) -> Path:
+        for folder in (source / "test", source):
+            if (folder / "run_test.py").is_file() and (folder != source or source.resolve().name == "test"):
+                return folder.resolve()
+        cause = "it has no test/run_test.py" if source.is_dir() else "there is no such folder"
+        raise UsageError(f"{source} is not a PyTorch source tree: {cause}")
 
-def inputs(folder: Path) -> Inputs:
-    """Not the whole tree, in which a build leaves files that a cached one does not."""
-    beside = [folder.parent / "tools", *sorted(folder.parent.glob("*.py")), folder.parent / "pytest.ini"]
-    built = r"(cpp_extensions|custom_\w+)/(.*/)?(build|install|dist|[^/]*\.egg-info)"
-    return Inputs([folder, *beside], outputs=rf"test-reports|{built}|\.\./tools/shared|\.\./setup\.py")
+    def inputs(self, folder: Path) -> Inputs:
+        """Not the whole tree, in which a build leaves files that a cached one does not."""
+        beside = [folder.parent / "tools", *sorted(folder.parent.glob("*.py")), folder.parent / "pytest.ini"]
+        built = r"(cpp_extensions|custom_\w+)/(.*/)?(build|install|dist|[^/]*\.egg-info)"
+        return Inputs([folder, *beside], outputs=rf"test-reports|{built}|\.\./tools/shared|\.\./setup\.py")
+
+    def suites(self, found: Sequence[Table], site: Site, timings: Timings) -> list[Suite]:
+        return with_urgency([_suite(each, site, timings.get(each["name"])) for each in found], bool(site.facts.gpus))
+
+    def environment(self, inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
+        env = super().environment(inherited, scratch)
+        threads = env["OMP_NUM_THREADS"].strip()
+        env["OMP_NUM_THREADS"] = str(max(LEAST_THREADS, int(threads) if threads.isdecimal() else 0))
+        # SANDCASTLE switches off tests that download things.
+        return {**env, "SANDCASTLE": "1", "SKIP_TEST_BOTTLENECK": "1", "PYTHONUNBUFFERED": "1"}
+
+    def fork_server(self, command: Command) -> Launch:
+        return Launch("pytorch.suite.serve", replace(command, flags=["-bb"]))  # the flag that run_test.py uses
+
+    def check(self, folder: Path, facts: Facts) -> None:
+        """By major and minor alone, since the 1.13.1 tree calls itself 1.13.0a0."""
+        tests, torch = tree_version(folder), facts.pytorch or ""
+        if tests and tests.split(".")[:2] != release(torch).split(".")[:2]:
+            raise UsageError(
+                f"the tests in {folder.parent} are for PyTorch {tests}, but the torch to be tested is {torch}"
+            )
+
+    def profile(self, name: str, found: Suites) -> set[str] | None:
+        core = {suite["name"] for suite in found.suites if suite["core"]}
+        if name == "core" and not core:
+            raise UsageError("this tree's run_test.py selects no core suites; use another profile")
+        return {"core": core, "quick": set(QUICK)}.get(name)
+
+    def disabled(self, folder: Path, found: Suites) -> DisabledTests:
+        return DisabledTests(folder, found.modes)
 
 
 def tree_version(folder: Path) -> str | None:
@@ -58,80 +95,66 @@ def tree_version(folder: Path) -> str | None:
     return release(path.read_text(encoding="utf-8-sig", errors="replace")) or None if path.exists() else None
 
 
-def check_release(folder: Path, pytorch: str) -> None:
-    """By major and minor alone, since the 1.13.1 tree calls itself 1.13.0a0."""
-    tests = tree_version(folder)
-    if tests and tests.split(".")[:2] != release(pytorch).split(".")[:2]:
-        raise UsageError(
-            f"the tests in {folder.parent} are for PyTorch {tests}, but the torch to be tested is {pytorch}"
-        )
+@dataclass(frozen=True)
+class _Launch(Launch):
+    shard: str = ""  # the part that run_test.py wanted; we run them all
 
 
-def parse(command: Message) -> Launch:
-    return Launch(
-        script=command["script"],
-        cwd=command["cwd"],
-        env={name: value for name, value in command["env"].items() if name not in OWN_VARIABLES},
-        args=tuple(arg for arg in command["args"] if not _OURS.fullmatch(arg)),
-        flags=tuple(command["flags"]),
-        launcher=tuple(command["launcher"]),
-        bare_pytest=command["bare_pytest"],
-        per_test="--subprocess" in command["args"],
-        shard=" ".join(arg for arg in command["args"] if arg.startswith("--shard-id")),
-    )
+@dataclass
+class _Handler:
+    site: Site
+    title: str = "handler in run_test.py"
 
+    def launch(self, suite: str) -> Launch:
+        return Launch("pytorch.tree.run_handler", replace(self.site.command, script=suite))
 
-class TreeHandler(Site):
-    def parse(self, command: Message) -> Launch:
-        return parse(command)
+    def parse(self, command: Command) -> Launch:
+        env = {name: value for name, value in command.env.items() if name not in OWN_VARIABLES}
+        ours = replace(command, env=env, args=[arg for arg in command.args if not _OURS.fullmatch(arg)], may_fork=True)
+        shard = " ".join(arg for arg in command.args if arg.startswith("--shard-id"))
+        return _Launch("pytorch.suite.run", ours, "--subprocess" in command.args, shard)
 
     def same(self, one: Launch, other: Launch) -> bool:
         """Some handlers start a suite twice with nothing changed but a temporary folder, or once for each shard."""
-        return one != other and self._traits(one) == self._traits(other)
+        return one != other and self._traits(one.command) == self._traits(other.command)
 
     def variant(self, launch: Launch, earlier: Sequence[Launch]) -> str | None:
-        if launch.env.get("BACKEND") != self.env.get("BACKEND"):
-            by_file = launch.env.get("INIT_METHOD", "").startswith("file:")
-            return launch.env.get("BACKEND", "") + ("-init-file" if by_file else "")
-        first = self._traits(earlier[0]) if earlier else self._traits(launch)
-        return " ".join(trait for trait in self._traits(launch) if trait not in first) or None
+        env = launch.command.env
+        if env.get("BACKEND") != self.site.command.env.get("BACKEND"):
+            return env.get("BACKEND", "") + "-init-file" * env.get("INIT_METHOD", "").startswith("file:")
+        first = self._traits([*earlier, launch][0].command)
+        return " ".join(trait for trait in self._traits(launch.command) if trait not in first) or None
 
-    def _traits(self, launch: Launch) -> list[str]:
-        changed = [f"{name}={value}" for name, value in sorted(launch.env.items()) if self.env.get(name) != value]
-        changed += [f"no {name}" for name in sorted(self.env.keys() - launch.env.keys() - set(OWN_VARIABLES))]
-        words = [*changed, *launch.launcher, *launch.flags, launch.cwd, launch.script, *launch.args]
-        return [re.sub(rf"{re.escape(str(self.scratch))}/[0-9]+/[^/]*", "TMP", word) for word in words]
-
-
-def suites(described: Sequence[Message], site: Site, timings: Mapping[str, Timing], facts: Facts) -> list[Suite]:
-    handler = TreeHandler(**vars(site))
-    made = [_suite(each, handler, timings.get(each["name"]), facts.accelerator == "rocm") for each in described]
-    return with_urgency(made, bool(facts.gpus))
+    def _traits(self, command: Command) -> list[str]:
+        usual = self.site.command.env
+        changed = [f"{name}={value}" for name, value in sorted(command.env.items()) if usual.get(name) != value]
+        changed += [f"no {name}" for name in sorted(usual.keys() - command.env.keys() - set(OWN_VARIABLES))]
+        words = [*changed, *command.launcher, *command.flags, command.cwd, command.script, *command.args]
+        return [re.sub(rf"{re.escape(str(self.site.scratch))}/[0-9]+/[^/]*", "TMP", word) for word in words]
 
 
-def _suite(described: Message, handler: TreeHandler, timing: Timing | None, rocm: bool) -> Suite:
-    name = described["name"]
-    path = Path(handler.cwd, f"{name}.py")
+def _suite(found: Table, site: Site, timing: Timing | None) -> Suite:
+    path, handler = Path(site.command.cwd, f"{found['name']}.py"), _Handler(site)
     text = path.read_text(errors="replace") if path.is_file() else ""
-    need = _need(described, text, rocm)
+    need = _need(found, text, site.facts.accelerator == "rocm")
     return Suite(
-        name=name,
-        start=parse(described["launch"]) if described["launch"] else handler,
+        name=found["name"],
+        start=handler.parse(Command(**found["launch"])) if found["launch"] else handler,
         need=replace(need, memory=round(1.2 * timing.memory) * need.cores) if timing and timing.memory else need,
-        divisible=not described["indivisible"] and need.lock is None,
+        divisible=not found["indivisible"] and need.lock is None,
         seconds=timing.seconds if timing else 1 + len(text) / 2000,
     )
 
 
-def _need(described: Message, text: str, rocm: bool) -> Need:
+def _need(found: Table, text: str, rocm: bool) -> Need:
     """run_test.py runs its serial suites one at a time. Each kind has its own reason, and only that is kept."""
-    if "distributed" in described["name"]:
+    if "distributed" in found["name"]:
         lock = PORTS if _FIXED_PORT.search(text) else None
         return Need(cores=RANKS, memory=4 * GB, gpu_shares=GPU_SHARES, all_gpus=True, lock=lock)
-    if not described["serial"]:
+    if not found["serial"]:
         return Need(memory=GB, gpu_shares=GPU_SHARES if rocm else 1)  # sharing a GPU has hung AMD's driver
     # On ROCm a worker sees only the GPUs that it holds, and the serial suites are those that may want several.
     need = Need(memory=2 * GB, gpu_shares=GPU_SHARES, all_gpus=rocm)
-    if described["needs_memory"] and not described["indivisible"]:
+    if found["needs_memory"] and not found["indivisible"]:
         return replace(need, memory=6 * GB)
     return replace(need, lock="tree")  # they build or write files in the tree

@@ -62,6 +62,11 @@ class Result(NamedTuple):
     settled: bool = False  # whether the process of its first attempt was seen to end well
 
     @property
+    def has_failed(self) -> bool:
+        """At any attempt."""
+        return self.outcome.counts or self.outcome is Outcome.FLAKY
+
+    @property
     def needs_replay(self) -> bool:
         """Whether it is a failure in which the earlier tests of its process may have a part."""
         if self.outcome in (Outcome.FAILED, Outcome.ERROR):

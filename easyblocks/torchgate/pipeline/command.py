@@ -1,19 +1,25 @@
-"""Runs a test command whose runner torchgate cannot take the place of, as it was written."""
+"""The backend for a test command whose runner torchgate cannot replace. It runs as it was written."""
 
 from __future__ import annotations
 
 import re
 import time
-from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
+from torchgate.config import host
 from torchgate.formats.importers import lines
 from torchgate.formats.importers import log as printed_results
 from torchgate.model.results import Outcome, Result, Results, Status
+from torchgate.pipeline.local import Local
 from torchgate.runner.context import log_name
-from torchgate.runner.process import LATE, ending, evidence
+from torchgate.runner.model import Launch
+from torchgate.runner.process import ending, evidence
 from torchgate.runner.workers import Workers
+from torchgate.store.folder import Mode
 from torchgate.store.journal import Journal
+from torchgate.util.errors import OtherRun
+from torchgate.worker.protocol import Command
 
 SUITE, TEST = "runtest", "<command>"
 ONLY_PRINTED = "runtest ran as it was written, so only the results that it printed are known"
@@ -21,25 +27,38 @@ _PREPARATION = re.compile(r"^(\s*(cd|export|unset|source|ulimit) [^&;]*&&)*")
 _ENDS_AT_A_FAILURE = re.compile(r"&&|\|\|\s*(exit|break)|\b(set|sh|bash) +(-\w*e|-o errexit)")
 
 
-async def run(
-    command: str, workers: Workers, env: Mapping[str, str], cwd: Path, out: Path, journal: Journal, limit: float
-) -> None:
+class AsWritten(Local):
+    async def prepare(self) -> None:
+        if self.run.mode is Mode.RESUME and self.journal.results.suites:
+            raise OtherRun("a test command that runs as it was written cannot go on in the middle")
+        self.run.begin(host.Facts(**host.cpu_facts(), **self.request.assumed), repeat="")
+
+    async def execute(self) -> None:
+        request, workers = self.request, self.workers
+        settings = request.configuration.settings_for(host.Facts(**self.journal.results.facts))
+        env = {
+            **self.run.kind.environment(request.environ, workers.scratch),
+            "MAX_JOBS": str(settings.jobs or host.cores()),
+        }
+        launch = Launch("main.shell", Command(request.command or "", env=env, cwd=str(request.source)))
+        await _run(launch, workers, self.run.out, self.journal, settings.suite_limit(0))
+
+
+async def _run(launch: Launch, workers: Workers, out: Path, journal: Journal, limit: float) -> None:
     """Its tests cannot be listed, so they are counted from its output. A failure that is not there breaks the suite."""
-    record = journal.suite(SUITE, log=log_name(SUITE, None))
-    log = out / log_name(SUITE, None)
-    log.parent.mkdir(exist_ok=True)
-    began = time.monotonic()
-    process = workers.start((), env, str(cwd), log)
-    process.send(job="shell", command=command)
-    late = await process.next(limit) is LATE
-    exit = {**await process.stop(), "stacks": ""}
+    record, command = journal.suite(SUITE, log=log_name(SUITE, None)), launch.command.script
+    began, log = time.monotonic(), out / log_name(SUITE, None)
+    process = workers.start(launch, log)
+    process.send(Command(command))
+    late = await process.next(limit) is None
+    exit = replace(await process.stop(), stacks="")
     printed = printed_results.read(lines.read(log), SUITE, captured=True)
     goes_on = not _ENDS_AT_A_FAILURE.search(_PREPARATION.sub("", command))
     counted = goes_on and printed and any(suite.failed for suite in printed.suites.values())
     journal.run(inexact=[ONLY_PRINTED, *(printed.inexact if printed else ())])
     if late:
         journal.status(record, Status.BROKEN, f"Still running at the suite's limit of {limit:g} s.{evidence(exit)}")
-    elif exit["code"] not in (0, 1 if counted else 0):
+    elif exit.code not in (0, 1 if counted else 0):
         journal.status(record, Status.BROKEN, f"The command ended with {ending(exit)}.{evidence(exit)}")
     elif printed and printed.interrupted:
         journal.status(record, Status.BROKEN, f"Its output cannot be counted: {printed.interrupted}.")

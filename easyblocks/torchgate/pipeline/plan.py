@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchgate.config import host
+from torchgate.config.request import Request
 from torchgate.config.rules import labels
-from torchgate.config.rules.excludes import DisabledTests
 from torchgate.config.rules.model import Layer
 from torchgate.config.rules.names import Names
 from torchgate.config.rules.policy import Policy
 from torchgate.config.settings import Settings
-from torchgate.kinds import pytorch
-from torchgate.kinds.registry import KINDS, PYTORCH
-from torchgate.pipeline import probe
-from torchgate.pipeline.request import Request, Role
-from torchgate.runner.model import Site, Suite
+from torchgate.kinds import environment
+from torchgate.kinds.kind import Site
+from torchgate.kinds.registry import KINDS
+from torchgate.pipeline.probe import Probe, facts_from
+from torchgate.runner.model import Suite
+from torchgate.runner.schedule import Machine
 from torchgate.runner.workers import Workers
 from torchgate.store import fingerprint, timings
 from torchgate.util.errors import UsageError, unknown
-from torchgate.worker.channel import Message
+from torchgate.worker.protocol import Command, Suites
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,14 @@ class Plan:
     suites: list[Suite]
     excluded: dict[str, str]  # suite: reason
     names: list[str]  # of all the tree's suites
-    folder: Path  # that holds the tests
+    env: Mapping[str, str]  # of the tests
     timings_file: Path
     build: str  # a digest of the tested torch
     surroundings: dict[str, str]  # digests of what else the results depend on
+
+    @property
+    def machine(self) -> Machine:
+        return Machine(self.settings.jobs or 1, host.memory(), self.facts.gpus or 0)
 
     @property
     def wanted(self) -> list[str]:
@@ -48,66 +53,65 @@ class GpuError(UsageError):
         self.facts, self.error = facts, error
 
 
-async def make(request: Request, workers: Workers, env: dict[str, str], also: Collection[str] = ()) -> Plan:
-    """Besides those that the request asks for, it takes the suites that are named here."""
-    kind, is_pytorch = KINDS[request.kind], request.kind == PYTORCH
-    tests = kind.folder(request.source)
-    asked = probe.Probe(workers, request, env, tests)
-    facts, gpu_error = await asked.facts()
-    if gpu_error:
-        raise GpuError(facts, gpu_error)
-    facts = replace(facts, **request.assumed)
+def base(request: Request, workers: Workers) -> Command:
+    """The folder, environment and arguments of the tests."""
+    kind = KINDS[request.kind]
+    env = kind.environment(request.environ, workers.scratch)
+    return Command(args=list(request.args), env=env, cwd=str(kind.folder(request.source)))
+
+
+async def make(request: Request, workers: Workers, also: Collection[str] = (), only_those: bool = False) -> Plan:
+    """Besides the suites that the request asks for, it takes those that are named here."""
+    kind, command = KINDS[request.kind], base(request, workers)
+    probe = Probe(workers, kind, command, request.assumed.get("accelerator"))
+    build = await probe.build()
+    kind.check(Path(command.cwd), facts_from(build.facts, []))
+    devices = await probe.devices(build.facts["accelerator"])
+    if devices.error:
+        raise GpuError(facts_from(build.facts, devices.gpus), devices.error)
+    facts = replace(facts_from(build.facts, devices.gpus), **request.assumed)
     settings = request.configuration.settings_for(facts)
-    settings = replace(settings, jobs=settings.jobs or host.cores())
-    rocm = facts.accelerator == "rocm" and facts.pytorch
-    extra = {"MAX_JOBS": str(settings.jobs), **({"PYTORCH_TEST_WITH_ROCM": "1"} if rocm else {})}
-    tree = await asked.suites(request.args, extra)
+    settings = replace(settings, jobs=(jobs := settings.jobs or host.cores()))
+    extra = environment.for_build(facts, jobs)
+    found = await probe.suites(replace(command, env=extra))
 
-    names, policy = _names(tree), _policy(request, facts, tree, tests)
-    wanted = (
-        set()
-        if request.role is Role.SHARE
-        else _wanted(tree, settings.profile if is_pytorch else "full", request.suites)
-    )
-    wanted |= set(names).intersection(also)
-    excluded = _exclusions(tree, wanted, policy, facts.gpus or 0)
-    chosen = [suite for suite in tree["suites"] if suite["name"] in wanted and suite["name"] not in excluded]
-    device = (facts.accelerator if facts.gpus else None) or "cpu"
-    timings_file = timings.site_file(request.environ, device if is_pytorch else f"{device}-{request.kind}-{tests.name}")
-    known = timings.load(*[timings.SHIPPED] * is_pytorch, timings_file)
-    suites = kind.suites(chosen, Site(str(tests), {**env, **extra}, request.args, workers.scratch), known, facts)
+    names = [*(suite["name"] for suite in found.suites), *found.unselected]
+    policy = _policy(request, facts, found, names)
+    wanted = set(names).intersection(also) | (set() if only_those else _wanted(request, settings, found, names))
+    excluded = _exclusions(found, wanted, policy, facts.gpus or 0)
+    chosen = [suite for suite in found.suites if suite["name"] in wanted and suite["name"] not in excluded]
+    timings_file = _timings_file(request, facts, Path(command.cwd))
+    site = Site(replace(command, env={**command.env, **extra}), workers.scratch, facts)
+    suites = kind.suites(chosen, site, timings.load(*kind.shipped_timings, timings_file))
     arguments = fingerprint.of_text(" ".join([request.kind, *request.args]), request.temporary)
-    surroundings = {**asked.contents, "the arguments of the tests": arguments}
-    return Plan(facts, settings, policy, suites, excluded, names, tests, timings_file, asked.build, surroundings)
+    surroundings = {**build.contents, "the arguments of the tests": arguments}
+    return Plan(facts, settings, policy, suites, excluded, names, command.env, timings_file, build.digest, surroundings)
 
 
-def _policy(request: Request, facts: host.Facts, tree: Message, tests: Path) -> Policy:
-    is_pytorch = request.kind == PYTORCH
-    held = [rule for rule in request.configuration.rules_for(facts) if is_pytorch or rule.layer is not Layer.CATALOGUE]
-    labelled = {suite["name"]: suite.get("labels", {}) for suite in tree["suites"]}
-    rules = [each for rule in held for each in labels.resolve(rule, labelled)]
-    return Policy(rules, _names(tree), DisabledTests(tests, tree["modes"]) if is_pytorch else DisabledTests())
+def _timings_file(request: Request, facts: host.Facts, folder: Path) -> Path:
+    device = (facts.accelerator if facts.gpus else None) or "cpu"
+    is_one_project = KINDS[request.kind].shipped_timings
+    return timings.site_file(request.environ, device if is_one_project else f"{device}-{request.kind}-{folder.name}")
 
 
-def _wanted(tree: Message, profile: str, globs: Sequence[str]) -> set[str]:
+def _policy(request: Request, facts: host.Facts, found: Suites, names: list[str]) -> Policy:
+    kind, held = KINDS[request.kind], request.configuration.rules_for(facts)
+    labelled = {suite["name"]: suite.get("labels", {}) for suite in found.suites}
+    own = (rule for rule in held if kind.has_catalogue or rule.layer is not Layer.CATALOGUE)
+    rules = [each for rule in own for each in labels.resolve(rule, labelled)]
+    return Policy(rules, names, kind.disabled(kind.folder(request.source), found))
+
+
+def _wanted(request: Request, settings: Settings, found: Suites, names: list[str]) -> set[str]:
     """The suites that were asked for: by name if any are named, and otherwise by profile."""
-    everything = _names(tree)
-    if globs:
-        return {name for glob in globs for name in _select(glob, everything)}
-    if profile == "core":
-        core = {suite["name"] for suite in tree["suites"] if suite["core"]}
-        if not core:
-            raise UsageError("this tree's run_test.py selects no core suites; use another profile")
-        return core
-    return set(everything) & set(pytorch.QUICK) if profile == "quick" else set(everything)
+    if request.suites:
+        return {name for glob in request.suites for name in _select(glob, names)}
+    profile = KINDS[request.kind].profile(settings.profile, found)
+    return set(names) if profile is None else profile.intersection(names)
 
 
-def _names(tree: Message) -> list[str]:
-    return [suite["name"] for suite in tree["suites"]] + list(tree["unselected"])
-
-
-def _exclusions(tree: Message, asked: set[str], policy: Policy, gpus: int) -> dict[str, str]:
-    excluded = {name: "run_test.py leaves it out for this build" for name in tree["unselected"] if name in asked}
+def _exclusions(found: Suites, asked: set[str], policy: Policy, gpus: int) -> dict[str, str]:
+    excluded = {name: reason for name, reason in found.unselected.items() if name in asked}
     for name in sorted(asked - excluded.keys()):
         ruled = policy.for_suite(name)
         if ruled.skip:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from torchgate.config.request import Request
 from torchgate.model.results import EXIT, LISTING, Outcome, Results, Status, SuiteResult
-from torchgate.pipeline.request import Request, Role
 from torchgate.store.journal import Journal
 
 
@@ -15,8 +15,7 @@ def request_for(request: Request, python: str, results: Results) -> Request | No
     if not asked:
         return None
     suites, tests = sorted({name for name, _ in asked}), sorted({test for _, tests in asked for test in tests})
-    other = replace(request, python=python, environ=_apart(request.environ), assumed={}, role=Role.WHOLE)
-    return replace(other, suites=suites, tests=tests)
+    return replace(request, python=python, environ=_apart(request.environ), assumed={}, suites=suites, tests=tests)
 
 
 def mark(journal: Journal, theirs: Results) -> None:

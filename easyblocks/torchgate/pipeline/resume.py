@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
+from torchgate.config.request import Request
 from torchgate.config.rules import policy
 from torchgate.config.settings import Settings
 from torchgate.model.results import EXIT, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import some
 from torchgate.pipeline.plan import Plan
-from torchgate.pipeline.request import Request, Role
-from torchgate.runner import local
 from torchgate.runner.model import Suite
+from torchgate.runner.run import register
 from torchgate.store.journal import Journal
 from torchgate.util.errors import OtherRun
 from torchgate.worker.contents import ON_THE_PATH
@@ -21,13 +21,12 @@ BUILD = ("pytorch", "python", "accelerator", "toolkit")
 MACHINE = ("cpu_arch", "cpu_microarch", "gpus", "gpu_arch", "gpu_model")
 
 
-def check(earlier: Results, plan: Plan, request: Request) -> None:
+def check(earlier: Results, plan: Plan, request: Request, machine: Sequence[str]) -> None:
+    """Raises unless the results are for this build, and for a machine that is the same in the facts named."""
     if not earlier.build and earlier.suites:
         raise OtherRun("the results are those of a test command that ran as it was written")
     if not earlier.build:
         return
-    is_share = request.role is Role.SHARE
-    machine = ("cpu_arch", "gpus", "gpu_arch") if is_share else MACHINE  # a partition often has several kinds of CPU
     now = asdict(plan.facts)
     for key in (key for key in (*BUILD, *machine) if earlier.facts.get(key) != now[key]):
         other = "build" if key in BUILD else "kind of machine"
@@ -36,18 +35,14 @@ def check(earlier: Results, plan: Plan, request: Request) -> None:
         raise OtherRun("the results are for another build: torch's files have changed")
     if sorted(earlier.tests) != sorted(request.tests):
         raise OtherRun(f"the results are for another choice of tests: --test was {earlier.tests or 'not given'}")
-    first = {ON_THE_PATH: plan.surroundings[ON_THE_PATH], **earlier.environment}
-    odd = [name for name, digest in plan.surroundings.items() if first.get(name) != digest]
-    if is_share and odd:
-        raise OtherRun(f"this node differs from the first in {some(odd)}")
 
 
-def prepare(journal: Journal, plan: Plan, files: dict[str, str], environment: dict[str, str], hash_seed: str) -> None:
+def prepare(journal: Journal, plan: Plan, files: dict[str, str], environment: dict[str, str]) -> None:
     """Leave the journal with every suite of the plan, each either done or with what it lacks marked as not run.
 
     A runner may be killed between any two records, so what shows a suite to be out of date is replaced last.
     """
-    earlier = journal.results
+    earlier, hash_seed = journal.results, plan.env["PYTHONHASHSEED"]
     records = earlier.by_name()
     # A test can reach any file, by a name that it works out as it runs. So one change voids all results.
     changed = changes(earlier, files, environment, hash_seed) if records else []
@@ -88,7 +83,7 @@ def _carry_over(journal: Journal, plan: Plan, suite: Suite, records: list[SuiteR
             journal.update(record, done=False)
     ruled = plan.policy.for_suite(suite.name)
     limit = ruled.whole.get("max_failed")
-    local.enrol(journal, suite, records, max_failed=limit and limit.value, env=ruled.env)
+    register(journal, suite, records, max_failed=limit and limit.value, env=ruled.env)
 
 
 def _rejudge(journal: Journal, plan: Plan, record: SuiteResult) -> bool:

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from typing import Callable
 
 from torchgate.model.results import Cause, Outcome, Result
-from torchgate.runner.lanes import Budget, Lane
-from torchgate.runner.process import LATE, Process, ending, evidence
-from torchgate.worker.channel import Message
+from torchgate.runner.process import Process, ending, evidence
+from torchgate.runner.shards import Shard
+from torchgate.runner.time_limit import TimeLimit
+from torchgate.worker.protocol import Batch, Broken, Ended, Exit, Missing, Next, Started
 
 NO_TESTS_RAN = 5  # unittest's and pytest's exit code when every test was skipped or deselected
 MISSING = Result(Outcome.NOT_RUN, message="A new process of the suite did not list this test; its name may vary.")
@@ -23,16 +24,14 @@ SIGNS = {
 
 
 @dataclass
-class Batch:
+class BatchRun:
     process: Process
-    lane: Lane
-    budget: Budget
+    batch: Batch
+    shard: Shard
+    suite_time: TimeLimit
     limit: Callable[[str | None], float]  # for a test, or for the time between tests
     report: Callable[[str, Result, list[str]], None]  # with the history
     is_full: Callable[[str, str, float], bool]  # given the last test, the next one and the seconds so far
-    stop_at_failure: bool = False
-    is_retry: bool = False
-    together: bool = False  # whether the process needs all its tests at once, and keeps their limits itself
 
     history: list[str] = field(default_factory=list)  # the tests that it has started
     reported: bool = False
@@ -47,43 +46,42 @@ class Batch:
     _ran_a_test: bool = False
 
     async def run(self) -> None:
-        """Afterwards the lane holds the tests that have yet to run."""
+        """Afterwards the shard holds the tests that have yet to run."""
         self._began = self._since = time.monotonic()
-        whole = (
-            {"tests": list(self.lane), "timeout": max(map(self.limit, self.lane), default=0)} if self.together else {}
-        )
-        self.process.send(stop_at_failure=self.stop_at_failure, is_retry=self.is_retry, **whole)
+        self.process.send(self.batch)
         self._feed()
         self._feed()  # one ahead, since a framework needs the next test to know what to tear down
         while await self._step():
             pass
-        self.lane.extendleft(reversed([*self._again, *self._sent]))
+        self.shard.extendleft(reversed([*self._again, *self._sent]))
 
     def _feed(self) -> None:
         if self._is_closed:
             return
-        if self.lane and not (self._last and self.is_full(self._last, self.lane[0], self._since - self._began)):
-            self._last = self.lane.popleft()
+        if self.shard and not (self._last and self.is_full(self._last, self.shard[0], self._since - self._began)):
+            self._last = self.shard.popleft()
             self._sent.append(self._last)
-            self.process.send(test=self._last)
+            self.process.send(Next(self._last))
         else:
             self._is_closed = True
-            self.process.send(test=None)
+            self.process.send(Next(None))
 
     async def _step(self) -> bool:
         own = self._since + self.limit(self._current) - time.monotonic()
-        left = self.budget.left if self.together else min(own, self.budget.left)
-        event = await self.process.next(min(left, 1))  # other processes spend the budget too
-        kind = event["event"]
-        if kind in ("start", "missing") and event["test"] in self._sent:
-            self._taken(event["test"], kind == "start")
-        elif kind == "end" and self._current is not None:
+        left = (
+            self.suite_time.left if self.batch.tests else min(own, self.suite_time.left)
+        )  # that runner keeps its own limits
+        event = await self.process.next(min(left, 1))  # other processes spend the suite's time too
+        if isinstance(event, (Started, Missing)) and event.test in self._sent:
+            self._taken(event.test, isinstance(event, Started))
+        elif isinstance(event, Ended) and self._current is not None:
             return self._ended(event)
-        elif kind == "exit":
+        elif isinstance(event, Exit):
             self._exited(event)
             return False
-        elif event is not LATE:
-            self.bad_end = Result(Outcome.ERROR, message=event.get("reason", "Its process reported out of turn."))
+        elif event:
+            reason = event.reason if isinstance(event, Broken) else "Its process reported out of turn."
+            self.bad_end = Result(Outcome.ERROR, message=reason)
             return False
         elif left <= 0:
             await self._timed_out()
@@ -100,17 +98,17 @@ class Batch:
             self.report(test, MISSING, self.history)
         self._feed()
 
-    def _ended(self, event: Message) -> bool:
-        outcome, cause = Outcome(event["outcome"]), Cause(event["cause"])
-        if event["again"]:
+    def _ended(self, event: Ended) -> bool:
+        outcome, cause = Outcome(event.outcome), Cause(event.cause)
+        if event.again:
             self._again.append(self.history[-1])
             self._current, self._since = None, time.monotonic()
             return True
-        self._end(Result(outcome, event["seconds"], event["message"], cause=cause, case=event["case"]))
+        self._end(Result(outcome, event.seconds, event.message, cause=cause, case=event.case))
         self._ran_a_test |= outcome not in (Outcome.SKIPPED, Outcome.ERROR)
-        if cause is Cause.CRASH or (outcome.counts and self.stop_at_failure):
+        if cause is Cause.CRASH or (outcome.counts and self.batch.stop_at_failure):
             return False  # how such a process would exit says nothing new
-        return not self._sent or self.budget.left > 0
+        return not self._sent or self.suite_time.left > 0
 
     def _end(self, result: Result) -> None:
         if self._current is None:
@@ -123,17 +121,17 @@ class Batch:
     def _died(self, outcome: Outcome, message: str) -> None:
         self._end(Result(outcome, round(time.monotonic() - self._since, 4), message, cause=Cause.CRASH))
 
-    def _exited(self, exit: Message) -> None:
+    def _exited(self, exit: Exit) -> None:
         if self._current is not None:
             self._died(Outcome.CRASHED, f"The process ended with {ending(exit)} during this test.{evidence(exit)}")
-        elif exit["code"] == 0 or (exit["code"] == NO_TESTS_RAN and not self._ran_a_test):
+        elif exit.code == 0 or (exit.code == NO_TESTS_RAN and not self._ran_a_test):
             self.whole = not self._sent
         else:
             self._died(Outcome.CRASHED, f"The process ended with {ending(exit)} outside any test.{evidence(exit)}")
 
     async def _timed_out(self) -> None:
         whose, limit = (
-            ("suite's", self.budget.limit) if self.budget.left <= 0 else ("test's", self.limit(self._current))
+            ("suite's", self.suite_time.limit) if self.suite_time.left <= 0 else ("test's", self.limit(self._current))
         )
         exit = await self.process.stop(stacks=True)
         self._died(Outcome.TIMEOUT, f"Still running at the {whose} limit of {limit:g} s.{evidence(exit)}")

@@ -12,13 +12,13 @@ from typing import Callable
 from torchgate.config.rules.policy import Policy
 from torchgate.config.settings import Settings
 from torchgate.model.results import Span, SuiteResult
+from torchgate.runner.fork_server import ForkServer
 from torchgate.runner.pool import Pool
 from torchgate.runner.process import Process
 from torchgate.runner.schedule import Grant
-from torchgate.runner.warm import WarmParent
 from torchgate.runner.workers import Workers
 from torchgate.store.journal import Journal
-from torchgate.worker.channel import Message
+from torchgate.worker.protocol import Exit
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Context:
     journal: Journal
     pool: Pool
     workers: Workers
-    warm: WarmParent | None
+    fork_server: ForkServer | None
     out: Path
     gpu_env: Callable[[Grant], dict[str, str]]
     tests: list[str]  # globs; none means all
@@ -37,18 +37,18 @@ class Context:
 
     @property
     def may_fork(self) -> bool:
-        """No test may fail on the word of forked processes alone, so forking takes a retry to back it."""
+        """A test can fail only because it was forked. So forking needs a retry, which runs in a new interpreter."""
         return self.settings.fork and self.settings.retries > 0
 
     def watch(self, process: Process, suite: SuiteResult) -> None:
         """Have the process's time and memory recorded when it ends."""
         start = time.monotonic()
 
-        def record(exit: Message) -> None:
+        def record(exit: Exit) -> None:
             end = process.idle_since or time.monotonic()
-            times = (round(seconds, 3) for seconds in (start - self.began, end - start, exit["cpu"]))
+            times = (round(seconds, 3) for seconds in (start - self.began, end - start, exit.cpu))
             with contextlib.suppress(OSError):  # a full disk stops the run at its next result
-                self.journal.span(suite, Span._make([*times, exit["memory"]]))
+                self.journal.span(suite, Span._make([*times, exit.memory]))
 
         process.on_exit.append(record)
 

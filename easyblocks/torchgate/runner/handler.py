@@ -1,4 +1,4 @@
-"""Runs a suite that has a special handler in the tree: the handler prepares, and we run whatever it would start."""
+"""Runs a suite that has a special handler: the handler prepares, and we run whatever it would start."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from torchgate.model.results import Status, SuiteResult
 from torchgate.runner.context import Context, log_name
-from torchgate.runner.lanes import Budget
 from torchgate.runner.model import Handler, Launch, Suite
 from torchgate.runner.pool import BEGUN, NEW
-from torchgate.runner.process import LATE, Process, ending, evidence
+from torchgate.runner.process import Process, ending, evidence
 from torchgate.runner.schedule import Need
 from torchgate.runner.suite import SuiteRun
-from torchgate.worker.channel import Message
+from torchgate.runner.time_limit import TimeLimit
+from torchgate.worker.protocol import Busy, Command, Exit, Handled, Message, Next
 
 VARIANT = "handler"  # the entry that stands for the handler itself, until it has ended well
 
@@ -24,12 +24,12 @@ async def run_handler(context: Context, suite: Suite, handler: Handler, record: 
         process = None
         launches: list[Launch] = []
         variants: list[str | None] = [VARIANT]
-        budget = Budget(context.settings.suite_limit(0))
+        limit = TimeLimit(context.settings.suite_limit(0))
         while True:
             async with context.pool.ticket(suite.need, (BEGUN if process else NEW, suite.urgency)):
                 process = _go_on(context, suite, handler, record, process)
-                event = await _next_event(process, context.settings.test_timeout, budget)
-            if event["event"] != "launch":
+                event = await _next_event(process, context.settings.test_timeout, limit)
+            if not isinstance(event, Command):
                 break
             launch = handler.parse(event)
             if not any(handler.same(launch, earlier) for earlier in launches):
@@ -39,28 +39,32 @@ async def run_handler(context: Context, suite: Suite, handler: Handler, record: 
                 launches.append(launch)
                 variants.append(variant)
                 await _run_variant(context, suite, launch, variant, record)
-        _conclude(context, record, event, await process.stop(stacks=event is LATE), bool(launches))
+        trouble = _trouble(event, await process.stop(stacks=event is None))
+    if trouble or not launches:
+        reason = f"Its {handler.title} {trouble or 'started no file of tests.'}"
+        context.journal.update(record, status=Status.BROKEN if trouble else Status.DECLINED, reason=reason, done=True)
+    else:
+        context.journal.drop(record)
 
 
 def _go_on(context: Context, suite: Suite, handler: Handler, record: SuiteResult, process: Process | None) -> Process:
     if process:
-        process.send()
+        process.send(Next(None))
         return process
-    log = context.out / (record.log or "")
-    log.parent.mkdir(parents=True, exist_ok=True)
-    process = context.workers.start((), {**handler.env, **context.policy.for_suite(suite.name).env}, handler.cwd, log)
+    launch = handler.launch(suite.name).with_env(context.policy.for_suite(suite.name).env)
+    process = context.workers.start(launch, context.out / (record.log or ""))
     context.watch(process, record)
-    process.send(job="handler", suite=suite.name, args=handler.args, env={})
+    process.send(replace(launch.command, env={}))
     return process
 
 
-async def _next_event(process: Process, timeout: float, budget: Budget) -> Message:
+async def _next_event(process: Process, timeout: float, limit: TimeLimit) -> Message | None:
     """Each command that the handler runs gets the time of a test, and all of them that of a suite."""
-    with budget.spending():
-        while budget.left > 0:
-            if (event := await process.next(min(timeout, budget.left)))["event"] != "busy":
+    with limit.spending():
+        while limit.left > 0:
+            if not isinstance(event := await process.next(min(timeout, limit.left)), Busy):
                 return event
-    return LATE
+    return None
 
 
 async def _run_variant(context: Context, suite: Suite, launch: Launch, variant: str | None, own: SuiteResult) -> None:
@@ -70,17 +74,8 @@ async def _run_variant(context: Context, suite: Suite, launch: Launch, variant: 
         await SuiteRun(context, suite, launch, record).run()
 
 
-def _conclude(context: Context, record: SuiteResult, event: Message, exit: Message, launched: bool) -> None:
-    if event is LATE:
-        trouble = "Its handler in run_test.py ran past the limit of a test in one step, or past that of a suite in all."
-    elif event["event"] == "exit":
-        trouble = f"Its handler in run_test.py ended with {ending(exit)}."
-    else:
-        trouble = event["failure"] and f"Its handler in run_test.py says: {event['failure']}"
-    if trouble:
-        context.journal.update(record, status=Status.BROKEN, reason=trouble + evidence(exit), done=True)
-    elif launched:
-        context.journal.drop(record)
-    else:
-        reason = "Its handler in run_test.py started no file of tests."
-        context.journal.update(record, status=Status.DECLINED, reason=reason, done=True)
+def _trouble(event: Message | None, exit: Exit) -> str:
+    if isinstance(event, Handled):
+        return event.failure and f"says: {event.failure}{evidence(exit)}"
+    late = "ran past the limit of a test in one step, or past that of a suite in all"
+    return f"{f'ended with {ending(exit)}' if event else late}.{evidence(exit)}"

@@ -4,57 +4,43 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from torchgate.runner.schedule import Need
-from torchgate.worker.channel import Message
-
-
-@dataclass
-class Site:
-    """Where and how a project's tests are started."""
-
-    cwd: str
-    env: Mapping[str, str]
-    args: Sequence[str]
-    scratch: Path
+from torchgate.worker.protocol import Command
 
 
 @dataclass(frozen=True)
 class Launch:
-    """``[LAUNCHER] python FLAGS [-m pytest] SCRIPT ARGS``"""
-
-    script: str
-    cwd: str
-    env: Mapping[str, str]
-    args: tuple[str, ...] = ()
-    flags: tuple[str, ...] = ()
-    launcher: tuple[str, ...] = ()
-    bare_pytest: bool = False
+    function: str  # in worker/, which takes the command
+    command: Command
     per_test: bool = False  # a process for each test
-    shard: str = ""  # the part that run_test.py wanted; we run them all
-    job: str = "suite"  # what the worker is asked to do
-    together: tuple[str, ...] = ()  # its tests, if their own runner takes them all at once and keeps their time limits
 
     @cached_property
-    def manner(self) -> Hashable:
-        """Equal for launches whose imports of torch come out the same."""
-        return self.cwd, frozenset(self.env.items()), self.args, self.flags
+    def import_key(self) -> Hashable:
+        """Equal for launches whose imports come out the same, so that one fork server serves them."""
+        return (
+            self.command.cwd,
+            frozenset(self.command.env.items()),
+            tuple(self.command.args),
+            tuple(self.command.flags),
+        )
+
+    def with_env(self, env: dict[str, str]) -> Launch:
+        return replace(self, command=replace(self.command, env={**self.command.env, **env}))
 
 
-@runtime_checkable
 class Handler(Protocol):
-    """Code of the tree's that prepares a suite, and starts it once or several times."""
+    """Code of the project's that prepares a suite, and starts it once or several times."""
 
-    cwd: str
-    env: Mapping[str, str]
-    args: Sequence[str]
+    title: str  # what messages call it
 
-    def parse(self, command: Message) -> Launch: ...
+    def launch(self, suite: str) -> Launch: ...
+
+    def parse(self, command: Command) -> Launch: ...
 
     def same(self, one: Launch, other: Launch) -> bool: ...
 

@@ -4,34 +4,32 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import json
 import os
 import signal
 import socket
 from collections import deque
-from collections.abc import Sequence
-from typing import Any, Callable
+from typing import Callable
 
-from torchgate.worker.channel import Message, encode
+from torchgate.runner.outbox import Outbox
+from torchgate.worker.protocol import Born, Exit, Fork, Message, Stop, decode
 
-LATE: Message = {"event": "late"}
 FROM_OUTSIDE = (signal.SIGTERM, signal.SIGKILL)
 KILL_PATIENCE = 30  # seconds; a process that is stuck in a driver or on a dead file system cannot be killed
 LONGEST_MESSAGE = 1 << 30  # bytes; the listing of 3 million tests has a fifth of that
-_LOST = {"event": "exit", "code": -signal.SIGKILL, "stacks": "", "output": "", "cpu": 0.0, "memory": 0}
+_LOST = Exit(-signal.SIGKILL)
 
 
 class Process:
-    """Gives a worker's events in order. The last one is always ``exit``, and by then its whole tree has ended."""
+    """Gives a worker's events in order. The last one is always ``Exit``, and by then its whole tree has ended."""
 
     def __init__(self, control: socket.socket, channel: socket.socket, forked: bool) -> None:
         self.forked = forked
-        self.exit: Message | None = None
-        self.idle_since: float | None = None  # for a template, which only waits to be forked
-        self.on_exit: list[Callable[[Message], None]] = []
+        self.exit: Exit | None = None
+        self.idle_since: float | None = None  # for a fork server, which only waits to be forked
+        self.on_exit: list[Callable[[Exit], None]] = []
         self._loop = asyncio.get_running_loop()
         self._control, self._channel = control, channel
-        self._outbox = _Outbox(channel)
+        self._outbox = Outbox(channel)
         self._buffers = {control: bytearray(), channel: bytearray()}
         self._events: deque[Message] = deque()
         self._wakeup = asyncio.Event()
@@ -46,14 +44,14 @@ class Process:
     async def __aexit__(self, *_: object) -> None:
         await self.stop()
 
-    def send(self, **message: Any) -> None:
-        self._outbox.put(encode(message))
+    def send(self, message: Message) -> None:
+        self._outbox.put(message.encode())
 
     def fork(self, control: socket.socket, channel: socket.socket) -> None:
-        self._outbox.put(encode({"fork": True}), [os.dup(control.fileno()), os.dup(channel.fileno())])
+        self._outbox.put(Fork().encode(), [os.dup(control.fileno()), os.dup(channel.fileno())])
 
-    async def next(self, timeout: float) -> Message:
-        """The next event, or LATE."""
+    async def next(self, timeout: float) -> Message | None:
+        """The next event, or None if it is late."""
         if not self._events and self.exit is None:
             self._wakeup.clear()
             timer = self._loop.call_later(timeout, self._wakeup.set)
@@ -61,18 +59,18 @@ class Process:
                 await self._wakeup.wait()
             finally:
                 timer.cancel()
-        if not self._events and self.exit and -self.exit["code"] in FROM_OUTSIDE and not self._stopping:
+        if not self._events and self.exit and -self.exit.code in FROM_OUTSIDE and not self._stopping:
             await asyncio.sleep(1)  # a batch system signals every process; if ours is on its way, this was no crash
-        return self._events.popleft() if self._events else self.exit or LATE
+        return self._events.popleft() if self._events else self.exit
 
-    async def stop(self, stacks: bool = False) -> Message:
+    async def stop(self, stacks: bool = False) -> Exit:
         self._stopping = True
         if self.exit is None:
             with contextlib.suppress(OSError):
-                self._control.sendall(encode({"stacks": stacks}))
+                self._control.sendall(Stop(stacks).encode())
         patience = self._loop.time() + KILL_PATIENCE
         while self.exit is None:
-            if await self.next(patience - self._loop.time()) is LATE:
+            if await self.next(patience - self._loop.time()) is None:
                 self._finish(_LOST)
         return self.exit
 
@@ -100,17 +98,16 @@ class Process:
 
     def _take(self, line: bytearray, from_keeper: bool) -> None:
         try:
-            event = json.loads(line)
-            kind = event["event"]
-            if from_keeper != (kind in ("born", "exit")):
-                raise ValueError(kind)
+            event = decode(line)
+            if from_keeper != isinstance(event, (Born, Exit)):
+                raise ValueError(event)
         except (ValueError, KeyError, TypeError, RecursionError):
             # A test wrote to a descriptor that is not its own. What follows cannot be trusted.
             self._kill()
             return
-        if kind == "born":
-            self._pid = event["pid"]
-        elif kind == "exit":
+        if isinstance(event, Born):
+            self._pid = event.pid
+        elif isinstance(event, Exit):
             self._finish(event)
         else:
             self._events.append(event)
@@ -121,7 +118,7 @@ class Process:
             with contextlib.suppress(OSError):
                 os.killpg(self._pid, signal.SIGKILL)
 
-    def _finish(self, event: Message) -> None:
+    def _finish(self, event: Exit) -> None:
         if self.exit is not None:
             return
         if event is _LOST:  # the keeper is gone, so its work falls to us
@@ -138,57 +135,11 @@ class Process:
             callback(event)
 
 
-class _Outbox:
-    """Sends without ever waiting, since a worker that is busy sending to us does not read."""
-
-    def __init__(self, end: socket.socket) -> None:
-        self._socket, self._loop = end, asyncio.get_running_loop()
-        self._queue: deque[tuple[memoryview, Sequence[int]]] = deque()
-        self._is_waiting = False
-        end.setblocking(False)
-
-    def put(self, data: bytes, fds: Sequence[int] = ()) -> None:
-        """It closes the descriptors."""
-        self._queue.append((memoryview(data), fds))
-        if not self._is_waiting:
-            self._flush()
-
-    def _flush(self) -> None:
-        while self._queue:
-            data, fds = self._queue[0]
-            try:
-                sent = socket.send_fds(self._socket, [data], fds) if fds else self._socket.send(data)
-            except BlockingIOError:
-                self._is_waiting = True
-                self._loop.add_writer(self._socket, self._flush)
-                return
-            except OSError:  # it has died, and its exit event will say so
-                sent = len(data)
-            self._drop_first()
-            if sent < len(data):
-                self._queue.appendleft((data[sent:], ()))
-        self.close()
-
-    def _drop_first(self) -> None:
-        for fd in self._queue.popleft()[1]:
-            os.close(fd)
-
-    def close(self) -> None:
-        while self._queue:
-            self._drop_first()
-        if self._is_waiting:
-            self._is_waiting = False
-            self._loop.remove_writer(self._socket)
-
-
-def ending(exit: Message) -> str:
+def ending(exit: Exit) -> str:
     """How a process ended, in words."""
-    code = exit["code"]
-    if code >= 0:
-        return f"exit code {code}"
-    return f"signal {-code} ({signal.strsignal(-code)})"
+    return f"exit code {exit.code}" if exit.code >= 0 else f"signal {-exit.code} ({signal.strsignal(-exit.code)})"
 
 
-def evidence(exit: Message) -> str:
-    parts = [exit["stacks"].strip(), exit["output"].strip() and f"Its output ended with:\n{exit['output'].strip()}"]
+def evidence(exit: Exit) -> str:
+    parts = [exit.stacks.strip(), exit.output.strip() and f"Its output ended with:\n{exit.output.strip()}"]
     return "".join(f"\n{part}" for part in parts if part)

@@ -1,21 +1,22 @@
 """Decides what is retried and how, and which attempts change a test's outcome. Pure.
 
 A pass forgives a failure only if it was a fair repeat. For a failure in the test itself, that is any run of the same
-case. A crash, a timeout, a failed teardown or a bad exit may be the work of the tests that ran earlier in the process,
+case. A crash, a timeout, or a failed teardown may be the work of the tests that ran earlier in the process,
 so there it is a replay: the same tests in the same order, in a new interpreter.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Callable
 
-from torchgate.model.results import EXIT, Cause, Outcome, Result
+from torchgate.model.results import Cause, Outcome, Result
 from torchgate.model.verdict import plural, some
 
 History = Sequence[str]  # the tests that one process has run, in order
 EXCLUSIVE_CAUSES = (Cause.MEMORY, Cause.PORT)
+ISOLATING_IMPORTS = 8  # for each suite: how often a retry may start a new interpreter just to get away from a failure
 
 
 @dataclass(frozen=True)
@@ -41,31 +42,24 @@ class _Failure:
     timed_out: bool = False
 
 
-@dataclass
 class Retries:
     """The failures of one suite that have not been forgiven."""
 
-    allowed: Callable[[str], int]  # the retries that a test may have
-    order: Sequence[str] = ()  # of the suite's tests
-    exclusive: set[str] = field(default_factory=set)  # tests that need the machine to themselves
-
-    def __post_init__(self) -> None:
+    def __init__(self, allowed: Callable[[str], int]) -> None:
+        self.allowed = allowed  # the retries that a test may have
+        self.exclusive: set[str] = set()  # tests that need the machine to themselves
+        self._order: Sequence[str] = ()
         self._failures: dict[str, _Failure] = {}
-        self._bad_exits: list[History] = []  # that are still to be replayed
-        self._exit_stands = False
         self._was_isolated = False
+        self._imports_left = ISOLATING_IMPORTS
 
-    def resume(self, results: Mapping[str, Result], due: History, afresh: bool) -> Round:
-        """Take over the failures of an earlier run. Returns the first attempts, which repeat those that are due."""
+    def first_round(self, results: Mapping[str, Result], due: History, afresh: bool) -> Round:
+        """It takes over the failures from before a resume, with all their retries if afresh."""
+        self._order = list(results)
         for test, result in results.items():
-            if not result.attempts or not result.outcome.counts:
-                continue
-            left = self._left_after(test, result, afresh)
-            if test == EXIT:
-                self._bad_exits, self._exit_stands = [due], left <= 0
-            else:
-                self._failures[test] = _Failure(left, result.case)
-                self._note(test, result._replace(outcome=Outcome.CRASHED) if result.needs_replay else result, ())
+            if result.attempts and result.outcome.counts:
+                self._failures[test] = _Failure(self._left_after(test, result, afresh), result.case)
+                self._note(test, result, ())
         return Round(due, {test for test, failure in self._failures.items() if failure.left > 0}, is_first=True)
 
     def _left_after(self, test: str, result: Result, afresh: bool) -> int:
@@ -75,16 +69,13 @@ class Retries:
     def next_round(self, can_fork: bool) -> Round | None:
         for exclusive in (False, True):
             # Backwards, so that a test that pollutes its process comes after its victims.
-            waiting = [test for test in reversed(self.order) if test in self._failures] if self._failures else []
+            waiting = [test for test in reversed(self._order) if test in self._failures] if self._failures else []
             failures = {test: self._failures[test] for test in waiting if (test in self.exclusive) == exclusive}
             if found := self._retry(failures, can_fork and not exclusive, exclusive) or self._replay(
                 failures, exclusive
             ):
                 return found
-        if self._exit_stands or not self._bad_exits:
-            return None
-        self._exit_stands = True  # until the replay has ended well
-        return Round(self._bad_exits.pop(), [EXIT], is_replay=True, new_interpreter=True)
+        return None
 
     def _retry(self, failures: dict[str, _Failure], can_fork: bool, exclusive: bool) -> Round | None:
         due = [
@@ -159,13 +150,8 @@ class Retries:
     def give_up(self, test: str) -> None:
         self._failures[test].left = 0
 
-    def exited_badly(self, history: History, within: Round) -> None:
-        self._bad_exits.append(history)
-        self._exit_stands |= within.is_replay or not self.allowed(EXIT)
-
-    def exited_well(self, history: History, within: Round) -> bool:
-        """Returns whether that forgives the suite's bad exits."""
-        if EXIT not in within.retried or list(history) != list(within.tests):
-            return False
-        self._exit_stands = False
-        return not self._bad_exits
+    def may_isolate(self, within: Round, is_cheap: bool) -> bool:
+        """Whether a process is to end at its first failure. Mass failure must not cost an import for each test."""
+        isolate = within.isolate and self._imports_left > 0
+        self._imports_left -= isolate and not is_cheap
+        return isolate

@@ -10,8 +10,6 @@ import time
 from collections.abc import Awaitable, Iterator
 from typing import Callable
 
-from torchgate.runner.workers import Workers
-
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -22,25 +20,21 @@ class Stopper:
         self.signalled = False
         self._alarm: asyncio.TimerHandle | None = None
 
-    def run(self, python: str, work: Callable[[Workers], Awaitable[None]]) -> None:
-        """Afterwards no worker is left, however the work ended."""
+    def run(self, work: Callable[[], Awaitable[None]]) -> None:
         handlers = {number: signal.getsignal(number) for number in SIGNALS}
         heeded = [number for number in SIGNALS if handlers[number] != signal.SIG_IGN]
         try:
             with _many_files(), contextlib.suppress(asyncio.CancelledError):
-                asyncio.run(self._supervise(python, work, heeded))
+                asyncio.run(self._supervise(work, heeded))
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
 
-    async def _supervise(
-        self, python: str, work: Callable[[Workers], Awaitable[None]], heeded: list[signal.Signals]
-    ) -> None:
-        async with Workers(python) as workers:
-            self._task = asyncio.ensure_future(work(workers))
-            for number in heeded:
-                asyncio.get_running_loop().add_signal_handler(number, self._stop, f"it got {number.name}", True)
-            await self._task
+    async def _supervise(self, work: Callable[[], Awaitable[None]], heeded: list[signal.Signals]) -> None:
+        self._task = asyncio.ensure_future(work())
+        for number in heeded:
+            asyncio.get_running_loop().add_signal_handler(number, self._stop, f"it got {number.name}", True)
+        await self._task
 
     def set_deadline(self, seconds: float | None) -> None:
         if self._alarm:

@@ -8,16 +8,16 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from torchgate import worker
+from torchgate.runner.model import Launch
 from torchgate.runner.process import Process
 from torchgate.util.errors import UsageError
-from torchgate.worker.channel import encode
+from torchgate.worker.protocol import Call, Setup
 
 BOOT = Path(worker.__file__).with_name("boot.py")
-LOG_LIMIT = 64 << 20
 LONGEST_TMPDIR = 32  # a Unix socket's path has 107 bytes, and multiprocessing adds about 40 to ours
 OWN_VARIABLES = ("TMPDIR", "TEMP", "TMP", "MASTER_PORT")
 
@@ -26,7 +26,7 @@ class Workers:
     """Leaving its ``async with`` ends every process that it started, and removes the scratch space."""
 
     def __init__(self, python: str) -> None:
-        self._python = python
+        self.python = python
         parent = tempfile.gettempdir()
         self.scratch = Path(tempfile.mkdtemp(prefix="tg-", dir=parent if len(parent) <= LONGEST_TMPDIR else "/tmp"))
         self._numbers = itertools.count()
@@ -37,17 +37,24 @@ class Workers:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.gather(*(process.stop() for process in list(self._ports)))
-        for keeper in self._keepers:
-            keeper.kill()
-            keeper.wait()
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        ending = asyncio.gather(*(process.stop() for process in list(self._ports)))
+        try:
+            await asyncio.shield(ending)
+        finally:  # a signal may come just now
+            await ending
+            for keeper in self._keepers:
+                keeper.kill()
+                keeper.wait()
+            shutil.rmtree(self.scratch, ignore_errors=True)
 
-    def start(self, flags: Sequence[str], env: Mapping[str, str], cwd: str, log: Path) -> Process:
-        process, control, channel = self._prepare({}, cwd, log, forked=False)
+    def start(self, launch: Launch, log: Path) -> Process:
+        """A new interpreter that calls the launch's function. It has yet to be sent what that expects."""
+        flags, env = launch.command.flags, launch.command.env
+        process, control, channel = self._prepare({}, launch.command.cwd, log, forked=False)
+        process.send(Call(launch.function))
         with control, channel:
             fds = [control.fileno(), channel.fileno()]
-            command = [self._python, *flags, str(BOOT), *map(str, fds)]
+            command = [self.python, *flags, str(BOOT), *map(str, fds)]
             self._keepers = [keeper for keeper in self._keepers if keeper.poll() is None]
             try:
                 with log.open("ab") as output:
@@ -55,15 +62,15 @@ class Workers:
                         command, env=env, pass_fds=fds, stdin=subprocess.DEVNULL, stdout=output, stderr=output
                     )
             except (FileNotFoundError, PermissionError) as error:
-                raise UsageError(f"cannot start the Python {self._python}: {error.strerror}") from None
+                raise UsageError(f"cannot start the Python {self.python}: {error.strerror}") from None
         self._keepers.append(keeper)
         return process
 
-    def fork(self, template: Process, env: Mapping[str, str], cwd: str, log: Path) -> Process:
-        """The variables are set on top of the template's."""
+    def fork(self, server: Process, env: Mapping[str, str], cwd: str, log: Path) -> Process:
+        """The variables are set on top of the server's."""
         process, control, channel = self._prepare(env, cwd, log, forked=True)
         with control, channel:
-            template.fork(control, channel)
+            server.fork(control, channel)
         return process
 
     def _prepare(
@@ -74,8 +81,8 @@ class Workers:
         port = self._free_port()
         own = dict(zip(OWN_VARIABLES, [str(scratch)] * 3 + [str(port)]))
         (control, its_control), (channel, its_channel) = socket.socketpair(), socket.socketpair()
-        setup = {"env": {**env, **own}, "cwd": cwd, "scratch": str(scratch), "log": str(log), "log_limit": LOG_LIMIT}
-        control.sendall(encode(setup))
+        log.parent.mkdir(parents=True, exist_ok=True)
+        control.sendall(Setup({**env, **own}, cwd, str(scratch), str(log)).encode())
         process = Process(control, channel, forked)
         self._ports[process] = port
         process.on_exit.append(lambda _: self._forget(process, scratch))

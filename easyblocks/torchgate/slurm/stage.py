@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Callable
 
-from torchgate.pipeline.request import Request
+from torchgate.config.request import Request
 
 ARRIVED = "torchgate: task on"
 SCRIPT = """#!/bin/sh

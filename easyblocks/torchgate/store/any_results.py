@@ -47,7 +47,7 @@ def _from_file(path: Path) -> Results | None:
         return own.read_json(path)
     ours = summary.Summaries()
     printed = log.read(ours.watch(lines.read(path)), "tests")
-    return ours.results(path) or printed
+    return ours.results(path, folder.load) or printed
 
 
 def _start(path: Path) -> str:

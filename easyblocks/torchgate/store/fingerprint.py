@@ -10,7 +10,6 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 LARGE = 4 << 20  # a file above this is known by its size and time, since a build can have gigabytes of them
 MOST_FILES = 500_000  # past this no result is kept
@@ -53,26 +52,22 @@ class Inputs:
                     waiting += [(prefix + member, path / member) for member in members]
 
 
-class Survey(NamedTuple):
-    files: dict[str, str]  # the digest of each
-    variables: set[str]  # that the files name
-
-
 def of_text(text: str, temporary: Sequence[Path]) -> str:
     for folder in temporary:
         text = text.replace(str(folder), "")
     return _digest(os.fsencode(text))
 
 
-def survey(files: Iterator[tuple[str, Path]]) -> Survey:
-    found = Survey({}, set())
+def of_files(files: Iterator[tuple[str, Path]]) -> tuple[dict[str, str], set[str]]:
+    """The digest of each, and the variables that they name."""
+    digests, variables = {}, set[str]()
     for name, path in itertools.islice(files, MOST_FILES):
-        found.files[name] = _digest(content := _content(path))
+        digests[name] = _digest(content := _content(path))
         if b"environ" in content or b"getenv" in content:
-            found.variables.update(name.decode() for name in NAMED.findall(content))
+            variables.update(name.decode() for name in NAMED.findall(content))
     if next(files, None):
-        found.files[f"one of more than {MOST_FILES} files"] = uuid.uuid4().hex
-    return found
+        digests[f"one of more than {MOST_FILES} files"] = uuid.uuid4().hex
+    return digests, variables
 
 
 def written(files: Iterator[tuple[str, Path]], before: Mapping[str, str]) -> dict[str, str]:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from torchgate.model.results import Outcome, Results, Status
 
 FORMAT = 1
-SHIPPED = Path(__file__).with_name("timings.json")
 
 
 class Timing(NamedTuple):

@@ -14,13 +14,13 @@ from typing import Any, Callable
 
 from torchgate.config.host import Facts
 from torchgate.config.recipe import Recipe
+from torchgate.config.request import Request
 from torchgate.config.rules import excludes, files, patches
 from torchgate.config.rules.conditions import Condition
 from torchgate.config.rules.model import Layer, Rule
 from torchgate.config.rules.names import Names
 from torchgate.kinds import pytorch
 from torchgate.pipeline import gate
-from torchgate.pipeline.request import Request
 from torchgate.tools import gaps
 from torchgate.util.errors import UsageError, unknown
 
@@ -29,8 +29,8 @@ SUITE_NAME = re.compile(r"[\w*?/-]+")
 
 def before_build(recipe: Recipe, tree: Path) -> list[str]:
     """Raises for what would make the test step fail. Returns warnings."""
-    folder = pytorch.test_folder(tree)
-    pytorch.check_release(folder, recipe.facts.pytorch or "")
+    folder = pytorch.PyTorch().folder(tree)
+    pytorch.PyTorch().check(folder, recipe.facts)
     excludes.DisabledTests(folder)
     rules = [rule for rule in recipe.rules if rule.when.unknowns(recipe.facts) is not None]
     for problem in _unknown_suites(filter(excludes.prefix_of, rules), folder):
@@ -68,7 +68,7 @@ class Checker:
         self, read: Callable[[Path], tuple[Recipe, dict[str, Any]]], tree: Path | None, python: str | None
     ) -> None:
         self._read = functools.lru_cache(maxsize=None)(read)
-        self._folder = pytorch.test_folder(tree) if tree else None
+        self._folder = pytorch.PyTorch().folder(tree) if tree else None
         self._python = python
         self._catalogue = files.catalogue().rules
 

@@ -15,10 +15,11 @@ from torchgate.formats.reports.wording import printable
 from torchgate.kinds import environment
 from torchgate.model import causes
 from torchgate.pipeline import probe
-from torchgate.runner.process import LATE, ending
+from torchgate.runner.model import Launch
+from torchgate.runner.process import ending
 from torchgate.runner.workers import Workers
 from torchgate.util.errors import unknown
-from torchgate.worker.channel import Message
+from torchgate.worker.protocol import Check, Checked, Command, Exit, Table
 
 PASSED, FAILED, WARNING, SKIPPED = STATES = "passed", "failed", "warning", "skipped"
 ON_EACH_DEVICE = ("conv2d", "linalg", "autograd")
@@ -79,7 +80,7 @@ class _Checks:
 
     def __post_init__(self) -> None:
         self._slots = asyncio.Semaphore(min(MOST_PROCESSES, host.cores()))
-        self._facts: Message = {}
+        self._facts: Table = {}
 
     async def all(self, configuration: Configuration) -> list[Finding]:
         findings = [await self._one("import")]
@@ -111,13 +112,14 @@ class _Checks:
         if self._is_off(name) or impossible:
             return Finding(name, SKIPPED, "switched off" if self._is_off(name) else impossible)
         limit, scratch = self.settings.test_timeout, self.workers.scratch
-        async with self._slots, self.workers.start((), self.env, str(scratch), scratch / "smoke.log") as process:
-            process.send(job="smoke", check=name, gpus=[int(gpu[3:]) for gpu in gpus or ()])
+        launch = Launch("pytorch.smoke.job.run", Command(env=self.env, cwd=str(scratch)))
+        async with self._slots, self.workers.start(launch, scratch / "smoke.log") as process:
+            process.send(Check(name, [int(gpu[3:]) for gpu in gpus or ()]))
             answer = await process.next(limit)
-            end = answer if answer["event"] != "checked" else await process.next(limit)
-        if end is LATE:
+            end = await process.next(limit) if isinstance(answer, Checked) else answer
+        if not isinstance(end, Exit):
             return Finding(name, FAILED, f"still running after {limit:g} s")
-        if end is answer or (end["code"] and answer["state"] != FAILED):
-            return Finding(name, FAILED, f"its process ended with {ending(end)}: {causes.gist(end['output'])}")
-        self._facts.update(answer["facts"])
-        return Finding(name, answer["state"], answer["detail"])
+        if not isinstance(answer, Checked) or (end.code and answer.state != FAILED):
+            return Finding(name, FAILED, f"its process ended with {ending(end)}: {causes.gist(end.output)}")
+        self._facts.update(answer.facts)
+        return Finding(name, answer.state, answer.detail)

@@ -14,4 +14,4 @@ if __name__ == "__main__":
     spec = importlib.util.spec_from_file_location("_torchgate", os.path.join(folder, "__init__.py"))
     assert spec is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    importlib.import_module("_torchgate.jobs").main()
+    importlib.import_module("_torchgate.main").main()

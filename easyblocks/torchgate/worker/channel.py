@@ -1,24 +1,17 @@
-"""A worker's end of its connection to the supervisor: one JSON object a line, and sometimes file descriptors.
-
-Library functions are bound at import, since tests patch them and do not always put them back.
-"""
+"""A worker's end of its connection to the supervisor."""
 
 from __future__ import annotations
 
-import json
+import importlib
 import os
 import socket
-from os import _exit, getpid
+from os import _exit, getpid  # bound here, out of reach of tests that patch them
 from socket import recv_fds
-from typing import Any
+from typing import Any, TypeVar
 
-Message = dict[str, Any]
-LIKE_THE_PROGRAM = "_TORCHGATE_PYTEST_PROGRAM"  # a variable; unlike "python -m pytest", it does not import from here
-_to_json, _from_json = json.JSONEncoder().encode, json.JSONDecoder().decode
+from .protocol import Call, Message, decode
 
-
-def encode(message: Message) -> bytes:
-    return _to_json(message).encode() + b"\n"
+M = TypeVar("M", bound=Message)
 
 
 class Channel:
@@ -36,15 +29,15 @@ class Channel:
         if getpid() != self._owner:
             _exit(code)
 
-    def send(self, event: str, **fields: Any) -> None:
+    def send(self, message: Message) -> None:
         self.exit_if_forked()
-        self._send(encode({"event": event, **fields}))
+        self._send(message.encode())
 
     @property
     def has_message(self) -> bool:
         return b"\n" in self._buffer
 
-    def receive(self) -> Message:
+    def receive(self, expected: type[M]) -> M:
         self.exit_if_forked()
         while not self.has_message:
             data, fds, _, _ = recv_fds(self.socket, 1 << 16, 2)
@@ -53,5 +46,15 @@ class Channel:
             self._buffer += data
             self.fds += fds
         line, _, self._buffer = self._buffer.partition(b"\n")
-        message: Message = _from_json(line.decode())
+        if not isinstance(message := decode(line), expected):
+            raise TypeError(f"expected {expected.__name__}, not {message}")
         return message
+
+    def dispatch(self, call: Call) -> None:
+        module, _, name = call.function.rpartition(".")
+        getattr(load(module), name)(self)
+
+
+def load(module: str) -> Any:
+    """Most workers need only one of our modules, and pytest may not be installed."""
+    return importlib.import_module(f"{__package__}.{module}")

@@ -1,27 +1,20 @@
-"""Lets a process that has paid for its imports serve as the template of new workers."""
+"""Lets a process that has paid for its imports act as a fork server."""
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import os
-import sys
 import time
 import warnings
-from pathlib import Path
 
-from . import keeper
-from .channel import Channel, Message
+from . import gpus, keeper
+from .channel import Channel, M
+from .protocol import Fork, Message
 
 
 def can_fork() -> bool:
     """Whether a copy of this process would work. Neither threads (OpenMP's too) nor a GPU context survive a fork."""
-    for fd in Path("/proc/self/fd").iterdir():
-        with contextlib.suppress(OSError):
-            if os.readlink(fd).startswith(("/dev/nvidia", "/dev/kfd", "/dev/dri/")):
-                return False
-    torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized():
+    if gpus.are_open():
         return False
     # Libraries that are ready for forks, such as OpenBLAS, stop their threads when one happens.
     child = _fork()
@@ -35,10 +28,11 @@ def can_fork() -> bool:
     return False
 
 
-def serve(channel: Channel) -> tuple[Channel, Message]:
+def serve(channel: Channel, expected: type[M]) -> tuple[Channel, M]:
     """Fork a worker for each request. Returns the first other message, in the process that it is meant for."""
     keepers: list[int] = []
-    while "fork" in (message := channel.receive()):
+    while not isinstance(message := channel.receive(Message), expected):
+        assert isinstance(message, Fork)
         keepers = [pid for pid in keepers if not os.waitpid(pid, os.WNOHANG)[0]]
         control_fd, channel_fd = channel.fds
         channel.fds.clear()

@@ -19,10 +19,12 @@ import time
 import traceback
 from pathlib import Path
 
-from .channel import Channel, Message
+from .channel import Channel
+from .protocol import Born, Exit, Setup, Stop
 
 PR_SET_CHILD_SUBREAPER = 36
 DUMP_STACKS = signal.SIGRTMIN + 5  # tests put their own handlers on the usual signals
+LOG_LIMIT = 64 << 20
 TAIL_BYTES = 4000
 STACK_BYTES = 12000
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -31,12 +33,12 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def split(control_fd: int, channel_fd: int) -> Channel:
     """Become a keeper, and fork its worker. Returns only in the worker."""
     control = Channel(control_fd)
-    setup = control.receive()
+    setup = control.receive(Setup)
     os.setsid()
     if ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError("cannot become a subreaper")
     output, worker_output = os.pipe()
-    stacks = os.open(os.path.join(setup["scratch"], ".stacks"), os.O_RDWR | os.O_CREAT | os.O_APPEND)
+    stacks = os.open(os.path.join(setup.scratch, ".stacks"), os.O_RDWR | os.O_CREAT | os.O_APPEND)
     worker = os.fork()
     if worker == 0:
         control.socket.close()
@@ -46,20 +48,22 @@ def split(control_fd: int, channel_fd: int) -> Channel:
     try:
         os.close(channel_fd)
         os.close(worker_output)
-        _keep(worker, control, Log(output, setup["log"], setup["log_limit"]), stacks)
+        _keep(worker, control, Log(output, setup.log), stacks)
+    except ConnectionError:  # the supervisor has gone, and nobody is left to tell
+        pass
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(0)
 
 
-def _enter_worker(setup: Message, output: int, stacks: int) -> None:
+def _enter_worker(setup: Setup, output: int, stacks: int) -> None:
     os.setsid()
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    os.chdir(setup["cwd"])
-    os.environ.update(setup["env"])
+    os.chdir(setup.cwd)
+    os.environ.update(setup.env)
     tempfile.tempdir = None
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):  # the kernel may allow less than the hard limit says
@@ -71,13 +75,12 @@ def _enter_worker(setup: Message, output: int, stacks: int) -> None:
 class Log:
     """Copies a pipe to a file until the file reaches its limit, and remembers how the output ended."""
 
-    def __init__(self, pipe: int, path: str, limit: int) -> None:
+    def __init__(self, pipe: int, path: str) -> None:
         os.set_blocking(pipe, False)
         self.pipe = pipe
         self.open = True
         self.tail = b""
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        self._limit = limit
         self._dropped = 0
 
     def pump(self) -> bool:
@@ -87,7 +90,7 @@ class Log:
             return False
         self.open = bool(data)
         self.tail = (self.tail + data)[-TAIL_BYTES:]
-        if os.fstat(self._file).st_size < self._limit:
+        if os.fstat(self._file).st_size < LOG_LIMIT:
             self.write(data)
         else:
             self._dropped += len(data)
@@ -109,21 +112,15 @@ def _keep(worker: int, control: Channel, log: Log, stacks: int) -> None:
     for number in STOP_SIGNALS:  # a batch system signals every process; the supervisor decides what follows
         signal.signal(number, signal.SIG_IGN)
     try:
-        control.send("born", pid=worker)
+        control.send(Born(worker))
         code, usage = _watch(worker, control, log)
     finally:
         _end_descendants()
     log.finish()
     dump = os.pread(stacks, STACK_BYTES, 0) if code else b""
     log.write(dump)
-    control.send(
-        "exit",
-        code=code,
-        stacks=dump.decode(errors="replace"),
-        output=log.tail.decode(errors="replace"),
-        cpu=usage.ru_utime + usage.ru_stime,
-        memory=usage.ru_maxrss * 1024,
-    )
+    texts = dump.decode(errors="replace"), log.tail.decode(errors="replace")
+    control.send(Exit(code, *texts, cpu=usage.ru_utime + usage.ru_stime, memory=usage.ru_maxrss * 1024))
 
 
 def _watch(worker: int, control: Channel, log: Log) -> tuple[int, resource.struct_rusage]:
@@ -154,7 +151,7 @@ def _watch(worker: int, control: Channel, log: Log) -> tuple[int, resource.struc
 
 def _stop(worker: int, control: Channel) -> None:
     with contextlib.suppress(EOFError, OSError):
-        if control.receive()["stacks"]:
+        if control.receive(Stop).stacks:
             os.kill(worker, signal.SIGCONT)
             os.kill(worker, DUMP_STACKS)
             time.sleep(0.5)

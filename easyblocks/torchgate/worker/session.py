@@ -14,8 +14,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from time import monotonic  # bound here, out of reach of tests that patch the clock
 from typing import Any, Callable, NamedTuple
 
-from . import forking, keeper, ranks
-from .channel import Channel, Message
+from . import forking, gpus, keeper
+from .channel import Channel
+from .protocol import Batch, Broken, Command, Declined, Ended, Listed, Missing, Next, Started
 
 MESSAGE_LIMIT = 8000
 RARE_COLLECTIONS = 200_003  # imports and listing make little garbage, yet spend a seventh of their time looking for it
@@ -38,19 +39,20 @@ class Test(NamedTuple):
 
 
 class Session:
-    def __init__(self, channel: Channel, job: Message) -> None:
-        self.job = job
+    def __init__(self, channel: Channel) -> None:
+        self.command = channel.receive(Command)
         self.before_tests: Callable[[], None] = lambda: None
+        self.run_elsewhere: Callable[[str], list[tuple[str, str]]] | None = None  # gives outcomes and messages
         self.listed = False
         self.stopped = False
         self._channel = channel
-        self.batch: Message = {}
+        self.batch = Batch()
         self._taken: deque[Test] = deque()  # by the framework, which has yet to start them
         self._current: Test | None = None
         self._started = 0.0
         self._seen: dict[str, str] = {}
         self._cause = "test"
-        self._gave_up = False  # whether the current test chose not to run to its end
+        self._left_early = False  # whether the current test chose not to run to its end
         self._has_failed = False
         self._gc_threshold = gc.get_threshold()[0]
         gc.set_threshold(RARE_COLLECTIONS)
@@ -63,25 +65,21 @@ class Session:
         self.listed = True
         by_name = dict(zip(unique_names([test.name for test in tests]), tests))
         keeper.flush()
-        self._channel.send(
-            "listed",
-            tests=list(by_name),
-            serial=[name for name, test in by_name.items() if test.serial],
-            fixtures=_fixture_spans(tests),
-            can_fork=self.job["may_fork"] and forking.can_fork(),
-        )
-        self._channel, self.batch = forking.serve(self._channel)
+        serial = [name for name, test in by_name.items() if test.serial]
+        can_fork = self.command.may_fork and forking.can_fork()
+        self._channel.send(Listed(list(by_name), serial, _fixture_spans(tests), can_fork))
+        self._channel, self.batch = forking.serve(self._channel, Batch)
         return self._requested(by_name)
 
     def _requested(self, tests: dict[str, Test]) -> Iterator[Any]:
-        while not self.stopped and (name := self._channel.receive()["test"]) is not None:
+        while not self.stopped and (name := self._channel.receive(Next).test) is not None:
             if name not in tests:
-                self._channel.send("missing", test=name)
+                self._channel.send(Missing(name))
                 continue
             self._taken.append(test if (test := tests[name]).name == name else test._replace(name=name))
-            if self.job["launcher"]:
+            if self.run_elsewhere:
                 self.start()
-                for outcome, message in ranks.run(self.job, name):
+                for outcome, message in self.run_elsewhere(name):
                     self.note(outcome, message)
                 self.end()
             else:
@@ -90,15 +88,15 @@ class Session:
     def start(self) -> None:
         """Of the next test that the framework has taken."""
         self._current, self._started, self._seen = self._taken.popleft(), monotonic(), {}
-        self._cause, self._gave_up = "test", False
-        self._channel.send("start", test=self._current.name)
+        self._cause, self._left_early = "test", False
+        self._channel.send(Started(self._current.name))
 
-    def note(self, outcome: str, message: str = "", cause: str = "test", gave_up: bool = False) -> None:
+    def note(self, outcome: str, message: str = "", cause: str = "test", left_early: bool = False) -> None:
         """Record how a phase or a subtest of the current test went."""
-        self._gave_up |= gave_up
+        self._left_early |= left_early
         if outcome in FAILURES:
             self._channel.exit_if_forked(1)
-            self.stopped |= self.batch["stop_at_failure"]
+            self.stopped |= self.batch.stop_at_failure
             if cause != "test":
                 self._cause = cause
                 for earlier in self._seen.keys() & set(FAILURES):
@@ -114,18 +112,12 @@ class Session:
         if len(message) > MESSAGE_LIMIT:
             message = f"{message[: MESSAGE_LIMIT // 2]}\n[...]\n{message[-MESSAGE_LIMIT // 2 :]}"
         failed = outcome in FAILURES
-        spoilt = failed and _gpu_is_broken()
-        self.stopped |= spoilt
+        if failed and gpus.are_broken():
+            self.stopped, self._cause = True, "crash"
+        case = _digest(test.parameters) if failed or self.batch.is_retry else ""
+        again = self._has_failed and self._left_early and outcome in ("skipped", "xfailed")
         keeper.flush()
-        self._channel.send(
-            "end",
-            outcome=outcome,
-            message=message,
-            seconds=seconds,
-            cause="crash" if spoilt else self._cause,
-            case=_digest(test.parameters) if failed or self.batch["is_retry"] else "",
-            again=self._has_failed and self._gave_up and outcome in ("skipped", "xfailed"),
-        )
+        self._channel.send(Ended(outcome, message, seconds, self._cause, case, again))
         self._has_failed |= failed
         self._current = None
 
@@ -133,20 +125,14 @@ class Session:
         if self.listed:
             return
         if "_pytest.setupplan" in sys.modules:  # which only a run of pytest imports
-            self.fault("the suite ran pytest in a way that cannot be followed")
-        self._channel.send("declined", reason=reason)
+            self.give_up("the suite ran pytest in a way that cannot be followed")
+        self._channel.send(Declined(reason))
 
-    def fault(self, reason: str) -> None:
-        """Give up: this suite has tests that cannot be counted."""
-        self._leave("fault", reason)
-
-    def ask_for_new_interpreter(self, reason: str) -> None:
-        self._leave("cold", reason)
-
-    def _leave(self, event: str, reason: str) -> None:
+    def give_up(self, reason: str) -> None:
+        """This process cannot count the suite's tests."""
         with contextlib.suppress(Exception):
             print(f"[torchgate: {reason}]", flush=True)
-        self._channel.send(event, reason=reason)
+        self._channel.send(Broken(reason))
         os._exit(0)
 
 
@@ -186,14 +172,3 @@ def _fixtures_of(cls: type | None) -> list[Hashable]:
     of_class = any(not str(getattr(method, "__module__", "")).endswith(PLAIN_FIXTURES) for method in methods)
     of_module = any(hasattr(sys.modules.get(cls.__module__), name) for name in MODULE_FIXTURES)
     return [key for key, is_shared in ((cls, of_class), (cls.__module__, of_module)) if is_shared]
-
-
-def _gpu_is_broken() -> bool:
-    """After a device-side error, every later GPU call of the process fails."""
-    torch = sys.modules.get("torch")
-    try:
-        if torch and torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-    except RuntimeError:
-        return True
-    return False

@@ -11,11 +11,12 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from .channel import Channel, Message
+from .channel import Channel
+from .protocol import Command, Suites, Table
 from .session import Session, Test, unique_names
 
 LABEL = "torchgate-chosen"  # a regular expression of all the names would be too long for CMake
@@ -25,6 +26,10 @@ Ending = tuple[str, str, float]  # outcome, message and seconds
 NO_RESULT = ("error", "CTest gave no result for this test.", 0.0)
 
 
+def has_torch() -> bool:
+    return False
+
+
 def accelerator() -> str:
     cache = Path("CMakeCache.txt").read_text(errors="replace") if os.path.exists("CMakeCache.txt") else ""
     signs = {"rocm": ("HIP", "ROCM"), "cuda": ("CUDA", "GPU")}
@@ -32,7 +37,7 @@ def accelerator() -> str:
     return next((name for name, words in signs.items() if re.search(pattern.format(*words), cache, re.M)), "cpu")
 
 
-def _enter(args: list[str]) -> tuple[list[str], list[str]]:
+def _enter(args: Sequence[str]) -> tuple[list[str], list[str]]:
     """Go to the tests' folder. Returns the arguments for listing, and those for running tests by name."""
     parser = argparse.ArgumentParser("ctest", add_help=False, allow_abbrev=False)
     parser.add_argument("--test-dir", default=".")
@@ -42,13 +47,13 @@ def _enter(args: list[str]) -> tuple[list[str], list[str]]:
     return [*rest, "-I", taken.numbers] if taken.numbers else rest, rest
 
 
-def _properties(args: list[str]) -> dict[str, Message]:
+def _properties(args: list[str]) -> dict[str, Table]:
     if not shutil.which("ctest"):
         sys.exit("ctest is not on the PATH")
-    listing = subprocess.run(["ctest", *args, "--show-only=json-v1"], cwd=_outpost(), stdout=subprocess.PIPE)
+    listing = subprocess.run(["ctest", *args, "--show-only=json-v1"], cwd=_scratch_project(), stdout=subprocess.PIPE)
     if listing.returncode:
         sys.exit(listing.returncode)
-    tests: dict[str, Message] = {}
+    tests: dict[str, Table] = {}
     for test in json.loads(listing.stdout)["tests"]:
         known = tests.setdefault(test["name"], {"count": 0})  # two folders can each have a test of one name
         known["count"] += 1
@@ -58,8 +63,8 @@ def _properties(args: list[str]) -> dict[str, Message]:
     return tests
 
 
-def describe(job: Message) -> Message:
-    tests = _properties(_enter(job["args"])[0])
+def describe(command: Command) -> Suites:
+    tests = _properties(_enter(command.args)[0])
     links = {
         name: [
             name,
@@ -83,7 +88,7 @@ def describe(job: Message) -> Message:
         }
         for group in groups
     ]
-    return {"suites": suites, "unselected": []}
+    return Suites(suites)
 
 
 def _connected(links: Mapping[str, Iterable[str]]) -> list[list[str]]:
@@ -105,24 +110,25 @@ def _connected(links: Mapping[str, Iterable[str]]) -> list[list[str]]:
     return list(groups.values())
 
 
-def run(channel: Channel, job: Message) -> None:
-    session, args, names = Session(channel, job), _enter(job["args"])[1], job["together"]
+def run(channel: Channel) -> None:
+    session = Session(channel)
+    args, names = _enter(session.command.args)[1], session.command.tests
     real_names = dict(zip(unique_names(names), names))
     results: dict[str, list[Ending]] | None = None
     for name in session.offer([Test(name, name) for name in names]):
         session.start()
         if results is None:
-            results = _call([real_names[test] for test in session.batch["tests"]], session.batch["timeout"], args)
+            results = _call([real_names[test] for test in session.batch.tests], session.batch.timeout, args)
         outcome, message, seconds = (results[name] or [NO_RESULT]).pop(0)
         session.note(outcome, message, cause="group" if len(names) > 1 else "test")
-        if name == real_names[session.batch["tests"][-1]] and results[""]:
+        if name == real_names[session.batch.tests[-1]] and results[""]:
             session.note(*results[""][0][:2], cause="teardown")
         session.end(seconds)
 
 
 def _call(names: list[str], timeout: float, args: list[str]) -> dict[str, list[Ending]]:
     """In one call, so that fixtures are set up and cleaned up once. Trouble outside the tests is under no name."""
-    folder = _outpost(f"set_tests_properties({' '.join(map(_quoted, names))} PROPERTIES LABELS {LABEL})")
+    folder = _scratch_project(f"set_tests_properties({' '.join(map(_quoted, names))} PROPERTIES LABELS {LABEL})")
     ours = ["-R", ".", "-L", f"^{LABEL}$", "-j1", "-T", "Test", "--no-compress-output", "--output-on-failure"]
     command = ["ctest", "--timeout", str(timeout), *args, *ours, "--test-output-size-failed", "1000000"]
     code = subprocess.call(command, cwd=folder)
@@ -157,7 +163,7 @@ def _result(test: ElementTree.Element) -> Ending:
     return outcome, f"{headline}\n{output}".strip(), seconds
 
 
-def _outpost(script: str = "") -> Path:
+def _scratch_project(script: str = "") -> Path:
     """A folder from which CTest sees the build's tests, since calls in one folder overwrite each other's records."""
     folder = Path(tempfile.mkdtemp())
     (folder / "CTestTestfile.cmake").write_bytes(os.fsencode(f"subdirs({_quoted(os.getcwd())})\n{script}\n"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import sys
 import tempfile
@@ -12,7 +13,8 @@ from typing import Any
 import pytest
 
 from . import with_unittest
-from .channel import LIKE_THE_PROGRAM, Channel, Message
+from .channel import Channel
+from .protocol import LIKE_THE_PROGRAM, Command, Suites
 from .session import Session, Test
 
 # Captured output is held in memory, and is lost in a crash. The other two would write in the tree, and take
@@ -24,14 +26,14 @@ _real_main = pytest.main
 def hook(session: Session) -> None:
     def first_main(args: Any = None, plugins: Any = None) -> Any:
         if session.listed:
-            session.fault("the suite starts a second test run, whose tests were not listed")
+            session.give_up("the suite starts a second test run, whose tests were not listed")
         pytest.main = _real_main  # a test may run suites of its own
         with_unittest.unhook()
-        # PyTorch 1.13 loses its arguments here, which would collect the whole tree.
+        # A file that passes no arguments, as PyTorch 1.13's do, would collect the whole tree.
         args = args or [arg for arg in sys.argv if arg != "--use-pytest"]
         code = _real_main([*map(str, args), *OPTIONS], [*(plugins or []), Plugin(session)])
         if not session.listed:
-            session.fault(f"pytest ended with exit code {int(code)} before it had collected the tests")
+            session.give_up(f"pytest ended with exit code {int(code)} before it had collected the tests")
         hook(session)
         with_unittest.hook(session)
         return code
@@ -39,25 +41,33 @@ def hook(session: Session) -> None:
     pytest.main = first_main
 
 
-def describe(job: Message) -> Message:
+def has_torch() -> bool:
+    return importlib.util.find_spec("torch") is not None
+
+
+def accelerator() -> str:
+    return "cpu"
+
+
+def describe(command: Command) -> Suites:
     """The files that pytest would collect. None of them is imported."""
     files = _Files(None)
-    if (code := _in_project([*job["args"], "--collect-only", "-q"], [files])) not in (0, 5):
+    if (code := _in_project([*command.args, "--collect-only", "-q"], [files])) not in (0, 5):
         sys.exit(f"pytest ended with exit code {code}: {files.trouble}" if files.trouble else code)
     suites = [{"name": _name(path), "path": path, "size": os.path.getsize(path)} for path in dict.fromkeys(files.paths)]
-    return {"suites": suites, "unselected": []}
+    return Suites(suites)
 
 
 def _name(path: str) -> str:
     return path.removeprefix(os.getcwd()).rpartition("site-packages")[2].lstrip("/").removesuffix(".py")
 
 
-def run(channel: Channel, job: Message) -> None:
+def run(channel: Channel) -> None:
     """With the listing's own arguments, since naming the file would change pytest's configuration and collection."""
-    session = Session(channel, {**job, "may_fork": False})
-    code = _in_project([*job["args"], "--capture=no"], [Plugin(session), _Files(job["script"])])
+    session = Session(channel)
+    code = _in_project([*session.command.args, "--capture=no"], [Plugin(session), _Files(session.command.script)])
     if not session.listed:
-        session.fault(f"pytest ended with exit code {code} before it had collected the tests")
+        session.give_up(f"pytest ended with exit code {code} before it had collected the tests")
     sys.exit(code)
 
 
@@ -112,7 +122,7 @@ class Plugin:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self._session.fault(report.longreprtext)
+            self._session.give_up(report.longreprtext)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -148,10 +158,10 @@ class Plugin:
         elif hasattr(report, "context"):
             return  # a subtest that passed or was skipped says nothing of the whole
         elif report.skipped and hasattr(report, "wasxfail"):
-            self._session.note("xfailed", gave_up=self._raised is pytest.xfail.Exception)
+            self._session.note("xfailed", left_early=self._raised is pytest.xfail.Exception)
         elif report.skipped:
             reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
-            self._session.note("skipped", reason.removeprefix("Skipped: "), gave_up=True)
+            self._session.note("skipped", reason.removeprefix("Skipped: "), left_early=True)
         elif report.passed and report.when == "call":
             self._session.note("passed")
 

@@ -18,7 +18,7 @@ def hook(session: Session) -> None:
 
     def first_run(suite: unittest.TestSuite, result: Any, debug: bool = False) -> Any:
         if session.listed:
-            session.fault("the suite starts a second test run, whose tests were not listed")
+            session.give_up("the suite starts a second test run, whose tests were not listed")
         tests = [_describe(test, session) for test in _flatten(suite)]
         chosen = session.offer(tests)
         unhook()  # a test may run suites of its own
@@ -57,7 +57,7 @@ def _flatten(suite: Any) -> Iterator[Any]:
 def _describe(test: Any, session: Session) -> Test:
     cls = type(test)
     if cls.__name__ == "_FailedTest":  # unittest's stand-in for a module that it could not load
-        session.fault(str(test._exception))
+        session.give_up(str(test._exception))
     method = getattr(test, "_testMethodName", "runTest")
     marks = [*getattr(cls, "pytestmark", []), *getattr(getattr(cls, method, None), "pytestmark", [])]
     name = test.id() if method == "runTest" else method
@@ -109,7 +109,7 @@ class _Batch(unittest.TestSuite):
             self._collect()
             ran = self._result.testsRun > self._count
             for outcome, message in [("passed", "")] if ran else self._blocker:
-                self._session.note(outcome, message, gave_up=outcome == "skipped")
+                self._session.note(outcome, message, left_early=outcome == "skipped")
             self._session.end()
         self._count = self._result.testsRun
         self._running = self._next is not None

@@ -16,7 +16,7 @@ from torchgate.config import settings
 from torchgate.config.host import CPU_VENDORS, VISIBLE_DEVICES, Facts
 from torchgate.config.rules.names import matches
 from torchgate.util.errors import UsageError, unknown
-from torchgate.worker.facts import CPP_TESTS, FEATURES, QUANTIZED_ENGINES
+from torchgate.worker.pytorch.facts import CPP_TESTS, FEATURES, QUANTIZED_ENGINES
 
 Predicate = Callable[[Any], bool]
 

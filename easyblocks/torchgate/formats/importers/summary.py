@@ -7,11 +7,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Callable
 
 from torchgate.formats.importers import own
 from torchgate.formats.reports import compare, text, wording
 from torchgate.model.results import Results
-from torchgate.store import folder
 from torchgate.util.errors import UsageError
 
 _SAID = re.compile(r"== (?:[0-9-]+ \S+ \S+ INFO )?torchgate: (?:summary of |results and logs are (kept )?in (.*))")
@@ -44,7 +44,7 @@ class Summaries:
             else:
                 yield line
 
-    def results(self, log: Path) -> Results | None:
+    def results(self, log: Path, load: Callable[[Path], Results]) -> Results | None:
         """Of several runs, as a bundle has, the last one that was rejected or else the last."""
         whole = [lines for lines in self._found if lines and _COUNT_LINE.match(lines[-1])]
         if len(whole) < max(self.announced, len(self._found)):
@@ -52,16 +52,16 @@ class Summaries:
         if not whole:
             return None
         lines = max(reversed(whole), key=lambda lines: lines[-1].startswith("torchgate: rejected"))
-        results = _kept([*sorted(log.parent.glob("*torchgate*")), *self._folders], lines) or _parse(lines)
+        results = _kept([*sorted(log.parent.glob("*torchgate*")), *self._folders], lines, load) or _parse(lines)
         results.notes += [f"The log has {len(whole)} runs of tests, and this is one of them."] * (len(whole) > 1)
         return results
 
 
-def _kept(folders: list[Path], lines: list[str]) -> Results | None:
+def _kept(folders: list[Path], lines: list[str], load: Callable[[Path], Results]) -> Results | None:
     """A later run may have taken the folder, so it must still give this summary's counts and time."""
     for path in folders:
         with contextlib.suppress(UsageError, OSError):
-            results = folder.load(path)
+            results = load(path)
             if list(text.render(results, brief=True))[-1].rstrip() == lines[-1]:
                 return results
     return None

@@ -37,7 +37,7 @@ _DEVICE = re.compile(r"(CPU|CUDA|META|XPU|MPS|LAZY)$")
 
 def write(results: Results, source: Path, folder: Path) -> tuple[list[str], list[str]]:
     """Returns the lines for an easyconfig, and the failures that the patch cannot reach."""
-    tests = pytorch.test_folder(source)
+    tests = pytorch.PyTorch().folder(source)
     version = release(results.facts.get("pytorch") or pytorch.tree_version(tests) or "")
     if not version:
         raise UsageError(f"neither the results nor {tests.parent}/version.txt say which PyTorch this is")

@@ -16,34 +16,37 @@ import subprocess
 import sys
 import types
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Callable
 from unittest import mock
 
-from .channel import Channel, Message
+from ..channel import Channel
+from ..protocol import Busy, Command, Handled, Next, Suites, Table
 
 MODE = "PYTORCH_TEST_WITH_"
 
 
-def describe(job: Message) -> Message:
-    runner, options = _load(job)
+def has_torch() -> bool:
+    return True
+
+
+def describe(command: Command) -> Suites:
+    runner, options = _load(command)
     selected = list(dict.fromkeys(str(name).split(".")[0] for name in runner.get_selected_tests(options)))
     suites = [_describe_suite(runner, options, name) for name in selected]
     switched_on = (name for name, value in os.environ.items() if name.startswith(MODE) and value == "1")
-    return {
-        "suites": suites,
-        "unselected": [name for name in runner.TESTS if name not in selected],
-        "modes": [name.removeprefix(MODE).lower() for name in switched_on],
-    }
+    unselected = {name: "run_test.py leaves it out for this build" for name in runner.TESTS if name not in selected}
+    return Suites(suites, unselected, modes=[name.removeprefix(MODE).lower() for name in switched_on])
 
 
-def _describe_suite(runner: Any, options: Any, name: str) -> Message:
-    launches: list[Message] = []
+def _describe_suite(runner: Any, options: Any, name: str) -> Table:
+    launches: list[Command] = []
     if name not in runner.CUSTOM_HANDLERS:
         with _intercepted(runner, name, launches.append, lambda: None), contextlib.redirect_stderr(io.StringIO()):
             _run(runner, options, name)
     return {
         "name": name,
-        "launch": launches[0] if len(launches) == 1 else None,
+        "launch": vars(launches[0]) if len(launches) == 1 else None,
         "serial": runner.must_serial(name) if hasattr(runner, "must_serial") else name in runner.CUSTOM_HANDLERS,
         "needs_memory": name in getattr(runner, "CI_SERIAL_LIST", ()),
         "indivisible": name in getattr(runner, "RUN_PARALLEL_BLOCKLIST", ()),
@@ -51,23 +54,23 @@ def _describe_suite(runner: Any, options: Any, name: str) -> Message:
     }
 
 
-def run_handler(channel: Channel, job: Message) -> None:
+def run_handler(channel: Channel) -> None:
     """Let a special handler work. At each suite that it starts, it waits until the supervisor has run that."""
 
-    def launch(command: Message) -> None:
-        channel.send("launch", **command)
-        channel.receive()
+    def launch(command: Command) -> None:
+        channel.send(command)
+        channel.receive(Next)
 
-    runner, options = _load(job)
-    with _intercepted(runner, job["suite"], launch, lambda: channel.send("busy")):
-        failure = _run(runner, options, job["suite"])
-    channel.send("handled", failure=str(getattr(failure, "message", failure) or ""))
+    runner, options = _load(asked := channel.receive(Command))
+    with _intercepted(runner, asked.script, launch, lambda: channel.send(Busy())):
+        failure = _run(runner, options, asked.script)
+    channel.send(Handled(str(getattr(failure, "message", failure) or "")))
 
 
-def _load(job: Message) -> tuple[Any, Any]:
-    os.environ.update(job["env"])
+def _load(command: Command) -> tuple[Any, Any]:
+    os.environ.update(command.env)
     path = os.path.abspath("run_test.py")
-    sys.argv[:] = [path, *job["args"]]
+    sys.argv[:] = [path, *command.args]
     sys.path.insert(0, os.getcwd())
     sys.modules["__main__"].__file__ = path  # up to 2.1, PyTorch's helpers look there to see who imports them
     if importlib.util.find_spec("pkg_resources") is None:
@@ -95,7 +98,7 @@ def _run(runner: Any, options: Any, name: str) -> Any:
 
 
 @contextlib.contextmanager
-def _intercepted(runner: Any, name: str, launch: Callable[[Message], None], busy: Callable[[], None]) -> Iterator[None]:
+def _intercepted(runner: Any, name: str, launch: Callable[[Command], None], busy: Callable[[], None]) -> Iterator[None]:
     real_init = subprocess.Popen.__init__
 
     def init(self: Any, args: Any, *more: Any, **options: Any) -> None:
@@ -104,13 +107,15 @@ def _intercepted(runner: Any, name: str, launch: Callable[[Message], None], busy
             busy()
             real_init(self, args, *more, **options)
             return
-        launch({**command, **_surroundings(options.get("cwd"), options.get("env"))})
+        launch(
+            replace(command, cwd=os.path.abspath(options.get("cwd") or "."), env=dict(options.get("env") or os.environ))
+        )
         real_init(self, ["/bin/sh", "-c", ":"], *more, **options)  # a handler goes on only after a success
 
-    def doctest_module(package: str, config: Message, exclude: Any = (), **options: Any) -> Message:
+    def doctest_module(package: str, config: Table, exclude: Any = (), **options: Any) -> Table:
         search = {name: options.get(name, "auto") for name in ("style", "analysis")}
         arguments = json.dumps([package, config, {"exclude": list(exclude), **search}])
-        launch({**_command([], [], _beside_us("doctests.py"), [arguments]), **_surroundings(None, None)})
+        launch(Command(_beside_us("doctests.py"), [arguments], dict(os.environ), os.getcwd()))
         return {}
 
     with contextlib.ExitStack() as stack:
@@ -122,7 +127,7 @@ def _intercepted(runner: Any, name: str, launch: Callable[[Message], None], busy
         yield
 
 
-def _as_launch(args: Any, suite: str) -> Message | None:
+def _as_launch(args: Any, suite: str) -> Command | None:
     """The parts of ``[LAUNCHER...] PYTHON [FLAG...] [-m pytest] FILE [ARG...]``, if FILE holds tests.
 
     ``-m unittest`` takes the place of FILE where a handler has unittest find the tests.
@@ -143,14 +148,9 @@ def _beside_us(script: str) -> str:
     return os.path.join(os.path.dirname(__file__), script)
 
 
-def _command(launcher: list[str], flags: list[str], script: str, args: list[str]) -> Message:
+def _command(launcher: list[str], flags: list[str], script: str, args: list[str]) -> Command:
     bare_pytest = flags[-2:] == ["-m", "pytest"]
-    flags = flags[:-2] if bare_pytest else flags
-    return {"launcher": launcher, "flags": flags, "script": script, "args": args, "bare_pytest": bare_pytest}
-
-
-def _surroundings(cwd: Any, env: Any) -> Message:
-    return {"cwd": os.path.abspath(cwd or "."), "env": dict(env or os.environ)}
+    return Command(script, args, flags=flags[:-2] if bare_pytest else flags, launcher=launcher, bare_pytest=bare_pytest)
 
 
 class _InlinePool:

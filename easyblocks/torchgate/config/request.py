@@ -1,24 +1,15 @@
-"""What the gate is asked to test."""
+"""What torchgate is asked to test."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
 from pathlib import Path
 from typing import Any
 
 from torchgate.config.host import Facts
 from torchgate.config.rules.files import Configuration
 from torchgate.config.settings import Settings
-
-
-class Role(Enum):
-    """The part of a run that is done here."""
-
-    WHOLE = "whole"
-    SURVEY = "survey"  # everything up to the tests
-    SHARE = "share"  # the suites that the journal names
 
 
 @dataclass(frozen=True)
@@ -36,7 +27,6 @@ class Request:
     repeat_prefix: str = ""  # what a shell needs before a command that runs a test again
     temporary: Sequence[Path] = ()  # folders on this node that the tests need, and that have other names next time
     known: Facts = Facts()  # before any Python has been asked
-    role: Role = Role.WHOLE
 
     @property
     def early_settings(self) -> Settings:

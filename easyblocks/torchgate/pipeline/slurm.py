@@ -1,4 +1,4 @@
-"""Runs the suites as tasks on other nodes, and merges what they record.
+"""The backend that runs the suites as tasks on other nodes, and merges what they record.
 
 A task is a local run that resumes a journal of its own, which starts as an extract of ours. The first one only surveys
 a node: it learns the facts and works out what is left to run. A task's folder exists from before it is submitted until
@@ -16,19 +16,23 @@ import shutil
 import sys
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Callable
 
-from torchgate.config.settings import Settings
+from torchgate.config.host import Facts
 from torchgate.model.results import Results
-from torchgate.pipeline.request import Request, Role
+from torchgate.pipeline.run import Backend, Run
 from torchgate.slurm import shares, stage
 from torchgate.slurm.cluster import ENDED, Cluster, Task
 from torchgate.store import folder, journal
+from torchgate.store.folder import Mode
 from torchgate.util.errors import OtherRun, UsageError
 
 REQUEST, LOADS, REFUSAL, LOG = "request.pickle", "loads.json", "refusal", "log"
+SURVEY, SHARE = "survey", "share"  # what a task does, as a part of its job's name
+COMPARED = ("files", "environment", "hash_seed", "retries")  # by a run that goes on from these results
 LONGEST_PAUSE = 30  # seconds between looks at the queue
 
 
@@ -36,110 +40,116 @@ def has_tasks(out: Path) -> bool:
     return any((out / folder.TASKS).glob("*"))
 
 
-class Spread:
-    def __init__(self, request: Request, settings: Settings, out: Path, ours: journal.Journal) -> None:
-        self._request, self._settings, self._out, self._journal = request, settings, out, ours
-        self._cluster = Cluster(settings, request.environ)
-        names = (path.name.rpartition("-") for path in (out / folder.TASKS).glob("torchgate-*"))
+class Slurm(Backend):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._settings, self._out = run.request.early_settings, run.out
+        self._cluster = Cluster(self._settings, run.request.environ)
+        names = (path.name.rpartition("-") for path in (run.out / folder.TASKS).glob("torchgate-*"))
         self._tasks = {Task(job, int(number)) for job, _, number in names}
+        self._loads: dict[str, shares.Load] = {}
         self._began = time.monotonic()
         self._shown = ""
 
-    @contextlib.asynccontextmanager
-    async def watch(self) -> AsyncIterator[None]:
+    async def __aexit__(self, *_: object) -> None:
         """However the work ends, no job is left and no result is lost."""
         try:
-            yield
-        finally:
-            try:
-                await asyncio.wait_for(self._cancel(), 60)
-            except (UsageError, OSError, asyncio.TimeoutError):
-                jobs = ", ".join(sorted({task.job for task in self._tasks}))
-                print(f"torchgate: these jobs may be left, and --resume finds them: {jobs}", file=sys.stderr)
-            else:
-                for name in (folder.TASKS, folder.STAGE):
-                    shutil.rmtree(self._out / name, ignore_errors=True)
+            await asyncio.wait_for(self._cancel(), 60)
+        except (UsageError, OSError, asyncio.TimeoutError):
+            jobs = ", ".join(sorted({task.job for task in self._tasks}))
+            print(f"torchgate: these jobs may be left, and --resume finds them: {jobs}", file=sys.stderr)
+        else:
+            for name in (folder.TASKS, folder.STAGE):
+                shutil.rmtree(self._out / name, ignore_errors=True)
 
     async def _cancel(self) -> None:
         self._began = time.monotonic()
         self._cluster.cancel(self._tasks)
-        await self.adopt()
+        await self._wait(self._merge)
 
     async def adopt(self) -> None:
-        """Wait for the tasks that are known, such as those of a runner that was killed."""
+        """Take over the tasks of a runner that was killed, or cancel them if its results are not wanted."""
+        if self.run.mode is not Mode.RESUME:
+            self._cluster.cancel(self._tasks)
+        await self._wait(self._merge if self.run.mode is Mode.RESUME else self._close)
+
+    async def _wait(self, then: Callable[[Task], object]) -> None:
         while self._tasks:
             for task, _ in await self._ended():
-                self._merge(task)
+                then(task)
 
-    async def discard(self) -> None:
-        self._cluster.cancel(self._tasks)
-        while self._tasks:
-            for task, _ in await self._ended():
-                self._close(task)
+    async def prepare(self) -> None:
+        await self.adopt()
+        journal, surveyed = self.journal, await self._survey()
+        self.run.begin(Facts(**surveyed.facts), **surveyed.fields("gpu_error", "build", "wanted", "tests"))
+        for name in journal.results.by_name().keys() - surveyed.by_name().keys():
+            journal.replace(name)
+        journal.take(surveyed)
+        journal.run(**surveyed.fields(*COMPARED))
 
-    async def survey(self) -> tuple[Results, dict[str, shares.Load]]:
+    async def _survey(self) -> Results:
         """What our results become on a node, before anything more has run."""
         self._cluster.check()
-        self._request = stage.copy(self._request, self._out / folder.STAGE)
-        self._cluster.env = Cluster(self._settings, self._request.environ).env
+        self.request = stage.copy(self.request, self._out / folder.STAGE)
+        self._cluster.env = Cluster(self._settings, self.request.environ).env
         for _ in range(self._settings.slurm_resubmits + 1):
-            self._submit(Role.SURVEY, [list(self._journal.results.by_name())])
+            self._submit(SURVEY, [list(self.journal.results.by_name())])
             ((task, state),) = await self._ended()
             place, trouble = self._folder(task), self._trouble(task, state)
             try:
                 if (place / LOADS).read_text() and not (surveyed := journal.read(place / journal.FILE)).interrupted:
                     loads = json.loads((place / LOADS).read_text())
-                    return surveyed, {name: shares.Load(*loads[name]) for name in loads}
+                    self._loads = {name: shares.Load(*loads[name]) for name in loads}
+                    return surveyed
                 if state == "FAILED":
                     raise (OtherRun if (place / REFUSAL).read_text() else UsageError)(trouble)
             finally:
                 self._close(task)
         raise UsageError(f"no job got as far as looking at its node: {trouble}")
 
-    async def run(self, loads: dict[str, shares.Load]) -> None:
+    async def execute(self) -> None:
         tries: Counter[str] = Counter()
-        due = {name: loads[name] for name in self._unfinished(loads)}
-        self._submit(Role.SHARE, shares.deal(due, self._cluster.width))
+        due = {name: self._loads[name] for name in self._unfinished(self._loads)}
+        self._submit(SHARE, shares.deal(due, self._cluster.width))
         while self._tasks:
             for task, state in await self._ended():
                 trouble = self._trouble(task, state)
                 left = self._unfinished(self._merge(task))
                 tries.update(left)
                 if left and tries[left[0]] <= self._settings.slurm_resubmits:
-                    self._journal.note(f"{len(left)} unfinished suites were submitted again: {trouble}")
-                    self._submit(Role.SHARE, [left])
+                    self.journal.note(f"{len(left)} unfinished suites were submitted again: {trouble}")
+                    self._submit(SHARE, [left])
                 elif left:
-                    self._journal.note(f"{len(left)} suites were given up after {tries[left[0]]} tasks: {trouble}")
+                    self.journal.note(f"{len(left)} suites were given up after {tries[left[0]]} tasks: {trouble}")
 
     def _unfinished(self, names: Collection[str]) -> list[str]:
         return sorted(
-            {each.name for each in self._journal.results.suites.values() if each.name in names and not each.done}
+            {each.name for each in self.journal.results.suites.values() if each.name in names and not each.done}
         )
 
-    def _submit(self, role: Role, parts: Sequence[Sequence[str]]) -> None:
-        job = f"torchgate-{role.value}-{secrets.token_hex(6)}"
+    def _submit(self, step: str, parts: Sequence[Sequence[str]]) -> None:
+        job = f"torchgate-{step}-{secrets.token_hex(6)}"
         tasks = [Task(job, number) for number in range(len(parts))]
         self._tasks.update(tasks)
         for task, names in zip(tasks, parts):
-            self._seed(self._folder(task), role, names)
+            self._seed(self._folder(task), step, names)
         if tasks:
-            script = stage.script(self._request, self._out / folder.TASKS / job)
+            script = stage.script(self.request, self._out / folder.TASKS / job)
             self._cluster.start(job, script, [self._folder(task) / LOG for task in tasks])
 
-    def _seed(self, place: Path, role: Role, names: Sequence[str]) -> None:
+    def _seed(self, place: Path, step: str, names: Sequence[str]) -> None:
         """Every file that we read later is made here, since NFS is slow to show us another node's new ones."""
-        results, variants = self._journal.results, self._journal.results.by_name()
+        results, variants = self.journal.results, self.journal.results.by_name()
         place.mkdir(parents=True)
         (self._out / folder.LOGS).mkdir(exist_ok=True)
         (place / folder.LOGS).symlink_to(self._out / folder.LOGS)
         for name in (LOG, LOADS, REFUSAL):
             (place / name).touch()
         # The environment may hold secrets, so it travels with the job and not in a file.
-        (place / REQUEST).write_bytes(pickle.dumps(replace(self._request, environ={}, role=role)))
+        (place / REQUEST).write_bytes(pickle.dumps(replace(self.request, environ={})))
         with journal.Journal(place) as seed:
-            share = {"wanted": list(names), "files": {}, "written": {}} if role is Role.SHARE else {}
-            fields = results.fields("facts", "build", "wanted", "tests", "files", "written", "environment")
-            fields.update(results.fields("hash_seed", "retries"))
+            share = {"wanted": list(names), "files": {}, "written": {}} if step == SHARE else {}
+            fields = results.fields("facts", "build", "wanted", "tests", "written", *COMPARED)
             seed.run(**{**fields, "seconds": results.elapsed, **share})
             for name in names:
                 seed.replace(name, variants[name])
@@ -166,10 +176,10 @@ class Spread:
     def _merge(self, task: Task) -> set[str]:
         """Returns the names of its suites."""
         path, theirs = self._folder(task) / journal.FILE, Results()
-        if Role.SHARE.value in task.job and path.exists() and self._journal.results.build:
+        if SHARE in task.job and path.exists() and self.journal.results.build:
             with contextlib.suppress(OtherRun):  # it is damaged, so its suites stay unfinished
                 theirs = journal.read(path)
-            self._journal.take(theirs)
+            self.journal.take(theirs)
         self._close(task)
         return set(theirs.wanted)
 

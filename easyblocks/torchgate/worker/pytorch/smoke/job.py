@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from typing import Callable
 
+from ...channel import Channel
+from ...protocol import Check, Checked, Table
 from .. import facts
-from ..channel import Channel, Message
 from . import Doubt, Skip, company, libraries, numerics, versions
 
 PLAIN: dict[str, Callable[[], str]] = {
@@ -25,27 +26,28 @@ ON_A_DEVICE: dict[str, Callable[[str], str]] = {
 }
 
 
-def run(channel: Channel, job: Message) -> None:
-    found: Message = {}
+def run(channel: Channel) -> None:
+    found: Table = {}
+    name = (check := channel.receive(Check)).name
     try:
-        state, detail = "passed", _import(found) if job["check"] == "import" else _check(job["check"], job["gpus"])
+        state, detail = "passed", _import(found) if name == "import" else _check(name, check.gpus)
     except Skip as reason:
         state, detail = "skipped", str(reason)
     except Doubt as doubt:
         state, detail = "warning", str(doubt)
     except Exception as error:
         said = str(error) if type(error) is AssertionError else f"{type(error).__name__}: {error}"
-        clues = [] if job["check"] == "libraries" else libraries.clues()
+        clues = [] if name == "libraries" else libraries.clues()
         state, detail = "failed", "; ".join([" ".join(said.split())[:600], *clues])
-    channel.send("checked", state=state, detail=detail, facts=found)
-    if job["check"].startswith("device-assert"):
+    channel.send(Checked(state, detail, found))
+    if name.startswith("device-assert"):
         os._exit(0)  # its GPU context is broken on purpose
 
 
-def _import(found: Message) -> str:
+def _import(found: Table) -> str:
     import torch
 
-    gpus = [{**gpu, "has_code": versions.has_code(gpu["arch"])} for gpu in facts.devices()["gpus"]]
+    gpus = [{**gpu, "has_code": versions.has_code(gpu["arch"])} for gpu in facts.devices().gpus]
     found.update(build=facts.build(), gpus=gpus)
     return f"torch {torch.__version__} from {torch.__path__[0]}"
 

@@ -80,7 +80,7 @@ def _use(package: str) -> int:
 
 
 def _torch(torch: Any) -> int:
-    gpus = [index for index, gpu in enumerate(facts.devices()["gpus"]) if versions.has_code(gpu["arch"])]
+    gpus = [index for index, gpu in enumerate(facts.devices().gpus) if versions.has_code(gpu["arch"])]
     numerics.conv2d(f"cuda:{gpus[0]}" if gpus else "cpu")
     return len(gpus)
 

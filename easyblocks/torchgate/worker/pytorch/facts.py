@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import os
-import platform
-import re
-import shutil
-import subprocess
 from typing import Any
 
-from .channel import Message
+from ..probe import of_python
+from ..protocol import Devices, Table
 
 FEATURES = {
     "mkl": "_C.has_mkl",
@@ -30,13 +26,9 @@ FEATURES = {
 }
 QUANTIZED_ENGINES = ("fbgemm", "qnnpack")
 CPP_TESTS = "cpp_tests"
-LISTERS = {
-    "cuda": ["nvidia-smi", "--query-gpu=name,compute_cap", "--format=csv,noheader"],
-    "rocm": ["rocm_agent_enumerator"],
-}
 
 
-def build() -> Message:
+def build() -> Table:
     """Facts that need no driver."""
     import torch
 
@@ -53,37 +45,20 @@ def build() -> Message:
     }
 
 
-def of_python() -> Message:
-    # Reversed, so that the one that comes first on the path wins.
-    metadata = (each.metadata for each in reversed(list(importlib.metadata.distributions())))
-    packages = {data["Name"]: data["Version"] for data in metadata if "Name" in data}
-    return {"python": platform.python_version(), "packages": packages}
-
-
-def devices(compute: bool = False) -> Message:
+def devices(compute: bool = False) -> Devices:
     """Initialise the GPUs, which can fail or hang. To compute on one, the build needs code for it."""
     import torch
 
     try:
         if not (torch.version.hip or torch.version.cuda):
-            return {"gpus": [], "error": ""}
+            return Devices([])
         torch.cuda.init()
-        return {"gpus": [_gpu(torch, index, compute) for index in range(torch.cuda.device_count())], "error": ""}
+        return Devices([_gpu(torch, index, compute) for index in range(torch.cuda.device_count())])
     except Exception as error:
-        return {"gpus": [], "error": f"{type(error).__name__}: {error}"}
+        return Devices([], f"{type(error).__name__}: {error}")
 
 
-def devices_without_torch(accelerator: str) -> Message:
-    """As the vendor's own program lists them."""
-    command = LISTERS.get(accelerator, [""])
-    said = subprocess.run(command, capture_output=True, text=True).stdout if shutil.which(command[0]) else ""
-    gpus = [{"model": arch, "arch": arch} for arch in re.findall(r"^gfx(?!000)\w+", said, re.MULTILINE)]
-    gpus += [{"model": name, "arch": f"sm_{a}{b}"} for name, a, b in re.findall(r"(.+), ([0-9]+)\.([0-9])", said)]
-    visible = os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES"))
-    return {"gpus": gpus if visible is None else gpus[: len(re.findall(r"(?:^|,) *\w", visible))], "error": ""}
-
-
-def _gpu(torch: Any, index: int, compute: bool) -> Message:
+def _gpu(torch: Any, index: int, compute: bool) -> Table:
     if compute:
         (torch.ones(1, device=f"cuda:{index}") + 1).item()
     gpu = torch.cuda.get_device_properties(index)

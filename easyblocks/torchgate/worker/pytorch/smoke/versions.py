@@ -82,9 +82,9 @@ def gpu_code() -> str:
     if not (torch.version.cuda or torch.version.hip):
         raise Skip("this build is for the CPU")
     found, built = facts.devices(), f"the build has code for {' '.join(_built_for())}"
-    if not found["gpus"]:
-        raise Skip(f"torch can use no GPU ({found['error'] or 'it finds none'}); {built}")
-    if others := sorted({gpu["arch"] for gpu in found["gpus"] if not has_code(gpu["arch"])}):
+    if not found.gpus:
+        raise Skip(f"torch can use no GPU ({found.error or 'it finds none'}); {built}")
+    if others := sorted({gpu["arch"] for gpu in found.gpus if not has_code(gpu["arch"])}):
         raise Doubt(f"this node has {' '.join(others)}, but {built}")
     return built
 

@@ -10,14 +10,14 @@ from typing import Any
 from torchgate.model.results import SuiteResult
 from torchgate.runner import handler
 from torchgate.runner.context import Context, log_name
-from torchgate.runner.model import Handler, Launch, Suite
+from torchgate.runner.model import Launch, Suite
 from torchgate.runner.progress import Progress
 from torchgate.runner.suite import SuiteRun
 from torchgate.runner.tasks import Tasks
 from torchgate.store.journal import Journal
 
 
-def enrol(journal: Journal, suite: Suite, earlier: Sequence[SuiteResult], **fields: Any) -> None:
+def register(journal: Journal, suite: Suite, earlier: Sequence[SuiteResult], **fields: Any) -> None:
     """A new suite is entered as broken, which it stays until its tests have been listed."""
     for record in earlier:
         journal.update(record, **fields)
@@ -26,15 +26,15 @@ def enrol(journal: Journal, suite: Suite, earlier: Sequence[SuiteResult], **fiel
 
 
 def _variant(suite: Suite) -> str | None:
-    return handler.VARIANT if isinstance(suite.start, Handler) else None
+    return None if isinstance(suite.start, Launch) else handler.VARIANT
 
 
-async def run(context: Context, enrolled: Sequence[Suite]) -> None:
-    entries = ((suite, context.journal.results.suites.get((suite.name, _variant(suite)))) for suite in enrolled)
+async def run_suites(context: Context, registered: Sequence[Suite]) -> None:
+    entries = ((suite, context.journal.results.suites.get((suite.name, _variant(suite)))) for suite in registered)
     due = [(suite, record) for suite, record in entries if record and not record.done]
     suites = [suite for suite, _ in due]
-    if context.warm:
-        await context.warm.prepare(_commonest(suites) if context.may_fork else None, context.settings.test_timeout)
+    if server := context.fork_server:
+        await server.prepare(_commonest(suites) if context.may_fork else None, context.settings.test_timeout)
     with Progress(context, suites) as progress:
         async with Tasks() as tasks:
             for suite, record in due:
@@ -46,14 +46,14 @@ async def run(context: Context, enrolled: Sequence[Suite]) -> None:
 
 def _commonest(suites: Sequence[Suite]) -> Launch | None:
     launches = [suite.start for suite in suites if isinstance(suite.start, Launch)]
-    manners = Counter(launch.manner for launch in launches)
-    return max(launches, key=lambda launch: manners[launch.manner], default=None)
+    keys = Counter(launch.import_key for launch in launches)
+    return max(launches, key=lambda launch: keys[launch.import_key], default=None)
 
 
 async def _run_suite(context: Context, suite: Suite, record: SuiteResult, progress: Progress) -> None:
-    if isinstance(suite.start, Handler):
-        await handler.run_handler(context, suite, suite.start, record)
-    else:
+    if isinstance(suite.start, Launch):
         await SuiteRun(context, suite, suite.start, record).run()
+    else:
+        await handler.run_handler(context, suite, suite.start, record)
     context.progress[suite.name] = 1
     progress.finished += 1

@@ -1,0 +1,64 @@
+"""What the pipeline needs to know about a kind of project."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchgate.config.host import Facts
+from torchgate.config.rules.excludes import DisabledTests
+from torchgate.kinds import environment
+from torchgate.runner.model import Launch, Suite
+from torchgate.store.fingerprint import Inputs
+from torchgate.store.timings import Timing
+from torchgate.worker.protocol import Command, Suites, Table
+
+Timings = Mapping[str, Timing]
+
+
+@dataclass
+class Site:
+    """Where and how a project's tests are started."""
+
+    command: Command  # with their folder, environment and arguments
+    scratch: Path
+    facts: Facts
+
+
+class Kind(ABC):
+    name: str
+    worker: str  # the module in worker/ that lists its suites
+    lister = "{name} in {folder}"  # what messages call the project's own runner
+    has_profiles = False
+    has_catalogue = False  # whether the shipped rules are for it
+    runs_in_python = True  # or else torchgate's own Python will do
+    shipped_timings: Sequence[Path] = ()
+
+    @abstractmethod
+    def folder(self, source: Path) -> Path:
+        """Where the tests of a source folder are. Raises if there are none."""
+
+    @abstractmethod
+    def inputs(self, folder: Path) -> Inputs: ...
+
+    @abstractmethod
+    def suites(self, found: Sequence[Table], site: Site, timings: Timings) -> list[Suite]:
+        """From what its worker module has found."""
+
+    def environment(self, inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
+        return environment.private(inherited, scratch)
+
+    def fork_server(self, command: Command) -> Launch | None:
+        return None
+
+    def check(self, folder: Path, facts: Facts) -> None:  # noqa: B027 - most kinds have nothing to check
+        """Raises if the tests are not for what is installed."""
+
+    def profile(self, name: str, found: Suites) -> set[str] | None:
+        """The suites of a profile. None stands for all."""
+        return None
+
+    def disabled(self, folder: Path, found: Suites) -> DisabledTests:
+        return DisabledTests()

@@ -1,0 +1,116 @@
+"""The steps of every run: a backend prepares and executes, and then the run is finished."""
+
+from __future__ import annotations
+
+import platform
+import shlex
+import time
+from collections.abc import Awaitable, Iterator
+from contextlib import AbstractAsyncContextManager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Callable
+
+from torchgate.config.host import Facts
+from torchgate.config.request import Request
+from torchgate.config.rules.model import Layer
+from torchgate.kinds.registry import KINDS
+from torchgate.model.results import KILLED, Results
+from torchgate.runner.stopper import Stopper
+from torchgate.store import folder, timings
+from torchgate.store.folder import Mode
+from torchgate.store.journal import Journal
+from torchgate.util.errors import UsageError
+
+
+class Interrupted(Exception):
+    """A signal ended the run. If it had begun, its results have been saved."""
+
+    def __init__(self, results: Results | None) -> None:
+        self.results = results
+
+
+@dataclass
+class Run:
+    request: Request
+    out: Path
+    journal: Journal
+    mode: Mode
+    stopper: Stopper = field(default_factory=Stopper)
+    has_begun: bool = False
+
+    def __post_init__(self) -> None:
+        self.kind = KINDS[self.request.kind]
+        self.began = self.stopper.began - self.journal.results.elapsed  # a resumed run's clock goes on
+
+    def inputs(self) -> Iterator[tuple[str, Path]]:
+        ours = [self.out, timings.site_file(self.request.environ, "").parent]
+        return self.kind.inputs(self.kind.folder(self.request.source)).files(ours)
+
+    def begin(self, facts: Facts, **fields: object) -> None:
+        """The first write to the folder. Up to here, an error leaves it as it was."""
+        request, journal = self.request, self.journal
+        settings = request.configuration.settings_for(facts)
+        self.stopper.set_deadline(settings.deadline)
+        if self.mode is Mode.OVERWRITE:
+            folder.clear(self.out, journal)
+        start = {
+            "kind": request.kind,
+            "max_failed_tests": settings.max_failed_tests,
+            "allowed_broken": settings.allow_missing_failures,
+            "max_flaky": settings.max_flaky,
+            "facts": asdict(facts),
+            "node": request.environ.get("SLURMD_NODENAME") or platform.node(),
+            "source": str(request.source.absolute()),
+            "repeat": _repeat_command(request),
+        }
+        journal.run(**{"interrupted": KILLED, "gpu_error": "", "notes": [], **start, **fields})
+        self.has_begun = True
+        for override in (each for each in request.configuration.overrides_for(facts) if each.layer is Layer.SITE):
+            values = ", ".join(f"{name} = {value}" for name, value in override.values.items())
+            journal.note(f"{values} (site: {override.origin})")
+        folder.save(self.out, journal.results)  # what a killed runner leaves says "interrupted"
+
+    def finish(self) -> Results:
+        stopper, journal = self.stopper, self.journal
+        if not self.has_begun:
+            raise Interrupted(None) if stopper.signalled else UsageError(f"{stopper.reason} before any test")
+        journal.run(interrupted=stopper.reason, seconds=round(time.monotonic() - self.began, 1))
+        folder.save(self.out, journal.results)
+        if stopper.signalled:
+            raise Interrupted(journal.results)
+        return journal.results
+
+
+class Backend(AbstractAsyncContextManager[Any]):
+    """Where the tests run. Leaving its ``async with`` ends all that it has started."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.request, self.journal = run, run.request, run.journal
+
+    async def prepare(self) -> None:
+        """Learn the facts, begin the run, and enter the suites that are left to run in the journal."""
+        raise NotImplementedError
+
+    async def execute(self) -> None:
+        raise NotImplementedError
+
+    async def work(self) -> None:
+        self.run.stopper.set_deadline(self.request.early_settings.deadline)
+        async with self:
+            await self.prepare()
+            await self.execute()
+
+
+def supervise(request: Request, out: Path, mode: Mode, work: Callable[[Run], Awaitable[None]]) -> Results:
+    with folder.claim(out, mode) as journal:
+        run = Run(request, out.absolute(), journal, mode)
+        run.stopper.run(lambda: work(run))
+        return run.finish()
+
+
+def _repeat_command(request: Request) -> str:
+    words = ["torchgate", "run", "--source", str(request.source.absolute()), "--python", request.python]
+    if request.kind != Request.kind:
+        words += ["--kind", request.kind] + [f"--args={shlex.join(request.args)}"] * bool(request.args)
+    return f'{request.repeat_prefix}{shlex.join(words)} --out "$(mktemp -d)"'

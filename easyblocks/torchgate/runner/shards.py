@@ -1,0 +1,61 @@
+"""Decides which of a suite's tests run, when the suite is split among processes, and where. Pure."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from torchgate.model.results import Result
+
+Shard = deque[str]  # the tests that one worker has yet to start, in order
+# A process of a suite that can be split ends after about this time, which bounds a replay and what a resume repeats.
+PROCESS_SECONDS = 600
+
+
+def groups(tests: Sequence[str], fixtures: Iterable[Sequence[int]]) -> dict[str, str]:
+    """For each test that shares a fixture, the first test of its group. A fixture is its first and last position."""
+    found: dict[str, str] = {}
+    reached = 0
+    for first, last in sorted(map(tuple, fixtures)):
+        found.update(dict.fromkeys(tests[max(first, reached) : last + 1], found.get(tests[first], tests[first])))
+        reached = max(reached, last + 1)
+    return found
+
+
+@dataclass
+class Sharding:
+    is_allowed: bool
+    groups: Mapping[str, str] = field(default_factory=dict)
+    finished: int = 0  # tests
+    _pace: float = 0.0  # the seconds of the last few
+
+    def due(self, results: Mapping[str, Result], skipped: Collection[str]) -> list[str]:
+        """After a resume, a result holds only if its process was seen to end, and so were those of its group."""
+        unsettled = (test for test, its in results.items() if not (its.attempts if test in skipped else its.settled))
+        stale = {self.groups.get(test, test) for test in unsettled}
+        due = [test for test in results if self.groups.get(test, test) in stale and test not in skipped]
+        self.is_allowed &= not any(results[test].needs_replay for test in due)  # it must meet the same earlier tests
+        return due
+
+    def count(self, seconds: float) -> None:
+        self.finished += 1
+        self._pace = 0.75 * self._pace + 0.25 * seconds
+
+    def is_worth_splitting(self, tests: int, mean: float, silence: float, cost: float) -> bool:
+        """Slow tests come in runs, and one that is still running is enough. The cost is that of a new process."""
+        return self.is_allowed and tests > 1 and tests * max(mean, self._pace, silence) > 3 * cost
+
+    def ends_process(self, last: str, following: str, seconds: float, cost: float) -> bool:
+        return self.is_allowed and seconds > max(PROCESS_SECONDS, 50 * cost) and self._can_cut(last, following)
+
+    def split(self, shard: Shard) -> Shard:
+        """Take about the last half of a shard."""
+        tests = list(shard)
+        # A shard keeps its first test, or workers that are still starting could take it from each other for ever.
+        cuts = [at for at in range(1, len(tests)) if self._can_cut(tests[at - 1], tests[at])]
+        cut = min(cuts, key=lambda at: abs(at - len(tests) // 2), default=len(tests))
+        return deque(reversed([shard.pop() for _ in tests[cut:]]))
+
+    def _can_cut(self, one: str, other: str) -> bool:
+        return self.groups.get(one, one) != self.groups.get(other, other)

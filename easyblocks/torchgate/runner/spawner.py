@@ -1,0 +1,108 @@
+"""Supplies one suite with processes that have listed its tests, as cheaply as is safe."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Union
+
+from torchgate.model.results import SuiteResult
+from torchgate.runner.context import Context
+from torchgate.runner.model import Launch
+from torchgate.runner.process import Process, ending, evidence
+from torchgate.runner.schedule import Grant
+from torchgate.worker.protocol import Broken, Call, Declined, Exit, Listed, Message
+
+FORK_SECONDS = 0.5  # mostly the forked interpreter's exit
+Listing = Union[Listed, Declined, Broken]
+
+
+class Spawner:
+    def __init__(self, context: Context, record: SuiteResult, launch: Launch, ruled: Collection[str]) -> None:
+        self._context, self._record, self._launch = context, record, launch
+        self._ruled = ruled  # variables that a rule sets
+        self._server: Process | None = None  # the suite's own fork server
+        self._spare: Process | None = None
+        self._may_fork = context.may_fork and launch.command.may_fork
+        self._listing_seconds = 0.0
+        self.trouble = ""  # why the last process could not be had
+
+    @property
+    def can_fork(self) -> bool:
+        return self._may_fork and self._server is not None and self._server.exit is None
+
+    @property
+    def cost(self) -> float:
+        """The seconds that one more process takes."""
+        return FORK_SECONDS if self.can_fork else self._listing_seconds
+
+    def stop_forking(self) -> None:
+        self._may_fork = False
+
+    async def open(self, grant: Grant, timeout: float) -> Listing:
+        """Import the suite for the first time."""
+        shared = self._context.fork_server
+        server = shared.process_for(self._launch) if shared and self._may_fork else None
+        process, listing = await self._list(server, grant, 0, timeout)
+        if server and isinstance(listing, Broken):
+            process, listing = await self._list(None, grant, 0, timeout)
+        if isinstance(listing, Listed) and listing.can_fork:
+            self._server, process.idle_since = process, time.monotonic()
+        elif isinstance(listing, Listed):
+            self._spare = process
+        return listing
+
+    async def get(self, grant: Grant, shard: int, timeout: float, new_interpreter: bool) -> Process | None:
+        """A process that waits for its batch."""
+        spare, self._spare = self._spare, None
+        if spare and not new_interpreter:
+            return spare
+        if spare:
+            await spare.stop()
+        if self.can_fork and not new_interpreter:
+            return self._start(self._server, grant, shard)
+        process, listing = await self._list(None, grant, shard, timeout)
+        self.trouble = "" if isinstance(listing, Listed) else listing.reason
+        return process if isinstance(listing, Listed) else None
+
+    async def close(self) -> None:
+        for process in filter(None, (self._server, self._spare)):
+            await process.stop()
+        self._server = self._spare = None
+
+    async def _list(self, server: Process | None, grant: Grant, shard: int, timeout: float) -> tuple[Process, Listing]:
+        began, process = time.monotonic(), self._start(server, grant, shard)
+        if server:
+            process.send(Call(self._launch.function))
+        process.send(replace(self._launch.command, env={}, may_fork=self._may_fork and self._server is None))
+        answer = await process.next(timeout)
+        if not isinstance(answer, Listed):
+            return process, await _without_tests(process, answer, timeout)
+        self._listing_seconds = time.monotonic() - began
+        return process, answer
+
+    def _start(self, server: Process | None, grant: Grant, shard: int) -> Process:
+        context, launch = self._context, self._launch
+        log = context.out / Path(self._record.log or "").with_suffix(f".{shard + 1}.log" if shard else ".log")
+        gpus = {name: value for name, value in context.gpu_env(grant).items() if name not in self._ruled}
+        if server:
+            process = context.workers.fork(server, gpus, launch.command.cwd, log)
+        else:
+            process = context.workers.start(launch.with_env(gpus), log)
+        context.watch(process, self._record)
+        return process
+
+
+async def _without_tests(process: Process, answer: Message | None, timeout: float) -> Declined | Broken:
+    last = await process.next(timeout) if isinstance(answer, Declined) else answer
+    exit = await process.stop(stacks=last is None)
+    if isinstance(answer, Declined) and isinstance(last, Exit) and not exit.code:
+        return Declined(answer.reason or exit.output.strip().rpartition("\n")[2] or "It ran no tests.")
+    if isinstance(answer, Declined):
+        return Broken(f"It ran no tests, and then {f'ended with {ending(exit)}' if last else 'hung'}.{evidence(exit)}")
+    if answer is None:
+        return Broken(f"Its tests were not listed within {timeout:g} s.{evidence(exit)}")
+    early = f"It ended with {ending(exit)} before its tests were listed.{evidence(exit)}"
+    return answer if isinstance(answer, Broken) else Broken(early)

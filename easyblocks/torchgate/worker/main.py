@@ -1,0 +1,22 @@
+"""Where a new worker starts."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+
+from . import keeper
+from .channel import Channel, load
+from .protocol import Call, Command
+
+
+def main() -> None:
+    if sys.argv[1] == "--rank":
+        channel = load("pytorch.ranks").FileChannel(sys.argv[2])
+    else:
+        channel = keeper.split(int(sys.argv[1]), int(sys.argv[2]))
+    channel.dispatch(channel.receive(Call))
+
+
+def shell(channel: Channel) -> None:
+    sys.exit(subprocess.call(["bash", "-c", channel.receive(Command).script]))

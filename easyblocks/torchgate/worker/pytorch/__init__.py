@@ -1,0 +1,1 @@
+"""What is particular to PyTorch, in the tested Python."""

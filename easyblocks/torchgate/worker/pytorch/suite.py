@@ -1,0 +1,95 @@
+"""Starts one of PyTorch's suites, in a new interpreter or from the fork server."""
+
+from __future__ import annotations
+
+import builtins
+import ctypes
+import functools
+import gc
+import importlib
+import os
+import pkgutil
+import sys
+import types
+from typing import Any
+
+from .. import forking, script
+from ..channel import Channel
+from ..protocol import Call, Command, Ready
+from ..session import Session
+from . import ranks
+
+TEST_HELPERS = "torch.testing._internal.common_utils"
+# Under SANDCASTLE=1 some suites ask for libraries by the names that they have in Meta's build system.
+META_LIBRARIES = {"test_custom_class_registrations": "libtorchbind_test.so", "custom_ops": "libaoti_custom_ops.so"}
+
+
+def run(channel: Channel, is_preloaded: bool = False) -> None:
+    session = Session(channel)
+    script.enter(session.command)
+    if is_preloaded:
+        _adopt_preloaded(session)
+    if session.command.launcher:
+        session.run_elsewhere = functools.partial(ranks.run, session.command)
+    _redirect_meta_libraries()
+    script.run(session)
+
+
+def serve(channel: Channel) -> None:
+    """Import what nearly every suite imports, and then fork a worker for each suite."""
+    gc.disable()
+    _preload("torch", "torch._dynamo")  # these need not wait until the supervisor knows the suites' command line
+    command = channel.receive(Command)
+    os.environ.update(command.env)
+    sys.argv[:] = ["suite.py", *command.args]
+    _preload("pytest", TEST_HELPERS)
+    gc.freeze()
+    gc.enable()
+    channel.send(Ready(forking.can_fork()))
+    run(forking.serve(channel, Call)[0], is_preloaded=True)
+
+
+def _preload(*modules: str) -> None:
+    for name in modules:
+        try:
+            importlib.import_module(name)
+        except ModuleNotFoundError as error:  # not every release has every one; any other trouble ends this process
+            if not (name + ".").startswith(f"{error.name}."):
+                raise
+
+
+def _adopt_preloaded(session: Session) -> None:
+    """Make the server's imports look like the suite's own. Where that cannot be, it gets a new interpreter."""
+    # The helpers copied argv when the server imported them.
+    getattr(sys.modules.get(TEST_HELPERS), "UNITTEST_ARGS", [""])[0] = sys.argv[0]
+    if any(module.name in sys.modules for module in pkgutil.iter_modules(sys.path[:1])):
+        session.give_up("a file beside the suite has the name of an imported module")
+
+    state = (list(sys.argv), dict(os.environ))
+    real_import = builtins.__import__
+
+    def watching_import(name: str, *args: Any, **kwargs: Any) -> types.ModuleType:
+        # Up to the suite's first import of the helpers, what it changes was meant for torch's imports to see.
+        if name.partition(".")[0] == "torch":
+            if state != (sys.argv, dict(os.environ)):
+                session.give_up("it changes argv or the environment before it imports torch")
+            if name.startswith("torch.testing._internal."):
+                builtins.__import__ = real_import
+        return real_import(name, *args, **kwargs)
+
+    builtins.__import__ = watching_import
+    session.before_tests = lambda: setattr(builtins, "__import__", real_import)
+
+
+def _redirect_meta_libraries() -> None:
+    """Load the build's own library instead. Without one, only the tests that use it fail, not the whole suite."""
+    real_init = ctypes.CDLL.__init__
+
+    def init(self: ctypes.CDLL, name: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(name, str) and name.lstrip("/").startswith("caffe2/") and ":" in name:
+            folder = os.path.join(sys.modules["torch"].__path__[0], "lib")
+            own = os.path.join(folder, META_LIBRARIES.get(name.rpartition(":")[2], ""))
+            name = own if os.path.isfile(own) else None
+        real_init(self, name, *args, **kwargs)
+
+    ctypes.CDLL.__init__ = init  # type: ignore[method-assign]
