@@ -16,7 +16,7 @@ from torchgate.config.rules import excludes, files
 from torchgate.config.rules.model import Layer
 from torchgate.config.rules.policy import Policy
 
-from tests.harness import Tree
+from tests.support.harness import Tree
 
 SUITE_SIZE = 30_000  # about that of PyTorch's largest
 NAME = "test_reference_numerics_op{:05}_cpu_float32"

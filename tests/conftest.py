@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.eb import Site
-from tests.harness import Tree
-from tests.slurm import Slurm
+from tests.support.eb import Site
+from tests.support.harness import Tree
+from tests.support.slurm import Slurm
 
 collect_ignore = ["standin", "released"] + ([] if "RELEASES" in os.environ else ["real"])
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

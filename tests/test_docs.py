@@ -11,8 +11,8 @@ from torchgate.config import settings
 from torchgate.eb import parameters
 from torchgate.tools import smoke
 
-from tests.eb import EASYCONFIG, passed
-from tests.harness import ROOT, torchgate
+from tests.support.eb import EASYCONFIG, passed
+from tests.support.harness import ROOT, torchgate
 
 PAGES = [ROOT / "README.rst", *sorted(ROOT.glob("docs/*.rst"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

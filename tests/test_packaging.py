@@ -3,7 +3,7 @@ import subprocess
 import sys
 import zipfile
 
-from tests.harness import ROOT
+from tests.support.harness import ROOT
 
 
 def test_the_wheel_holds_every_file_of_the_package(tmp_path):

@@ -20,8 +20,8 @@ import pytest
 import torchgate as package
 from easybuild.tools import systemtools
 
-from tests.eb import INCLUDE, passed
-from tests.harness import essence, torchgate
+from tests.support.eb import INCLUDE, passed
+from tests.support.harness import essence, torchgate
 
 DATA = Path(__file__).with_name("released")
 PLACEHOLDER = re.compile(r"@([A-Z_]+)@")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from tests.generated.forker import Forker
-from tests.harness import Tree, clean_environment
+from tests.support.harness import Tree, clean_environment
 
 COUNTED = ("failed", "error", "crashed", "timeout", "not-run")
 

@@ -3,7 +3,7 @@ import sys
 
 from tests.generated import ctest_projects, python_projects
 from tests.generated.projects import generate
-from tests.harness import ROOT
+from tests.support.harness import ROOT
 
 
 def test_torchgate_agrees_with_the_plain_runners(tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests import faults
+from tests.support import faults
 
 # What pytest itself makes of a failure after a skipped subtest. Version 7 alone has no subtests, so the skip ends the
 # test. Version 8 with pytest-subtests reports the failure at teardown.

@@ -9,8 +9,8 @@ from pathlib import Path
 from defusedxml import ElementTree
 
 from benchmarks.peers import COARSE
-from tests.eb import passed
-from tests.harness import with_all_plugins
+from tests.support.eb import passed
+from tests.support.harness import with_all_plugins
 
 PROJECTS = Path(os.environ["RELEASES"], "projects").absolute()
 GOOGLETEST = """

@@ -9,8 +9,8 @@ from torchgate.config.host import Facts
 from torchgate.config.rules import patches
 
 from benchmarks.peers import MIXED, differences
-from tests.eb import passed
-from tests.harness import ROOT
+from tests.support.eb import passed
+from tests.support.harness import ROOT
 
 VERSIONS = ["1.12.1", "1.13.1", "2.1.2", "2.6.0", "2.7.1", "2.8.0"]
 

@@ -5,9 +5,9 @@ import subprocess
 import pytest
 from torchgate.store import any_results
 
-from tests.harness import torchgate
-from tests.test_importers import SUITE
-from tests.test_whole_runs import check_cuts
+from tests.formats.test_importers import SUITE
+from tests.formats.test_whole_runs import check_cuts
+from tests.support.harness import torchgate
 
 
 def test_the_errors_of_1_12_0_have_two_causes(release):

@@ -7,9 +7,9 @@ import zipfile
 import pytest
 
 from benchmarks.peers import SHORT
-from tests.eb import CLASS, passed
-from tests.harness import essence, with_all_plugins
-from tests.test_slurm import nodes
+from tests.pipeline.test_slurm import nodes
+from tests.support.eb import CLASS, passed
+from tests.support.harness import essence, with_all_plugins
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.harness import smoke
+from tests.support.harness import smoke
 
 CPU_CHECKS = [
     *["import", "libraries", "versions", "conv2d:cpu", "linalg:cpu", "autograd:cpu", "compile:cpu", "all-reduce:cpu"],

@@ -8,8 +8,8 @@ import tarfile
 
 import pytest
 
-from tests.eb import INCLUDE, STOCK, Site, passed, stock_values, write_other_sources
-from tests.harness import with_all_plugins
+from tests.support.eb import INCLUDE, STOCK, Site, passed, stock_values, write_other_sources
+from tests.support.harness import with_all_plugins
 
 EASYCONFIG = STOCK / "PyTorch-2.9.1-foss-2024a.eb"
 SUITES = ["test_complex", "test_type_info", "test_futures", "test_wrong", "test_public_bindings"]

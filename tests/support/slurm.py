@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.harness import wait_for
+from tests.support.harness import wait_for
 
 CONFIGURATION = """
 ClusterName=test

@@ -14,7 +14,7 @@ from torchgate.formats.reports import compare, html, junit, markdown, redact
 from torchgate.model import causes
 from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
 
-from tests.harness import ROOT, Tree, torchgate
+from tests.support.harness import ROOT, Tree, torchgate
 
 FRAMES = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\n    g()\n'
 NASTY = "<script>document.title='owned'</script><img src=x> | `` @everyone [a](b) \\| &amp; ]]> \0\x1b[31m\udcff\u202e"

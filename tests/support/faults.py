@@ -3,7 +3,7 @@
 import textwrap
 from typing import NamedTuple
 
-from tests.harness import Tree
+from tests.support.harness import Tree
 
 
 class Fault(NamedTuple):

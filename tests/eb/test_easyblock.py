@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.eb import CLASS, INCLUDE, STOCK, failed, passed
-from tests.harness import ROOT, wait_for
+from tests.support.eb import CLASS, INCLUDE, STOCK, failed, passed
+from tests.support.harness import ROOT, wait_for
 
 PATCH = """The test cannot pass here.
 --- a/test/test_b.py

@@ -10,8 +10,8 @@ import pytest
 from torchgate.config.rules.excludes import DISABLED_FILE, DisabledTests
 from torchgate.util.errors import UsageError
 
-from tests.eb import INCLUDE, STOCK, Site, passed, stock_values, write_other_sources
-from tests.harness import STANDIN
+from tests.support.eb import INCLUDE, STOCK, Site, passed, stock_values, write_other_sources
+from tests.support.harness import STANDIN
 
 EASYCONFIGS = [path for path in sorted(STOCK.glob("*.eb")) if "whl" not in path.name]
 # What cannot be had here: the toolchain, the dependencies, the real sources and their build.

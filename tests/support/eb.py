@@ -11,7 +11,7 @@ import tarfile
 import textwrap
 from pathlib import Path
 
-from tests.harness import STANDIN, Tree, torchgate
+from tests.support.harness import STANDIN, Tree, torchgate
 
 STOCK = Path(sysconfig.get_path("data"), "easybuild/easyconfigs/p/PyTorch")
 CLASS = "torchgate.eb.easyblock.EB_PyTorch"

@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
-from tests.eb import failed, passed
-from tests.harness import STANDIN, Run, clean_environment, torchgate
+from tests.support.eb import failed, passed
+from tests.support.harness import STANDIN, Run, clean_environment, torchgate
 
 POISON = "import torch\ndef test_a_poison():\n    torch.spoilt = True\n    assert 0\n" + "".join(
     f"def test_victim_{number}():\n    assert not hasattr(torch, 'spoilt')\n" for number in range(18)

@@ -12,7 +12,7 @@ from torchgate.model.verdict import judge
 from torchgate.store import any_results
 from torchgate.util.errors import UsageError
 
-from tests.harness import torchgate
+from tests.support.harness import torchgate
 
 # A public run of 1.12.0, from easybuild-easyblocks pull request 2794: tests, failures, errors, skips, xfails.
 TABLE = {

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.harness import Tree, torchgate, wait_for
+from tests.support.harness import Tree, torchgate, wait_for
 
 HANG = "(STATE / 'hanging').touch()\nsubprocess.Popen(['sleep', '999'], start_new_session=True)\ntime.sleep(999)"
 

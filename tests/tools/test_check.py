@@ -5,8 +5,8 @@ from importlib.metadata import version
 
 import pytest
 
-from tests.eb import STOCK
-from tests.harness import ROOT, torchgate
+from tests.support.eb import STOCK
+from tests.support.harness import ROOT, torchgate
 
 A100_PATCH = "PyTorch-1.11.1_skip-test_init_from_local_shards.patch"
 OUR_A100_PATCH = "PyTorch-1.12.1_skip-init-from-local-shards-on-A100.patch"

@@ -16,10 +16,10 @@ from torchgate.model.verdict import judge
 from torchgate.store import any_results, folder
 from torchgate.util.errors import UsageError
 
-from tests.eb import failed, passed
-from tests.harness import Tree, clean_environment, torchgate
-from tests.test_importers import started
-from tests.test_reports import NASTY, results
+from tests.formats.test_importers import started
+from tests.formats.test_reports import NASTY, results
+from tests.support.eb import failed, passed
+from tests.support.harness import Tree, clean_environment, torchgate
 
 SUITE = """
 import os, unittest

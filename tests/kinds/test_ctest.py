@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.eb import failed, passed
-from tests.harness import ROOT, Run, clean_environment, torchgate
+from tests.support.eb import failed, passed
+from tests.support.harness import ROOT, Run, clean_environment, torchgate
 
 PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 HEAD = """

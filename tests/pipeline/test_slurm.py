@@ -10,8 +10,8 @@ from torchgate.runner.model import Suite
 from torchgate.runner.schedule import PORTS, Machine, Need
 from torchgate.slurm.shares import Load, deal, load
 
-from tests.eb import failed, passed
-from tests.harness import STANDIN, essence, wait_for
+from tests.support.eb import failed, passed
+from tests.support.harness import STANDIN, essence, wait_for
 
 WAITS = """
 count(Path(__file__).stem)

@@ -12,7 +12,7 @@ from torchgate.model.verdict import judge
 from torchgate.store import journal
 from torchgate.util.errors import UsageError
 
-from tests.harness import torchgate
+from tests.support.harness import torchgate
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 STANDIN = ROOT / "tests/standin"
 HEAD = """\
 import atexit, ctypes, os, signal, subprocess, sys, tempfile, threading, time, unittest

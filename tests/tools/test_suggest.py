@@ -1,9 +1,9 @@
 import re
 import subprocess
 
-from tests.eb import passed
-from tests.github import Contributor
-from tests.harness import torchgate
+from tests.support.eb import passed
+from tests.support.github import Contributor
+from tests.support.harness import torchgate
 
 GENERATED = """
 class Template:

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from torchgate.store import journal
 
-from tests.harness import STANDIN, essence, torchgate, wait_for
+from tests.support.harness import STANDIN, essence, torchgate, wait_for
 
 HANDLER = """
 def twice(name, folder, options):

@@ -8,7 +8,7 @@ import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from tests.eb import Site
+from tests.support.eb import Site
 
 LAUNCHER = """
 import os, runpy

@@ -6,7 +6,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.harness import Tree
+from tests.support.harness import Tree
 
 IS_FORKED = "torch.IMPORTED_BY != os.getpid()"
 NOTE_PID = "(STATE / f'{type(self).__name__}.{os.getpid()}').touch()\n    time.sleep(0.25)"

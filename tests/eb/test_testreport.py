@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.eb import INCLUDE, passed
-from tests.github import Contributor
+from tests.support.eb import INCLUDE, passed
+from tests.support.github import Contributor
 
 
 @pytest.fixture

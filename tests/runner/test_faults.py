@@ -1,6 +1,6 @@
 import pytest
 
-from tests import faults
+from tests.support import faults
 
 
 @pytest.fixture(scope="module", params=["unittest", "pytest", "unittest --no-fork", "pytest --no-fork"])

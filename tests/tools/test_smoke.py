@@ -6,8 +6,8 @@ import sys
 import pytest
 from torchgate.worker.pytorch.smoke import versions
 
-from tests.eb import INCLUDE, failed, passed
-from tests.harness import STANDIN, smoke
+from tests.support.eb import INCLUDE, failed, passed
+from tests.support.harness import STANDIN, smoke
 
 WHAT_THE_STANDIN_LACKS = "conv2d,linalg,autograd,all-reduce"
 

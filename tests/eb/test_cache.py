@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.eb import INCLUDE, failed, passed
-from tests.harness import wait_for
+from tests.support.eb import INCLUDE, failed, passed
+from tests.support.harness import wait_for
 
 SETUP = """
 import os, subprocess, setuptools
