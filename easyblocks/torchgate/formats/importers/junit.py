@@ -135,6 +135,8 @@ def _result(case: Element, ledger: Ledger) -> Result:
             expected = tag == "skipped" and "xfail" in detail.get("type", "").lower()
             text, message = detail.text or "", detail.get("message", "")
             said = (message or text) if tag == "skipped" else (text or message)
+            if case.get("status") == "notrun" and not message.startswith("SKIP_"):  # CTest could not start it
+                return ledger.result(Outcome.ERROR, said, seconds)
             return ledger.result(Outcome.XFAILED if expected else outcome, said, seconds)
     rerun = case.find("rerun")
     if rerun is not None:
