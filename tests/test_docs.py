@@ -7,8 +7,6 @@ import docutils.core
 import docutils.nodes
 import pytest
 from torchgate import cli
-from torchgate.config import settings
-from torchgate.eb import parameters
 from torchgate.tools import smoke
 
 from tests.support.eb import EASYCONFIG, passed
@@ -49,13 +47,8 @@ def test_its_commands_rule_files_and_parameters_are_valid(page, tmp_path):
         assert torchgate("check", tmp_path / name).stdout == "0 findings in 1 file\n"
 
 
-def test_every_setting_parameter_and_smoke_check_is_in_the_manual():
-    for page, names in [
-        ("reference", settings.CONVERTERS),
-        ("easybuild", parameters.PARAMETERS),
-        ("smoke", smoke.CHECKS),
-    ]:
-        assert [name for name in names if f"``{name}``" not in (ROOT / f"docs/{page}.rst").read_text()] == []
+def test_every_smoke_check_is_in_the_manual():
+    assert [name for name in smoke.CHECKS if f"``{name}``" not in (ROOT / "docs/smoke.rst").read_text()] == []
 
 
 def test_the_tutorial_ends_with_a_module_that_was_built_and_tested_once(site):

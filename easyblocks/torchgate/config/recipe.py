@@ -13,23 +13,8 @@ from torchgate.config.rules import conditions, excludes, patches
 from torchgate.config.rules.files import Configuration
 from torchgate.config.rules.model import Layer, Override, Rule, parse_rule
 from torchgate.config.rules.patches import SkipPatch
-from torchgate.util.errors import UsageError
+from torchgate.util.errors import UsageError, prefixed
 
-# Each parameter that holds a setting, and that setting.
-SETTINGS = {
-    "max_failed_tests": "max_failed_tests",
-    "allow_missing_failures": "allow_missing_failures",
-    "max_flaky": "max_flaky",
-    "test_timeout": "test_timeout",
-    "suite_timeout": "suite_timeout",
-    "test_retries": "retries",
-    "test_profile": "profile",
-    "test_reference": "reference",
-    "test_backend": "backend",
-    "build_cache": "cache",
-    "skip_smoke_checks": "skip_smoke",
-    "smoke_neighbours": "neighbours",
-}
 ROCM_SOFTWARE = ("ROCm", "ROCm-LLVM", "rocm-compilers", "rompi", "rfbf", "rfoss")
 CUDA_TOOLCHAINS = ("fosscuda", "gcccuda", "gompic", "intelcuda")
 
@@ -50,16 +35,17 @@ class Recipe:
 
 def parse(values: Mapping[str, Any], software: Mapping[str, str], name: str, is_pytorch: bool = True) -> Recipe:
     """The software is the toolchain and the dependencies, with their versions."""
-    given = {key: values[key] for key in SETTINGS if values.get(key) is not None}
-    converted = {SETTINGS[key]: settings.convert(SETTINGS[key], value, key) for key, value in given.items()}
-    # Checked, but never needed: no failure is counted twice here.
-    settings.convert("allow_missing_failures", values.get("allow_extra_failures", True), "allow_extra_failures")
+    given = {key: setting for key, setting in settings.PARAMETERS.items() if values.get(key) is not None}
+    converted = {setting: settings.convert(setting, values[key], key) for key, setting in given.items()}
+    with prefixed("allow_extra_failures"):  # only checked, since torchgate counts no failure twice
+        settings.allowance(values.get("allow_extra_failures", True))
     excluded = values.get("excluded_tests") or {}
     rules = excludes.from_excluded_tests({"": excluded} if isinstance(excluded, (str, list, tuple)) else excluded)
     rules += [parse_rule(table, Layer.EASYCONFIG, origin) for table, origin in _entries(values, "test_rules")]
     skips = [patches.parse(entry, origin) for entry, origin in _entries(values, "skip_patches")]
-    if is_pytorch and settings.convert("fork", values.get("shipped_skip_patches", True), "shipped_skip_patches"):
-        skips += patches.shipped()
+    with prefixed("shipped_skip_patches"):
+        wants_shipped = is_pytorch and settings.switch(values.get("shipped_skip_patches", True))
+    skips += patches.shipped() if wants_shipped else []
     wheel = any(source.endswith(".whl") for source in file_names(values.get("sources")))
     wheel |= bool(re.match(r"""\s*["']?torch\s*==""", str(values.get("install_src"))))
     version = str(values["version"]) if is_pytorch else software.get("PyTorch") or ""

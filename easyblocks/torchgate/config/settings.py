@@ -1,4 +1,8 @@
-"""The tunable values of a run, and their conversion from whatever form a user wrote them in."""
+"""Every setting of a run, declared once in Settings, and the converters for what users write.
+
+A declaration gives the setting its option, variable, site key and easyconfig parameter. A new one also needs its rows
+in docs/reference.rst and docs/easybuild.rst.
+"""
 
 from __future__ import annotations
 
@@ -7,68 +11,46 @@ import re
 import shlex
 import shutil
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any, Callable
 
-from torchgate.util.errors import UsageError, unknown
+from torchgate.util.errors import UsageError, prefixed, unknown
 
-PROFILES = ("quick", "core", "full")
-BACKENDS = ("local", "slurm")
 MOST_TASKS = 1000  # Slurm's default MaxArraySize allows 1001
 PREFIX = "TORCHGATE_"
 LONGEST_TIME = 365 * 86400
 
 
-@dataclass(frozen=True)
-class Settings:
-    max_failed_tests: int = 10
-    allow_missing_failures: int | None = 0  # None: any number
-    max_flaky: int | None = None
-    test_timeout: float = 20 * 60
-    suite_timeout: float | None = None
-    retries: int = 2
-    profile: str = "full"
-    jobs: int | None = None
-    fork: bool = True
-    deadline: float | None = None
-    only_failed: bool = False
-    reference: str | None = None  # a Python
-    cache: str | None = None
-    skip_smoke: tuple[str, ...] = ()
-    neighbours: tuple[str, ...] = ()
-    backend: str = "local"
-    slurm_partition: str | None = None
-    slurm_account: str | None = None
-    slurm_gpus: str | None = None
-    slurm_time: float | None = None
-    slurm_options: tuple[str, ...] = ()
-    slurm_tasks: int = 4
-    slurm_resubmits: int = 3
-    slurm_folder: str | None = None
-
-    def suite_limit(self, tests: int) -> float:
-        """By default, more than a slow but healthy machine needs."""
-        return self.suite_timeout or max(4 * 3600, 10 * tests)
-
-
 def count(value: object, least: int = 0) -> int:
-    if not re.fullmatch(r"[0-9]{1,12}", text := str(value).strip()) or int(text) < least:
+    if not re.fullmatch(r"[0-9]{1,12}", text := stripped(value)) or int(text) < least:
         raise UsageError(f"{value!r} is not a whole number of at least {least}")
     return int(text)
 
 
+def positive(value: object) -> int:
+    return count(value, least=1)
+
+
 def duration(value: object) -> float:
-    match = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+) *([smh]?)", str(value).strip().lower())
+    match = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+) *([smh]?)", stripped(value).lower())
     seconds = float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]] if match else 0
     if not 0 < seconds <= LONGEST_TIME:
         raise UsageError(f"{value!r} is not a time between zero and a year; write seconds, or 90s, 20m, 4h")
     return seconds
 
 
+def stripped(value: object) -> str:
+    return str(value).strip()
+
+
 def word(value: object, kind: str, valid: Collection[str]) -> str:
-    if (text := str(value).strip().lower()) not in valid:
+    if (text := stripped(value).lower()) not in valid:
         raise unknown(kind, str(value), valid)
     return text
+
+
+def one_of(kind: str, *valid: str) -> Callable[[object], str]:
+    return lambda value: word(value, kind, valid)
 
 
 def switch(value: object) -> bool:
@@ -77,8 +59,8 @@ def switch(value: object) -> bool:
 
 
 def allowance(value: object) -> int | None:
-    """EasyBuild's True, False or a number."""
-    text = str(value).strip().lower()
+    """EasyBuild's True, False or a number. None stands for any number."""
+    text = stripped(value).lower()
     return None if text == "true" else 0 if text == "false" else count(value)
 
 
@@ -89,7 +71,7 @@ def path(value: object) -> str:
 
 
 def program(value: object) -> str:
-    found = shutil.which(os.path.expanduser(str(value).strip()))
+    found = shutil.which(os.path.expanduser(stripped(value)))
     if found is None:
         raise UsageError(f"{value} is not a program that can be run")
     return os.path.abspath(found)
@@ -118,6 +100,10 @@ def words(value: object) -> tuple[str, ...]:
         raise UsageError(f"{value!r}: {error}") from None
 
 
+def slurm_gpus(value: object) -> str | None:
+    return None if stripped(value) == "0" else stripped(value)
+
+
 def slurm_options(value: object) -> tuple[str, ...]:
     for option in words(value):
         if re.match(r"-M|--clusters?(=|$)|-W$|--wait$|--wrap|--test-only", option):
@@ -126,53 +112,162 @@ def slurm_options(value: object) -> tuple[str, ...]:
 
 
 def tasks(value: object) -> int:
-    if count(value, least=1) > MOST_TASKS:
+    if positive(value) > MOST_TASKS:
         raise UsageError(f"{value} is above the limit of {MOST_TASKS}")
     return count(value)
 
 
-CONVERTERS: dict[str, Callable[[object], Any]] = {
-    "max_failed_tests": count,
-    "allow_missing_failures": allowance,
-    "max_flaky": count,
-    "test_timeout": duration,
-    "suite_timeout": duration,
-    "retries": count,
-    "profile": lambda value: word(value, "profile", PROFILES),
-    "jobs": lambda value: count(value, least=1),
-    "fork": switch,
-    "deadline": duration,
-    "only_failed": switch,
-    "reference": program,
-    "cache": path,
-    "skip_smoke": lambda value: tuple(name.lower() for name in names(value)),
-    "neighbours": neighbours,
-    "backend": lambda value: word(value, "backend", BACKENDS),
-    "slurm_partition": lambda value: str(value).strip(),
-    "slurm_account": lambda value: str(value).strip(),
-    "slurm_gpus": lambda value: str(value).strip() if str(value).strip() != "0" else None,
-    "slurm_time": duration,
-    "slurm_options": slurm_options,
-    "slurm_tasks": tasks,
-    "slurm_resubmits": count,
-    "slurm_folder": path,
-}
+@dataclass(frozen=True)
+class Setting:
+    convert: Callable[[object], Any]
+    default: Any
+    metavar: str
+    help: str
+    default_text: str = ""  # for help and manual, where the value itself would not be clear
+    option: str = ""  # if it is not the setting's name
+    commands: Collection[str] = ("run", "plan")  # those that have the option
+    repeatable: bool = False
+    parameter: str = ""  # its name in an easyconfig
+    pytorch_only: bool = False  # the generic easyblocks lack the parameter
+    needs_runner: bool = False  # eb warns of the parameter if runtest is a command that torchgate cannot supervise
+    limit: str = ""  # the field of Results that holds it; `torchgate report` can judge again with another value
+
+    @property
+    def description(self) -> str:
+        default = self.default_text or ("" if self.convert is switch or self.default in (None, ()) else self.default)
+        return self.help if default == "" else f"{self.help} (default: {default})"
+
+
+def _setting(*args: Any, **keywords: Any) -> Any:
+    setting = Setting(*args, **keywords)
+    return field(default=setting.default, metadata={"setting": setting})
+
+
+@dataclass(frozen=True)
+class Settings:
+    max_failed_tests: int = _setting(
+        count, 10, "N", "reject the run above this count", parameter="max_failed_tests", limit="max_failed_tests"
+    )
+    allow_missing_failures: int | None = _setting(
+        allowance,
+        0,
+        "N|true",
+        "broken suites to tolerate, or true for any",
+        parameter="allow_missing_failures",
+        limit="allowed_broken",
+    )
+    max_flaky: int | None = _setting(
+        count, None, "N", "reject the run above this many flaky tests", parameter="max_flaky", limit="max_flaky"
+    )
+    test_timeout: float = _setting(
+        duration,
+        20 * 60,
+        "T",
+        "limit for one test, in seconds or as 90s, 20m, 4h",
+        "20m",
+        commands=("run", "plan", "smoke"),
+        parameter="test_timeout",
+        needs_runner=True,
+    )
+    suite_timeout: float | None = _setting(
+        duration, None, "T", "limit for one suite", "4h, or 10s per test if that is more", parameter="suite_timeout"
+    )
+    retries: int = _setting(
+        count, 2, "N", "how often a failed test is retried", parameter="test_retries", needs_runner=True
+    )
+    profile: str = _setting(
+        one_of("profile", "quick", "core", "full"),
+        "full",
+        "NAME",
+        "which suites to run: quick, core or full",
+        parameter="test_profile",
+        pytorch_only=True,
+        needs_runner=True,
+    )
+    jobs: int | None = _setting(positive, None, "N", "cores to fill", "all")
+    fork: bool = _setting(switch, True, "", "start every worker as a new process", option="--no-fork")
+    deadline: float | None = _setting(duration, None, "T", "stop the whole run after this time, and report")
+    only_failed: bool = _setting(switch, False, "", "resume, and run the failures again", commands=["run"])
+    reference: str | None = _setting(
+        program,
+        None,
+        "PYTHON",
+        "try the failures on this Python's PyTorch too",
+        commands=["run"],
+        parameter="test_reference",
+        needs_runner=True,
+    )
+    cache: str | None = _setting(
+        path, None, "DIR", "folder for builds and results", commands=(), parameter="build_cache", pytorch_only=True
+    )
+    skip_smoke: tuple[str, ...] = _setting(
+        lambda value: tuple(map(str.lower, names(value))),
+        (),
+        "CHECK",
+        "names or globs of smoke checks to leave out",
+        option="--skip",
+        commands=["smoke"],
+        repeatable=True,
+        parameter="skip_smoke_checks",
+        pytorch_only=True,
+    )
+    neighbours: tuple[str, ...] = _setting(
+        neighbours,
+        (),
+        "NAME",
+        "packages that must work beside torch, each as jax or jax=MODULE",
+        option="--neighbour",
+        commands=["smoke"],
+        repeatable=True,
+        parameter="smoke_neighbours",
+        pytorch_only=True,
+    )
+    backend: str = _setting(
+        one_of("backend", "local", "slurm"),
+        "local",
+        "NAME",
+        "where tests run: local or slurm",
+        parameter="test_backend",
+    )
+    slurm_partition: str | None = _setting(stripped, None, "NAME", "the partition for the jobs")
+    slurm_account: str | None = _setting(stripped, None, "NAME", "the account for the jobs")
+    slurm_gpus: str | None = _setting(slurm_gpus, None, "[TYPE:]N", "GPUs for each job")
+    slurm_time: float | None = _setting(duration, None, "T", "time limit for each job")
+    slurm_options: tuple[str, ...] = _setting(slurm_options, (), "TEXT", "more options for sbatch")
+    slurm_tasks: int = _setting(tasks, 4, "N", "jobs to spread the suites over")
+    slurm_resubmits: int = _setting(count, 3, "N", "how often unfinished suites are submitted again")
+    slurm_folder: str | None = _setting(path, None, "DIR", "a shared folder for results", commands=())
+
+    def suite_limit(self, tests: int) -> float:
+        """By default, more than a slow but healthy machine needs."""
+        return self.suite_timeout or max(4 * 3600, 10 * tests)
+
+    def limits(self) -> dict[str, Any]:
+        """The settings that the verdict needs, by their names in Results."""
+        return {limit: getattr(self, name) for name, limit in LIMITS.items()}
+
+
+SETTINGS: dict[str, Setting] = {each.name: each.metadata["setting"] for each in fields(Settings)}
+LIMITS = {name: setting.limit for name, setting in SETTINGS.items() if setting.limit}
+PARAMETERS = {setting.parameter: name for name, setting in SETTINGS.items() if setting.parameter}
+
+
+def option(name: str) -> str:
+    return SETTINGS[name].option or "--" + name.replace("_", "-")
 
 
 def convert(name: str, value: object, written_as: str) -> Any:
-    try:
-        return CONVERTERS[name](value)
-    except UsageError as error:
-        raise UsageError(f"{written_as}: {error}") from None
+    with prefixed(written_as):
+        return SETTINGS[name].convert(value)
 
 
 def from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
-    known = {PREFIX + name.upper(): name for name in CONVERTERS}
+    known = {PREFIX + name.upper(): name for name in SETTINGS}
     values = {}
     for variable, value in environ.items():
         if variable in known and value.strip():
             values[known[variable]] = convert(known[variable], value, variable)
         elif variable.startswith(PREFIX) and variable not in (*known, PREFIX + "RULES"):
-            nearest = unknown("setting", variable.removeprefix(PREFIX), [*CONVERTERS, "rules"])
+            nearest = unknown("setting", variable.removeprefix(PREFIX), [*SETTINGS, "rules"])
             raise UsageError(f"environment variable {variable}: {nearest}")
     return values

@@ -12,43 +12,31 @@ from easybuild.framework.easyconfig import CUSTOM
 from easybuild.framework.easyconfig.parser import EasyConfigParser
 from easybuild.tools.build_log import EasyBuildError
 
-from torchgate.config import recipe
+from torchgate.config import recipe, settings
 from torchgate.config.rules import files
 from torchgate.util.errors import UsageError
 
-PARAMETERS = {
-    "test_timeout": (None, "Limit for one test, in seconds or as 90s, 20m, 4h (default: 20m)"),
-    "suite_timeout": (None, "Limit for one suite (default: 4h, or 10s for each test if that is more)"),
-    "test_retries": (None, "How often a failed test is tried again (default: 2)"),
-    "max_flaky": (None, "Number of flaky tests above which the installation fails (default: no limit)"),
-    "test_profile": (None, "Which suites to run: quick, core or full (default: full)"),
-    "test_reference": (None, "A Python with another PyTorch, on which the failures are tried too"),
-    "test_backend": (None, "Where the tests run: local or slurm (default: local)"),
-    "build_cache": (None, "Folder that keeps the build and its test results for the next run of eb"),
-    "skip_smoke_checks": (None, "List of names or globs of smoke checks to leave out"),
-    "smoke_neighbours": (None, "List of packages that must work beside torch, each as 'jax' or 'jax=MODULE'"),
+_SETTINGS = {parameter: settings.SETTINGS[name] for parameter, name in settings.PARAMETERS.items()}
+_DECLARATIONS = {
+    **{name: (None, each.description[0].upper() + each.description[1:]) for name, each in _SETTINGS.items()},
+    "excluded_tests": (None, "Dict of prefixes of suites to leave out, by CPU, accelerator, GPU, or '' for all"),
     "test_rules": (None, "List of torchgate rules, each a dict with suite, action, reason, and tests or when"),
     "skip_patches": (None, "List of patches that apply under conditions, each a dict with name, checksum and when"),
     "shipped_skip_patches": (True, "Apply those of torchgate's own skip patches whose conditions hold"),
 }
-FOR_RUNNER = ("test_timeout", "test_retries", "test_profile", "test_reference", "test_rules")
-ONLY_FOR_PYTORCH = ("test_profile", "build_cache", "skip_smoke_checks", "smoke_neighbours", "shipped_skip_patches")
-# The stock PyTorch easyblock declares these.
-FOR_OTHERS = {
-    "max_failed_tests": (None, "Number of failed tests above which the installation fails (default: 10)"),
-    "allow_missing_failures": (None, "Suites that may fail to list their tests: a number, or True for any"),
-    "excluded_tests": (None, "Dict of prefixes of suites to leave out, by CPU, accelerator, GPU, or '' for all"),
-}
-_READ = (*PARAMETERS, *recipe.SETTINGS, "allow_extra_failures", "excluded_tests", "version", "sources", "patches")
+STOCK = ("max_failed_tests", "allow_missing_failures", "excluded_tests")  # the stock PyTorch easyblock declares these
+PARAMETERS = [name for name in _DECLARATIONS if name not in STOCK]
+FOR_RUNNER = (*(name for name, setting in _SETTINGS.items() if setting.needs_runner), "test_rules")
+PYTORCH_ONLY = (*(name for name, setting in _SETTINGS.items() if setting.pytorch_only), "shipped_skip_patches")
+_READ = (*_DECLARATIONS, "allow_extra_failures", "version", "sources", "patches", "install_src")
 
 
 def declarations() -> dict[str, list[Any]]:
-    return {name: [default, description, CUSTOM] for name, (default, description) in PARAMETERS.items()}
+    return {name: [*_DECLARATIONS[name], CUSTOM] for name in PARAMETERS}
 
 
 def generic_declarations() -> dict[str, list[Any]]:
-    shared = {name: value for name, value in PARAMETERS.items() if name not in ONLY_FOR_PYTORCH}
-    return {name: [default, description, CUSTOM] for name, (default, description) in (shared | FOR_OTHERS).items()}
+    return {name: [*declared, CUSTOM] for name, declared in _DECLARATIONS.items() if name not in PYTORCH_ONLY}
 
 
 def adopt(cfg: Any) -> None:
@@ -84,7 +72,7 @@ def from_cfg(cfg: Any, kind: str) -> recipe.Recipe:
                 [_external(dependency["full_mod_name"]) if dependency["external_module"] else (name, version)]
             )
     with cfg.allow_unresolved_templates():
-        values = {name: cfg[name] for name in (*_READ, "install_src") if name in cfg}
+        values = {name: cfg[name] for name in _READ if name in cfg}
     return recipe.parse(values, software, Path(cfg.path or cfg.name).name, is_pytorch=kind == "pytorch")
 
 

@@ -56,9 +56,7 @@ class Run:
             folder.clear(self.out, journal)
         start = {
             "kind": request.kind,
-            "max_failed_tests": settings.max_failed_tests,
-            "allowed_broken": settings.allow_missing_failures,
-            "max_flaky": settings.max_flaky,
+            **settings.limits(),
             "facts": asdict(facts),
             "node": request.environ.get("SLURMD_NODENAME") or platform.node(),
             "source": str(request.source.absolute()),

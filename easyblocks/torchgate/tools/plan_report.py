@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from typing import Any
@@ -69,10 +68,6 @@ def _rule(rule: Rule, facts: Facts) -> View:
         "origin": rule.label,
         "depends_on": rule.when.unknowns(facts),
     }
-
-
-def as_json(plan: View) -> Iterator[str]:
-    yield json.dumps(plan, indent=1) + "\n"
 
 
 def as_text(plan: View) -> Iterator[str]:

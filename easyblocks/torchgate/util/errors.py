@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class UsageError(Exception):
@@ -12,6 +13,15 @@ class UsageError(Exception):
 
 class OtherRun(UsageError):
     """A run cannot go on from what its folder holds: results of another build or machine, or a damaged journal."""
+
+
+@contextlib.contextmanager
+def prefixed(where: str) -> Iterator[None]:
+    """Start the message of any UsageError with the place of the mistake."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{where}: {error}") from None
 
 
 def unknown(kind: str, word: str, valid: Iterable[str]) -> UsageError:

@@ -79,8 +79,8 @@ def parse_rule(table: object, layer: Layer, origin: str) -> Rule:
 
 def parse_override(table: object, layer: Layer, origin: str) -> Override:
     try:
-        fields = _table(table, [*settings.CONVERTERS, "when", "reason"])
-        values = {key: settings.convert(key, fields[key], key) for key in fields if key in settings.CONVERTERS}
+        fields = _table(table, [*settings.SETTINGS, "when", "reason"])
+        values = {key: settings.convert(key, fields[key], key) for key in fields if key in settings.SETTINGS}
         return Override(layer, origin, values, conditions.parse(fields.get("when", {})))
     except UsageError as error:
         raise UsageError(f"{origin}: {error}") from None

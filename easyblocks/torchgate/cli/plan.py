@@ -1,0 +1,32 @@
+"""Show what would run, and which rules decide."""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from torchgate.cli import common
+from torchgate.config.rules import conditions
+from torchgate.pipeline import gate
+from torchgate.tools import plan_report
+from torchgate.util.errors import UsageError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("easyconfig", nargs="?", type=Path, metavar="EASYCONFIG", help="take its rules and patches too")
+    common.add_selection(parser, required=False)
+    parser.add_argument("--json", action="store_true")
+    common.add_settings(parser, "plan")
+
+
+def main(options: Namespace) -> int:
+    if not options.source and not options.easyconfig:
+        raise UsageError("plan needs an easyconfig, or --source and --python, or both")
+    assumed = conditions.assumptions(options.assume)
+    recipe = common.read_easyconfig(options.easyconfig)[0] if options.easyconfig else None
+    configuration = common.configuration(options, options.rules)
+    configuration = recipe.add_to(configuration) if recipe else configuration
+    plan = gate.plan(common.request(options, configuration)) if options.source else None
+    view = plan_report.view(configuration, plan, recipe, assumed)
+    sys.stdout.writelines([json.dumps(view, indent=1), "\n"] if options.json else plan_report.as_text(view))
+    return common.ACCEPTED

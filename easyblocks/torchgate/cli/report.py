@@ -1,0 +1,34 @@
+"""Show the results of a run, or judge them again with other limits."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from torchgate.cli import common
+from torchgate.config import settings
+from torchgate.formats.reports import html, json_report, junit, markdown, text
+from torchgate.model.results import Results
+from torchgate.model.verdict import judge
+from torchgate.store import any_results
+
+FORMATS = {"text": text, "markdown": markdown, "json": json_report, "junit": junit, "html": html}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", type=Path, metavar="PATH", help=any_results.KINDS)
+    parser.add_argument("--format", type=str.lower, choices=FORMATS, default="text")
+    for name in settings.LIMITS:
+        parser.add_argument(
+            settings.option(name), metavar=settings.SETTINGS[name].metavar, help="judge with this limit"
+        )
+
+
+def main(options: Namespace) -> int:
+    limits = {settings.LIMITS[name]: value for name, value in common.given_settings(options).items()}
+    return show(replace(any_results.load(options.path), **limits), options.format)
+
+
+def show(results: Results, form: str = "text") -> int:
+    sys.stdout.writelines(FORMATS[form].render(results))
+    return common.ACCEPTED if judge(results).accepted else common.REJECTED
