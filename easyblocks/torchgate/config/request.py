@@ -26,7 +26,7 @@ class Request:
     command: str | None = None  # a shell command, to run in the source folder in place of the suites
     repeat_prefix: str = ""  # what a shell needs before a command that runs a test again
     temporary: Sequence[Path] = ()  # folders on this node that the tests need, and that have other names next time
-    known: Facts = Facts()  # before any Python has been asked
+    known: Facts = Facts()  # the facts that are known before the tested Python is probed
 
     @property
     def early_settings(self) -> Settings:

@@ -69,7 +69,7 @@ def group(results: Results) -> list[Group]:
     causes: dict[str, Group] = {}
     for suite in results.suites.values():
         for test, result in suite.failures().items():
-            line = gist(result.message) or f"{result.outcome.value}, with no message"
+            line = headline(result.message) or f"{result.outcome.value}, with no message"
             key = _VARYING.sub(_placeholder, line)
             if key not in causes:
                 causes[key] = Group(line, *_well_known(line))
@@ -83,10 +83,10 @@ def last_exception(message: str) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def gist(message: str) -> str:
+def headline(message: str) -> str:
     """One line of a message: the exception if it is a traceback, and otherwise the first."""
-    own_words = message.partition("\nIts output ended with:")[0]
-    return last_exception(own_words) or own_words.strip().partition("\n")[0][:LONGEST_LINE]
+    text = message.partition("\nIts output ended with:")[0]
+    return last_exception(text) or text.strip().partition("\n")[0][:LONGEST_LINE]
 
 
 def _placeholder(match: re.Match[str]) -> str:

@@ -25,10 +25,10 @@ class Outcome(str, Enum):
     @property
     def counts(self) -> bool:
         """Whether it is held against max_failed_tests."""
-        return self not in _HARMLESS
+        return self not in _NOT_COUNTED
 
 
-_HARMLESS = frozenset({Outcome.PASSED, Outcome.SKIPPED, Outcome.XFAILED, Outcome.FLAKY})
+_NOT_COUNTED = frozenset({Outcome.PASSED, Outcome.SKIPPED, Outcome.XFAILED, Outcome.FLAKY})
 
 
 class Status(str, Enum):
@@ -50,7 +50,7 @@ class Cause(str, Enum):
 
 
 class Result(NamedTuple):
-    """One attempt, or where a test stands after all its attempts so far."""
+    """One attempt, or the state of a test after all its attempts so far."""
 
     outcome: Outcome
     seconds: float = 0.0
@@ -59,7 +59,7 @@ class Result(NamedTuple):
     node: str = ""
     cause: Cause | None = None  # of a failure, if it is known
     case: str = ""  # a digest of its parameters
-    settled: bool = False  # whether the process of its first attempt was seen to end well
+    settled: bool = False  # whether the process of its first attempt was seen to exit cleanly
 
     @property
     def has_failed(self) -> bool:
@@ -74,7 +74,7 @@ class Result(NamedTuple):
         return self.outcome in (Outcome.CRASHED, Outcome.TIMEOUT)
 
     def after(self, attempt: Result) -> Result:
-        """Where it stands after one more attempt. Only a pass undoes a failure; a skip proves nothing."""
+        """Its state after one more attempt. Only a pass undoes a failure; a skip proves nothing."""
         if self.attempts == 0:
             return attempt._replace(attempts=1)
         if attempt.outcome in (Outcome.PASSED, Outcome.XFAILED):
@@ -82,15 +82,15 @@ class Result(NamedTuple):
             attempt = attempt._replace(outcome=Outcome.FLAKY, message=message, cause=self.cause)
         elif self.needs_replay and not attempt.needs_replay:
             attempt = attempt._replace(cause=Cause.CRASH if self.cause is not Cause.TEARDOWN else self.cause)
-        stands = self if attempt.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN) else attempt
-        return stands._replace(attempts=self.attempts + 1, settled=self.settled and not stands.needs_replay)
+        kept = self if attempt.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN) else attempt
+        return kept._replace(attempts=self.attempts + 1, settled=self.settled and not kept.needs_replay)
 
 
 UNRUN = Result(Outcome.NOT_RUN, message="The run ended before this test had a result.")
 
 
 class Span(NamedTuple):
-    """The working life of one process."""
+    """When one process ran, and what it used."""
 
     start: float  # seconds into the run
     seconds: float
@@ -111,7 +111,7 @@ class SuiteResult:
     unnamed: Counter[Outcome] = field(default_factory=Counter)  # tests that a printed summary only counts
     spans: list[Span] = field(default_factory=list)
     done: bool = False  # whether its retries are over too, and its end has been seen
-    reference: dict[str, Outcome] = field(default_factory=dict)  # how its failures fared on another PyTorch
+    reference: dict[str, Outcome] = field(default_factory=dict)  # the outcomes of its failures on another PyTorch
 
     @property
     def label(self) -> str:
@@ -133,7 +133,7 @@ class SuiteResult:
         return {name: result for name, result in self.tests.items() if result.outcome.counts}
 
     def fails_on_reference(self, test: str) -> bool:
-        return self.reference.get(test, Outcome.NOT_RUN) not in (*_HARMLESS, Outcome.NOT_RUN)
+        return self.reference.get(test, Outcome.NOT_RUN) not in (*_NOT_COUNTED, Outcome.NOT_RUN)
 
     def tally(self) -> Counter[Outcome]:
         return Counter(result.outcome for result in self.tests.values()) + self.unnamed
@@ -156,7 +156,7 @@ class Results:
     kind: str = "pytorch"
     node: str = ""  # where the next results come from
     reference: str = ""  # the version of the PyTorch on which failures were tried too
-    # What a run that goes on from this one compares with its own
+    # A resumed run compares these with its own
     build: str = ""
     wanted: list[str] = field(default_factory=list)  # suites
     tests: list[str] = field(default_factory=list)  # globs

@@ -62,7 +62,7 @@ def judge(results: Results) -> Verdict:
         reasons.append("no test ran at all")
 
     warnings = [f"{unlisted} (allowed by allow_missing_failures)"] if broken and not too_broken else []
-    return Verdict(reasons, warnings + _patterns(results), sum(suite.total for suite in suites), failed)
+    return Verdict(reasons, warnings + _warnings(results), sum(suite.total for suite in suites), failed)
 
 
 def _ran_a_test(suite: SuiteResult) -> bool:
@@ -71,18 +71,18 @@ def _ran_a_test(suite: SuiteResult) -> bool:
     return named or any(count and outcome not in idle for outcome, count in suite.unnamed.items())
 
 
-def _patterns(results: Results) -> list[str]:
+def _warnings(results: Results) -> list[str]:
     failures = [(suite, suite.failed - suite.tally()[Outcome.NOT_RUN]) for suite in results.suites.values()]
-    everywhere = sum(count for _, count in failures)
+    total = sum(count for _, count in failures)
     warnings = [
-        f"{count} of the {everywhere} failures are in {suite.label}, which has {suite.total} tests: "
+        f"{count} of the {total} failures are in {suite.label}, which has {suite.total} tests: "
         "that suggests a broken feature rather than unlucky tests"
         for suite, count in failures
-        if count >= CONCENTRATED and 5 * count >= min(everywhere, suite.total)
+        if count >= CONCENTRATED and 5 * count >= min(total, suite.total)
     ]
     flaky = results.tally()[Outcome.FLAKY]
     if flaky >= MANY_FLAKY:
-        warnings.append(f"{flaky} tests passed only when retried: one test may spoil others, or the machine is unwell")
+        warnings.append(f"{flaky} tests passed only when retried: suspect test pollution or a faulty machine")
     return warnings
 
 

@@ -14,15 +14,15 @@ from pathlib import Path
 LARGE = 4 << 20  # a file above this is known by its size and time, since a build can have gigabytes of them
 MOST_FILES = 500_000  # past this no result is kept
 CACHES = ("__pycache__", ".git", ".hg", ".svn", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache")
-NO_INPUT = {"pyvenv.cfg", "conda-meta", "journal.jsonl"}  # in a folder of packages, which have records, or of results
+NOT_INPUTS = {"pyvenv.cfg", "conda-meta", "journal.jsonl"}  # these mark a folder of packages or of results
 CODE = (".py", ".ini", ".toml", ".cfg", ".cmake")  # if such a file appears during a run, someone has edited the tests
 # A variable matters if the tests name it, or if a library is known to read it; unless it only describes a session.
-NAMED = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
+QUOTED_NAME = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
 READ_BY_LIBRARIES = re.compile(
     r"(PYTORCH|TORCH|ATEN|C10|OMP|KMP|GOMP|MKL|OPENBLAS|FLEXIBLAS|ONEDNN|DNNL|NCCL|GLOO|UCX|CUDA|CUBLAS|CUDNN|NVIDIA"
     r"|HIP|HSA|ROCM|ROCBLAS|MIOPEN|TRITON|PYTEST)\w*|LD_PRELOAD|LOADEDMODULES"
 )
-OF_THE_SESSION = re.compile(
+SESSION_VARIABLES = re.compile(
     r"HOME|USER(NAME)?|LOGNAME|SHELL|TERM|DISPLAY|HOST(NAME)?|(OLD)?PWD|TE?MP(DIR)?|(PYTHON|LD_LIBRARY_)?PATH"
     r"|MAX_JOBS|PYTHONHASHSEED|XDG_\w+|\w+_VISIBLE_DEVICES|\w*(KEY|TOKEN|SECRET|PASSW)\w*"
 )
@@ -36,7 +36,7 @@ class Inputs:
     outputs: str = "(?!)"  # a regular expression for the names of what the tests' own runner writes
 
     def files(self, ours: Sequence[Path]) -> Iterator[tuple[str, Path]]:
-        """Through symbolic links too. A folder that is met a second time stands for itself."""
+        """Follows symbolic links. A link to a folder that was already walked is yielded as a file."""
         outputs, left_out, seen = re.compile(self.outputs), {path.resolve() for path in ours}, set()
         waiting = [(os.path.relpath(path, self.paths[0]), path) for path in reversed(self.paths)]
         while waiting:
@@ -44,11 +44,11 @@ class Inputs:
             if outputs.fullmatch(name) or path.name in CACHES:
                 continue
             if not path.is_dir() or (real := path.resolve()) in seen:
-                yield from [(name, path)] * (path.is_file() or path.is_symlink())
+                yield from [(name, path)] if path.is_file() or path.is_symlink() else []
             elif real not in left_out and os.access(path, os.R_OK):
                 seen.add(real)
                 members, prefix = sorted(os.listdir(path), reverse=True), "" if name == "." else f"{name}/"
-                if name == "." or not NO_INPUT.intersection(members):
+                if name == "." or not NOT_INPUTS.intersection(members):
                     waiting += [(prefix + member, path / member) for member in members]
 
 
@@ -64,7 +64,7 @@ def of_files(files: Iterator[tuple[str, Path]]) -> tuple[dict[str, str], set[str
     for name, path in itertools.islice(files, MOST_FILES):
         digests[name] = _digest(content := _content(path))
         if b"environ" in content or b"getenv" in content:
-            variables.update(name.decode() for name in NAMED.findall(content))
+            variables.update(name.decode() for name in QUOTED_NAME.findall(content))
     if next(files, None):
         digests[f"one of more than {MOST_FILES} files"] = uuid.uuid4().hex
     return digests, variables
@@ -78,7 +78,7 @@ def written(files: Iterator[tuple[str, Path]], before: Mapping[str, str]) -> dic
 
 def of_variables(env: Mapping[str, str], named: set[str], temporary: Sequence[Path]) -> dict[str, str]:
     read = (name for name in env if name in named or READ_BY_LIBRARIES.fullmatch(name))
-    return {name: of_text(env[name], temporary) for name in read if not OF_THE_SESSION.fullmatch(name)}
+    return {name: of_text(env[name], temporary) for name in read if not SESSION_VARIABLES.fullmatch(name)}
 
 
 def _content(path: Path) -> bytes:

@@ -75,7 +75,7 @@ def save(out: Path, results: Results) -> None:
 
 def load(path: Path) -> Results:
     """From the journal, which is never behind results.json."""
-    file = path if path.name == journal.FILE else (path if path.is_dir() else path.parent) / journal.FILE
+    file = (path if path.is_dir() else path.parent) / journal.FILE
     if not path.exists() or not file.exists() or (path.is_file() and path.name not in (journal.FILE, RESULTS)):
         raise UsageError(f"{path} is not a torchgate results folder with its {journal.FILE}")
     if not file.stat().st_size:

@@ -1,4 +1,4 @@
-"""The record of a run, written as it happens. Results are nothing but the sum of its lines."""
+"""The record of a run, written as it happens. Results are built only by applying its lines in order."""
 
 from __future__ import annotations
 
@@ -37,18 +37,18 @@ class Journal:
         return self._file.tell() == 0
 
     def load(self) -> None:
-        """Take in what an earlier run wrote, and cut off the half line that it may have left."""
+        """Read what an earlier run wrote, and cut off the half line that it may have left."""
         # Through our own descriptor: where NFS emulates the lock, closing any other one would release it.
         self._file.seek(0)
         with open(self._file.fileno(), "rb", closefd=False) as lines:
-            self.results, length = _replay(lines, self._path)
-        self._cut(length)
+            self.results, length = _parse(lines, self._path)
+        self._truncate(length)
 
     def clear(self) -> None:
         self.results = Results()
-        self._cut(0)
+        self._truncate(0)
 
-    def _cut(self, length: int) -> None:
+    def _truncate(self, length: int) -> None:
         self._file.truncate(length)
         self._file.seek(length)
 
@@ -74,11 +74,11 @@ class Journal:
         self._write("drop", (suite.name, suite.variant))
 
     def replace(self, name: str, variants: Iterable[SuiteResult] = ()) -> None:
-        """Put these in the place of all that is known of a suite, in one step."""
+        """Replace all the variants of a suite with these, in one record."""
         self._write("replace", (name, None), variants=[dict(vars(each)) for each in variants])
 
     def take(self, other: Results) -> None:
-        """Take over another journal's suites and notes."""
+        """Merge in another journal's suites and notes."""
         ours = self.results.by_name()
         for name, variants in other.by_name().items():
             if variants != ours[name]:
@@ -89,7 +89,7 @@ class Journal:
             self.run(reference=other.reference)
 
     def forget(self, suite: SuiteResult, test: str | None = None) -> None:
-        """Make a test, or the whole suite, as if it had not run."""
+        """Reset a test, or the whole suite, to not run."""
         self._write("forget", (suite.name, suite.variant), test=test)
 
     def listed(self, suite: SuiteResult, tests: list[str]) -> None:
@@ -103,7 +103,7 @@ class Journal:
         self._write("attempt" if decisive else "repeat", (suite.name, suite.variant), **fields)
 
     def settle(self, suite: SuiteResult, tests: list[str]) -> None:
-        """The process that ran these has ended well."""
+        """Record that the process that ran these tests exited cleanly."""
         self._write("settled", (suite.name, suite.variant), tests=tests)
 
     def span(self, suite: SuiteResult, span: Span) -> None:
@@ -124,11 +124,11 @@ class Journal:
 
 def read(path: Path) -> Results:
     with path.open("rb") as lines:
-        return _replay(lines, path)[0]
+        return _parse(lines, path)[0]
 
 
-def _replay(lines: Iterable[bytes], path: Path) -> tuple[Results, int]:
-    """Also returns the length of the whole lines. A killed runner may leave half a one."""
+def _parse(lines: Iterable[bytes], path: Path) -> tuple[Results, int]:
+    """Also returns the length of the complete lines, since a killed runner may leave half a line."""
     results, length = Results(), 0
     try:
         for line in (line for line in lines if line.endswith(b"\n")):
@@ -149,26 +149,26 @@ def _apply(results: Results, record: dict[str, Any]) -> None:
     elif kind == "note":
         results.notes.append(record["text"])
     elif kind == "suite":
-        _fill(results.suites.setdefault((key[0], key[1]), SuiteResult(*key)), record)
+        _set_fields(results.suites.setdefault((key[0], key[1]), SuiteResult(*key)), record)
     elif kind == "drop":
         del results.suites[key[0], key[1]]
     elif kind == "replace":
         for old in [each for each in results.suites if each[0] == key[0]]:
             del results.suites[old]
         for fields in record["variants"]:
-            results.suites[key[0], fields["variant"]] = _restored(fields)
+            results.suites[key[0], fields["variant"]] = _suite_from(fields)
     elif kind != "format":
         _apply_to_suite(results.suites[key[0], key[1]], kind, record, results.node)
 
 
-def _fill(suite: SuiteResult, fields: dict[str, Any]) -> None:
+def _set_fields(suite: SuiteResult, fields: dict[str, Any]) -> None:
     vars(suite).update(fields, status=Status(fields.get("status", suite.status)))
     suite.unnamed = Counter({Outcome(outcome): count for outcome, count in suite.unnamed.items()})
     suite.reference = {test: Outcome(outcome) for test, outcome in suite.reference.items()}
 
 
-def _restored(fields: dict[str, Any]) -> SuiteResult:
-    _fill(suite := SuiteResult(fields["name"]), fields)
+def _suite_from(fields: dict[str, Any]) -> SuiteResult:
+    _set_fields(suite := SuiteResult(fields["name"]), fields)
     suite.spans = list(map(Span._make, suite.spans))
     suite.tests = {test: _result(*values) for test, values in suite.tests.items()}
     return suite

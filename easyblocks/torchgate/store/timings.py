@@ -47,7 +47,7 @@ def learn(path: Path, results: Results) -> None:
 
 
 def _read(path: Path) -> dict[str, Timing] | None:
-    """None for a file of a later torchgate's, which must be left alone."""
+    """None if a later version of torchgate wrote the file, which must then be left alone."""
     try:
         document = json.loads(path.read_bytes())
         if document["format"] != FORMAT:

@@ -38,17 +38,17 @@ def before_build(recipe: Recipe, tree: Path) -> list[str]:
     return list(_unknown_suites(rules, folder))
 
 
-def _without_spelt_out_tests(rule: Rule, folder: Path) -> Rule:
+def _without_tests_in_source(rule: Rule, folder: Path) -> Rule:
     """A suite may list a class only where there is a GPU, so for another machine's rule the source is proof enough."""
     paths = [folder / f"{suite}.py" for suite in rule.suites]
     source = "\n".join(path.read_text(errors="replace") for path in paths if path.is_file())
 
-    def is_spelt_out(test: str) -> bool:
+    def is_in_source(test: str) -> bool:
         cls, _, method = map(re.escape, test.removesuffix("_*").partition("."))
         defined = re.search(rf"^class {cls}\((?:(?!^class ).)*def {method}\(", source, re.MULTILINE | re.DOTALL)
         return bool(defined) and not re.search(rf"instantiate_device_type_tests\(\s*{cls}\b", source)
 
-    return replace(rule, tests=tuple(test for test in rule.tests if not is_spelt_out(test)))
+    return replace(rule, tests=tuple(test for test in rule.tests if not is_in_source(test)))
 
 
 def _unknown_suites(rules: Iterable[Rule], folder: Path) -> Iterator[str]:
@@ -86,8 +86,7 @@ class Checker:
     def _easyconfig(self, path: Path) -> Iterator[str]:
         recipe, values = self._read(path)
         if not recipe.is_pytorch:  # another project's tests can be called anything
-            for patch in patches.select(recipe.skip_patches, recipe.facts, recipe.patches):
-                yield from self._skip_patch(patch, path.parent / patch.location)
+            yield from self._skip_patches(recipe, path.parent)
             return
         excluded = values.get("excluded_tests")
         for names in excluded.values() if isinstance(excluded, dict) else ():
@@ -99,9 +98,8 @@ class Checker:
                 yield f"{rule.origin}: dead rule, since its range leaves out {recipe.facts.pytorch}"
         if self._release() in (None, (recipe.facts.pytorch or "").split(".")[:2]):
             yield from self._rules(recipe.rules)
-            for patch in patches.select(recipe.skip_patches, recipe.facts, recipe.patches):
-                yield from self._skip_patch(patch, path.parent / patch.location)
-        # The catalogue reaches an easyconfig that names torchgate by itself, and a bundle runs none of these tests.
+            yield from self._skip_patches(recipe, path.parent)
+        # An easyconfig that names torchgate's easyblock gets the catalogue anyway, and a bundle runs no such tests.
         if values.get("easyblock") in (None, "EB_PyTorch"):
             yield from gaps.find(recipe, dict(self._siblings(path, recipe)), self._catalogue)
 
@@ -112,12 +110,13 @@ class Checker:
                 if other != path and values.get("easyblock") in (None, "EB_PyTorch"):
                     yield other.name, sibling
 
-    def _skip_patch(self, patch: patches.SkipPatch, path: Path) -> Iterator[str]:
-        if not path.exists():  # EasyBuild finds it elsewhere, or says so before the build
-            return
-        if patch.checksum != patches.read(path).checksum:
-            yield f"skip_patches: the checksum of {patch.name} should be {patches.read(path).checksum}"
-        yield from (f"{patch.name}: {finding}" for finding in self._patch(path))
+    def _skip_patches(self, recipe: Recipe, folder: Path) -> Iterator[str]:
+        for patch in patches.select(recipe.skip_patches, recipe.facts, recipe.patches):
+            # EasyBuild finds a missing one elsewhere, or says so before the build.
+            if (path := folder / patch.location).exists():
+                if patch.checksum != (checksum := patches.read(path).checksum):
+                    yield f"skip_patches: the checksum of {patch.name} should be {checksum}"
+                yield from (f"{patch.name}: {finding}" for finding in self._patch(path))
 
     def _rule_file(self, path: Path) -> Iterator[str]:
         configuration = files.Configuration()
@@ -126,10 +125,9 @@ class Checker:
 
     def _rules(self, rules: list[Rule]) -> Iterator[str]:
         for rule in rules:
-            malformed = [
-                name for name in rule.suites if not SUITE_NAME.fullmatch(name) and not excludes.prefix_of(rule)
-            ]
-            yield from (f"{rule.origin}: malformed suite name {name!r}" for name in malformed)
+            for name in () if excludes.prefix_of(rule) else rule.suites:
+                if not SUITE_NAME.fullmatch(name):
+                    yield f"{rule.origin}: malformed suite name {name!r}"
             for test in (test for test in rule.tests if not re.match(r"[^.]*\*|\w+\.|test\w*(\[|$)", test)):
                 yield f"{rule.origin}: dead rule, since {test!r} is not of the form Class.test_name"
         if self._folder is None:
@@ -141,20 +139,18 @@ class Checker:
             yield from _unknown_suites(in_range, self._folder)
             return
         yield from self._dead_when_listed(
-            [rule if rule.when.holds(here) else _without_spelt_out_tests(rule, self._folder) for rule in in_range]
+            [rule if rule.when.holds(here) else _without_tests_in_source(rule, self._folder) for rule in in_range]
         )
 
     def _dead_when_listed(self, rules: list[Rule]) -> Iterator[str]:
         """List the suites that the rules name, whichever machine the rules are for, and run none of their tests."""
-        harmless = [replace(rule, when=Condition(), action="flaky", value=0) for rule in rules]
-        plan = gate.plan(self._request(harmless, []))
-        named = [
-            suite.name for suite in plan.suites if any(rule.tests for rule in plan.policy.for_suite(suite.name).rules)
-        ]
+        neutral = [replace(rule, when=Condition(), action="flaky", value=0) for rule in rules]
+        plan = gate.plan(self._request(neutral, []))
+        named = [each.name for each in plan.suites if any(r.tests for r in plan.policy.for_suite(each.name).rules)]
         notes = plan.policy.remarks()
         if named:
             with tempfile.TemporaryDirectory() as out:
-                notes = gate.run(self._request(harmless, named), Path(out)).notes
+                notes = gate.run(self._request(neutral, named), Path(out)).notes
         yield from (f"dead rule: {note}" for note in notes if "matched nothing" in note)
 
     def _request(self, rules: list[Rule], suites: list[str]) -> Request:

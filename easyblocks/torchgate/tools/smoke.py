@@ -120,6 +120,6 @@ class _Checks:
         if not isinstance(end, Exit):
             return Finding(name, FAILED, f"still running after {limit:g} s")
         if not isinstance(answer, Checked) or (end.code and answer.state != FAILED):
-            return Finding(name, FAILED, f"its process ended with {ending(end)}: {causes.gist(end.output)}")
+            return Finding(name, FAILED, f"its process ended with {ending(end)}: {causes.headline(end.output)}")
         self._facts.update(answer.facts)
         return Finding(name, answer.state, answer.detail)

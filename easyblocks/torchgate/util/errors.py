@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 
 class UsageError(Exception):
@@ -12,7 +12,7 @@ class UsageError(Exception):
 
 
 class OtherRun(UsageError):
-    """A run cannot go on from what its folder holds: results of another build or machine, or a damaged journal."""
+    """A folder cannot be resumed: its results are of another build or machine, or its journal is damaged."""
 
 
 @contextlib.contextmanager
@@ -28,3 +28,9 @@ def unknown(kind: str, word: str, valid: Iterable[str]) -> UsageError:
     """The error for a misspelt word, with the nearest valid one."""
     nearest = difflib.get_close_matches(word.lower(), list(valid), n=1, cutoff=0)
     return UsageError(f"unknown {kind} {word!r}" + (f"; the nearest valid one is {nearest[0]!r}" if nearest else ""))
+
+
+def refuse_unknown(kind: str, words: Iterable[object], valid: Collection[str]) -> None:
+    for word in words:
+        if word not in valid:
+            raise unknown(kind, str(word), valid)

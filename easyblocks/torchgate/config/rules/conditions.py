@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import archspec.cpu
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from torchgate.config import settings
 from torchgate.config.host import CPU_VENDORS, VISIBLE_DEVICES, Facts
 from torchgate.config.rules.names import matches
-from torchgate.util.errors import UsageError, unknown
+from torchgate.util.errors import UsageError, prefixed, refuse_unknown
 from torchgate.worker.pytorch.facts import CPP_TESTS, FEATURES, QUANTIZED_ENGINES
 
 Predicate = Callable[[Any], bool]
@@ -24,10 +24,14 @@ Predicate = Callable[[Any], bool]
 CPU_ARCHS = {name: name for name in ("x86_64", "aarch64", "ppc64le", "riscv64")}
 CPU_ARCHS |= {"power": "ppc64le", "risc-v-64": "riscv64", "aarch32": "armv7l", "risc-v-32": "riscv32"}
 GPU_ARCH = re.compile(r"sm_[0-9]{2,3}|gfx[0-9]{1,2}[0-9a-f]{2}")
-MICROARCHS = list(archspec.cpu.TARGETS)
 CPU_FEATURES = {feature for cpu in archspec.cpu.TARGETS.values() for feature in cpu.features} | {"sve", "sve2", "vsx"}
-BUILD_FEATURES = [*FEATURES, *QUANTIZED_ENGINES, CPP_TESTS]
-VENDORS = [*CPU_VENDORS.values(), "arm"]
+
+
+class Key(NamedTuple):
+    """How to read one key, which is also the name of a field of Facts."""
+
+    predicate: Callable[[object], Predicate]  # from its value in a when
+    fact: Callable[[str], Any]  # from its text in --assume
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Condition:
         return parse, (self.written,)  # predicates cannot be sent to another node
 
     def holds(self, facts: Facts) -> bool:
-        return all(getattr(facts, key) is not None and test(getattr(facts, key)) for key, test in self.tests)
+        return self.unknowns(facts) == []
 
     def unknowns(self, facts: Facts) -> list[str] | None:
         """The facts that would have to be known to decide, or None if a known one rules it out."""
@@ -51,14 +55,11 @@ class Condition:
 def parse(when: object, keys: Collection[str] | None = None) -> Condition:
     if not isinstance(when, Mapping):
         raise UsageError('when must be a table, such as { accelerator = "cuda" }')
+    refuse_unknown("condition", when, keys or KEYS)
     tests = []
     for key, value in when.items():
-        if key not in (keys or PARSERS):
-            raise unknown("condition", str(key), keys or PARSERS)
-        try:
-            tests.append((key, PARSERS[key](value)))
-        except UsageError as error:
-            raise UsageError(f"{key}: {error}") from None
+        with prefixed(key):
+            tests.append((key, KEYS[key].predicate(value)))
     return Condition(tuple(tests), dict(when))
 
 
@@ -113,16 +114,16 @@ def _words(value: object, valid: Collection[str]) -> list[str]:
     return [settings.word(each, "value", valid) for each in strings(value)]
 
 
-def _one_of(valid: Collection[str]) -> Callable[[object], Predicate]:
-    return lambda value: set(_words(value, valid)).__contains__
+def _one_of(valid: Collection[str]) -> Key:
+    return Key(lambda value: set(_words(value, valid)).__contains__, lambda text: _words(text, valid)[0])
 
 
-def _all_of(valid: Collection[str]) -> Callable[[object], Predicate]:
-    def parser(value: object) -> Predicate:
+def _all_of(valid: Collection[str]) -> Key:
+    def predicate(value: object) -> Predicate:
         wanted = _words(value, [*valid, *(f"!{name}" for name in valid)])
         return lambda present: all((name.lstrip("!") in present) != name.startswith("!") for name in wanted)
 
-    return parser
+    return Key(predicate, lambda text: _words(text.split(","), valid))
 
 
 def _cpu_archs(value: object) -> list[str]:
@@ -141,21 +142,8 @@ def _any_gpu(patterns: list[str]) -> Predicate:
     return lambda present: any(matches(pattern.lower(), name.lower()) for pattern in patterns for name in present)
 
 
-PARSERS: dict[str, Callable[[object], Predicate]] = {
-    "pytorch": _versions,
-    "python": _versions,
-    "accelerator": _one_of(VISIBLE_DEVICES),
-    "toolkit": _versions,
-    "features": _all_of(BUILD_FEATURES),
-    "packages": _packages,
-    "cpu_arch": lambda value: set(_cpu_archs(value)).__contains__,
-    "cpu_vendor": _one_of(VENDORS),
-    "cpu_microarch": _one_of(MICROARCHS),
-    "cpu_features": _all_of(CPU_FEATURES),
-    "gpus": _versions,
-    "gpu_arch": lambda value: _any_gpu(_gpu_archs(value)),
-    "gpu_model": lambda value: _any_gpu([f"*{model}*" for model in strings(value)]),
-}
+def _gpu_models(value: object) -> Predicate:
+    return _any_gpu([f"*{model}*" for model in strings(value)])
 
 
 def assumptions(pairs: Iterable[str]) -> dict[str, Any]:
@@ -163,11 +151,9 @@ def assumptions(pairs: Iterable[str]) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     for pair in pairs:
         key, _, value = pair.partition("=")
-        try:
-            key = settings.word(key, "fact", PARSERS)
-            facts[key] = _READERS[key](value)
-        except UsageError as error:
-            raise UsageError(f"--assume {pair}: {error}") from None
+        with prefixed(f"--assume {pair}"):
+            key = settings.word(key, "fact", KEYS)
+            facts[key] = KEYS[key].fact(value)
     if facts.keys() & {"gpu_arch", "gpu_model"}:
         facts.setdefault("gpus", 1)
     if facts.get("accelerator") == "cpu" or facts.get("gpus") == 0:
@@ -186,18 +172,18 @@ def _installed(value: str) -> dict[str, str]:
     return {canonicalize_name(name.strip()): _version(version) for name, _, version in pairs}
 
 
-_READERS: dict[str, Callable[[str], Any]] = {
-    "pytorch": _version,
-    "python": _version,
-    "accelerator": lambda value: _words(value, VISIBLE_DEVICES)[0],
-    "toolkit": _version,
-    "features": lambda value: _words(value.split(","), BUILD_FEATURES),
-    "packages": _installed,
-    "cpu_arch": lambda value: _cpu_archs(value)[0],
-    "cpu_vendor": lambda value: _words(value, VENDORS)[0],
-    "cpu_microarch": lambda value: _words(value, MICROARCHS)[0],
-    "cpu_features": lambda value: _words(value.split(","), CPU_FEATURES),
-    "gpus": settings.count,
-    "gpu_arch": lambda value: _gpu_archs(value.split(",")),
-    "gpu_model": lambda value: strings(value.split(",")),
+KEYS = {
+    "pytorch": Key(_versions, _version),
+    "python": Key(_versions, _version),
+    "accelerator": _one_of(VISIBLE_DEVICES),
+    "toolkit": Key(_versions, _version),
+    "features": _all_of([*FEATURES, *QUANTIZED_ENGINES, CPP_TESTS]),
+    "packages": Key(_packages, _installed),
+    "cpu_arch": Key(lambda value: set(_cpu_archs(value)).__contains__, lambda text: _cpu_archs(text)[0]),
+    "cpu_vendor": _one_of([*CPU_VENDORS.values(), "arm"]),
+    "cpu_microarch": _one_of(archspec.cpu.TARGETS),
+    "cpu_features": _all_of(CPU_FEATURES),
+    "gpus": Key(_versions, settings.count),
+    "gpu_arch": Key(lambda value: _any_gpu(_gpu_archs(value)), lambda text: _gpu_archs(text.split(","))),
+    "gpu_model": Key(_gpu_models, lambda text: strings(text.split(","))),
 }

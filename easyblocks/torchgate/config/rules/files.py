@@ -11,7 +11,7 @@ from typing import Any
 from torchgate.config import settings
 from torchgate.config.host import Facts
 from torchgate.config.rules.model import Layer, Override, Rule, parse_override, parse_rule
-from torchgate.util.errors import UsageError, unknown
+from torchgate.util.errors import UsageError, prefixed, refuse_unknown
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -33,8 +33,8 @@ class Configuration:
     def read(self, path: Path, layer: Layer) -> None:
         name = path.name if layer is Layer.CATALOGUE else str(path)
         document = parse_toml(read_text(path), name)
-        for key in document.keys() - {"format", "rule", "setting"}:
-            raise UsageError(f"{name}: {unknown('key', key, ('format', 'rule', 'setting'))}")
+        with prefixed(name):
+            refuse_unknown("key", document, ("format", "rule", "setting"))
         if document.get("format", FORMAT) != FORMAT:
             raise UsageError(f"{name} has format {document['format']!r}, and this torchgate reads format {FORMAT}")
         self.rules += [parse_rule(table, layer, origin) for table, origin in _tables(document, "rule", name)]

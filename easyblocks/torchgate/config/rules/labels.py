@@ -16,12 +16,12 @@ def resolve(rule: Rule, labels: Labels) -> list[Rule]:
         return [rule]
     whole, partial = [], []
     for suite, tests in labels.items():
-        named = [test for test, its in tests.items() if any(matches(glob, x) for glob in rule.labels for x in its)]
+        named = [test for test, own in tests.items() if any(matches(glob, x) for glob in rule.labels for x in own)]
         if not named or not any(matches(glob, suite) for glob in rule.suites):
             continue
         if len(named) == len(tests) or rule.action in FOR_SUITES:
             whole.append(suite)
         else:
             partial.append(replace(rule, suites=(suite,), tests=tuple(named)))
-    nothing = [] if partial else [f"the label {glob}" for glob in rule.labels]  # to be reported as matching nothing
-    return [replace(rule, suites=tuple(whole or nothing)), *partial] if whole or nothing else partial
+    dead = [] if partial else [f"the label {glob}" for glob in rule.labels]  # to be reported as matching nothing
+    return [replace(rule, suites=tuple(whole or dead)), *partial] if whole or dead else partial

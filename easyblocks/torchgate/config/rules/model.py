@@ -11,7 +11,7 @@ from typing import Any
 from torchgate.config import settings
 from torchgate.config.rules import conditions
 from torchgate.config.rules.conditions import Condition, strings
-from torchgate.util.errors import UsageError, unknown
+from torchgate.util.errors import UsageError, prefixed, refuse_unknown
 
 FLAKY_RETRIES = 5
 KEYS = ("suite", "tests", "labels", "when", "action", "reason", "source")
@@ -70,28 +70,22 @@ class Override:
     when: Condition = Condition()
 
 
-def parse_rule(table: object, layer: Layer, origin: str) -> Rule:
-    try:
-        return _rule(_table(table, [*KEYS, *filter(None, ACTIONS.values())]), layer, origin)
-    except UsageError as error:
-        raise UsageError(f"{origin}: {error}") from None
-
-
 def parse_override(table: object, layer: Layer, origin: str) -> Override:
-    try:
+    with prefixed(origin):
         fields = _table(table, [*settings.SETTINGS, "when", "reason"])
         values = {key: settings.convert(key, fields[key], key) for key in fields if key in settings.SETTINGS}
         return Override(layer, origin, values, conditions.parse(fields.get("when", {})))
-    except UsageError as error:
-        raise UsageError(f"{origin}: {error}") from None
+
+
+def parse_rule(table: object, layer: Layer, origin: str) -> Rule:
+    with prefixed(origin):
+        return _rule(_table(table, [*KEYS, *filter(None, ACTIONS.values())]), layer, origin)
 
 
 def _table(table: object, keys: list[str]) -> Mapping[str, Any]:
     if not isinstance(table, Mapping):
         raise UsageError(f"expected a table of keys and values, not {table!r:.60}")
-    for key in table:
-        if key not in keys:
-            raise unknown("key", str(key), keys)
+    refuse_unknown("key", table, keys)
     return table
 
 
@@ -111,27 +105,23 @@ def _rule(table: Mapping[str, Any], layer: Layer, origin: str) -> Rule:
         suites=tuple(name.removesuffix(".py") for name in _texts(table, "suite")),
         action=action,
         reason=" ".join(_texts(table, "reason")),
-        tests=tuple(map(_test_pattern, _texts(table, "tests"))) if "tests" in table else (),
+        tests=tuple(test.replace("::", ".") for test in _texts(table, "tests")),  # pytest prints Class::test
         when=conditions.parse(table.get("when", {})),
         value=_value(action, table),
-        sources=_texts(table, "source") if "source" in table else (),
-        labels=_texts(table, "labels") if "labels" in table else (),
+        sources=_texts(table, "source"),
+        labels=_texts(table, "labels"),
     )
 
 
 def _texts(table: Mapping[str, Any], key: str) -> tuple[str, ...]:
     if key not in table:
-        raise UsageError(f"{key} is missing")
+        if key in ("suite", "action", "reason"):
+            raise UsageError(f"{key} is missing")
+        return ()
     if key == "action" and not isinstance(table[key], str):
         raise UsageError("a rule has one action; write a rule for each")
-    try:
+    with prefixed(key):
         return tuple(strings(table[key]))
-    except UsageError as error:
-        raise UsageError(f"{key}: {error}") from None
-
-
-def _test_pattern(text: str) -> str:
-    return text.replace("::", ".")  # as pytest prints it
 
 
 def _value(action: str, table: Mapping[str, Any]) -> Any:
@@ -143,7 +133,8 @@ def _value(action: str, table: Mapping[str, Any]) -> Any:
     value = table.get(key, FLAKY_RETRIES)
     if action == "env":
         return _variables(value)
-    return settings.convert({"timeout": "test_timeout", "gpus": "jobs"}.get(action, "retries"), value, key)
+    with prefixed(key):
+        return settings.duration(value) if action == "timeout" else settings.count(value, 1 if action == "gpus" else 0)
 
 
 def _variables(value: object) -> dict[str, str]:

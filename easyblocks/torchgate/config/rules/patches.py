@@ -13,12 +13,11 @@ from typing import Any
 from torchgate.config.host import Facts
 from torchgate.config.rules import conditions, files
 from torchgate.config.rules.conditions import Condition
-from torchgate.util.errors import UsageError, unknown
+from torchgate.util.errors import UsageError, prefixed, refuse_unknown
 
 SHIPPED = Path(__file__).parents[2] / "patches"
 # Patches are applied before the build, so they can depend only on what the easyconfig and the CPU tell.
 CONDITIONS = ("pytorch", "python", "accelerator", "toolkit", "cpu_arch", "cpu_vendor", "cpu_microarch", "cpu_features")
-KEYS = ("name", "checksum", "when")
 
 
 @dataclass(frozen=True)
@@ -48,11 +47,9 @@ def header(path: Path) -> str:
 
 def read(path: Path) -> SkipPatch:
     fields = {name.lower(): text for name, text in re.findall(r"^ *(\w+) *: *(.*?) *$", header(path), re.MULTILINE)}
-    try:
+    with prefixed(f"{path}, line When"):
         when = files.parse_toml(f"when = {{ {fields.get('when', '')} }}", "it")["when"]
         condition = conditions.parse(when, CONDITIONS)
-    except UsageError as error:
-        raise UsageError(f"{path}, line When: {error}") from None
     checksum = hashlib.sha256(path.read_bytes()).hexdigest()
     return SkipPatch(str(path), condition, checksum, tuple(fields.get("replaces", "").replace(",", " ").split()))
 
@@ -64,17 +61,14 @@ def shipped() -> list[SkipPatch]:
 def parse(entry: object, origin: str) -> SkipPatch:
     """One entry of an easyconfig's skip_patches."""
     table: Mapping[str, Any] = entry if isinstance(entry, Mapping) else {"name": entry}
-    try:
-        for key in table.keys() - set(KEYS):
-            raise unknown("key", str(key), KEYS)
+    with prefixed(origin):
+        refuse_unknown("key", table, ("name", "checksum", "when"))
         name, checksum = table.get("name"), table.get("checksum")
         if not isinstance(name, str) or not name.strip():
             raise UsageError("expected a file name, or a dict with name, checksum and when")
         if checksum is not None and not re.fullmatch("[0-9a-f]{64}", checksum := str(checksum).strip().lower()):
             raise UsageError(f"the checksum of {name} is not a SHA256")
         return SkipPatch(name.strip(), conditions.parse(table.get("when", {}), CONDITIONS), checksum)
-    except UsageError as error:
-        raise UsageError(f"{origin}: {error}") from None
 
 
 def select(patches: Iterable[SkipPatch], facts: Facts, applied: Collection[str]) -> list[SkipPatch]:
@@ -88,7 +82,7 @@ def select(patches: Iterable[SkipPatch], facts: Facts, applied: Collection[str])
 
 def fits(path: Path, tree: Path, reverse: bool = False) -> bool:
     """Whether it would apply. In reverse: whether the tree has it already."""
-    # A mere addition comes off again only where every line of its context agrees.
+    # Without fuzz, so that a patch that only adds lines is reversed only if all its context matches.
     options = ["--reverse", "--fuzz=0"] if reverse else []
     command = ["patch", "--dry-run", "--force", *options, "--input", str(path.absolute()), "--directory", str(tree)]
     return any(not subprocess.run([*command, f"-p{level}"], capture_output=True).returncode for level in (1, 0, 2))

@@ -79,7 +79,7 @@ class Policy:
         """Rules that matched nothing, as far as the suites listed so far can show, and prefixes that match much."""
         remarks = []
         for rule, suites in self._suites.items():
-            patterns, dead = (rule.suites, self._unmatched[rule])
+            patterns, dead = rule.suites, self._unmatched[rule]
             if not dead and suites <= self._listed:
                 patterns, dead = rule.tests, [each for each in rule.tests if (rule, each) not in self._used]
             # A catalogue rule spans releases and devices, so some of its names may be absent here.
@@ -100,7 +100,7 @@ def overrule(decision: Decision, result: Result) -> Result:
 
 
 def _can_be_expected(result: Result) -> bool:
-    """A shared teardown is not the test's own, although it counts for it."""
+    """An xfail rule does not cover a failed teardown of a shared fixture, which only counts for the test."""
     return result.outcome in (Outcome.FAILED, Outcome.ERROR) and result.cause is not Cause.TEARDOWN
 
 

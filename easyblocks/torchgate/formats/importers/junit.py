@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from torchgate.formats.importers import own
-from torchgate.formats.importers.ledger import MAY_HAVE_STOPPED, Ledger, numbered, within
+from torchgate.formats.importers.builder import MAY_HAVE_STOPPED, Builder, check_limit, numbered
 from torchgate.model.results import Outcome, Result, Results, SuiteResult
 from torchgate.util.errors import UsageError
 
@@ -33,26 +33,25 @@ def read(files: list[Path]) -> Results | None:
             return own.read_xml(_elements(ours[0], "property"))
         except (ParseError, *own.DAMAGE) as error:
             raise UsageError(f"it is cut off or damaged ({error!r:.200})") from None
-    ledger, failures = Ledger(), []
+    builder, failures = Builder(), []
     beside = Counter(path.parent for path in files)
     modules: dict[tuple[str, str], list[str]] = defaultdict(list)  # those that have a class of this suite and name
     for path in (path for path in files if path.parent.name != NESTED):
-        tests, trouble = _parse(path, ledger, alone=beside[path.parent] == 1)
-        if trouble:
-            ledger.break_off(_suite(ledger, path, ""), trouble)
-        for suite, name, result in _named(ledger, path, tests, modules):
+        tests, problem = _parse(path, builder, alone=beside[path.parent] == 1)
+        if problem:
+            builder.mark_broken(_suite(builder, path, ""), problem)
+        for suite, name, result in _named(builder, path, tests, modules):
             if result.outcome.counts:
                 failures.append((suite, name, result))
             else:
-                ledger.add(suite, name, result)
+                builder.add(suite, name, result)
     for suite, name, result in failures:  # last, since the files have no order and a pass anywhere counts
-        elsewhere = suite.tests.get(name)
-        ledger.put(suite, name, _with(result, elsewhere))
-    ledger.doubt("a process that crashes or hangs leaves no XML, so its tests may be missing")
-    return ledger.results if ledger.results.suites else None
+        builder.put(suite, name, _merged(result, suite.tests.get(name)))
+    builder.mark_inexact("a process that crashes or hangs leaves no XML, so its tests may be missing")
+    return builder.results if builder.results.suites else None
 
 
-def _with(failure: Result, other: Result | None) -> Result:
+def _merged(failure: Result, other: Result | None) -> Result:
     if other and other.outcome is Outcome.FLAKY:
         return other
     return failure.after(other) if other else failure
@@ -63,31 +62,31 @@ def _is_ours(path: Path) -> bool:
         return b'<testsuites name="torchgate"' in file.read(200)
 
 
-def _parse(path: Path, ledger: Ledger, alone: bool) -> tuple[Tests, str]:
+def _parse(path: Path, builder: Builder, alone: bool) -> tuple[Tests, str]:
     """What a file holds, and why it is not a whole run. Other files beside it may go on after a failure."""
     tests: Tests = {}
     failures: Counter[tuple[str, str]] = Counter()
-    trouble, may_have_stopped = "", False
+    problem, may_have_stopped = "", False
     try:
         for parent, case in _elements(path):
-            by_pytest, result = "hostname" in parent.attrib, _result(case, ledger)
+            by_pytest, result = "hostname" in parent.attrib, _result(case, builder)
             said = "".join(error.get("message", "") for error in case.findall("error"))
             if not case.get("name") or _LOST.match(said) or case.get("classname", "").endswith("_FailedTest"):
-                trouble = trouble or f"{path.name} is of a run that did not reach all its tests.\n{result.message}"
+                problem = problem or f"{path.name} is of a run that did not reach all its tests.\n{result.message}"
             if not case.get("name") or said == "collection failure":
                 continue
             key, is_part = _identity(case, by_pytest)
             if result.outcome.counts and not is_part and "on teardown" not in said:
                 failures[key] += 1
                 key = key[0], numbered(key[1], failures[key])
-            tests[key] = max(tests.get(key, result), result, key=_badness)  # of its subtests and phases
+            tests[key] = max(tests.get(key, result), result, key=_severity)  # of its subtests and phases
             may_have_stopped = by_pytest and result.outcome.counts
-            within(len(tests))
+            check_limit(len(tests))
     except (ParseError, ValueError, LookupError):
         return tests, f"{path.name} is empty or cut off."
     if alone and may_have_stopped and sum(result.outcome.counts for result in tests.values()) == 1:
-        trouble = trouble or MAY_HAVE_STOPPED
-    return tests, trouble
+        problem = problem or MAY_HAVE_STOPPED
+    return tests, problem
 
 
 def _elements(path: Path, *more: str) -> Iterator[tuple[Element, Element]]:
@@ -127,7 +126,7 @@ def _identity(case: Element, by_pytest: bool) -> tuple[tuple[str, str], bool]:
     return (where, subtest[1] if subtest else name), bool(subtest)
 
 
-def _result(case: Element, ledger: Ledger) -> Result:
+def _result(case: Element, builder: Builder) -> Result:
     time = case.get("time", "")
     seconds = float(time) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", time) else 0
     for tag, outcome in (("failure", Outcome.FAILED), ("error", Outcome.ERROR), ("skipped", Outcome.SKIPPED)):
@@ -136,41 +135,41 @@ def _result(case: Element, ledger: Ledger) -> Result:
             text, message = detail.text or "", detail.get("message", "")
             said = (message or text) if tag == "skipped" else (text or message)
             if case.get("status") == "notrun" and not message.startswith("SKIP_"):  # CTest could not start it
-                return ledger.result(Outcome.ERROR, said, seconds)
-            return ledger.result(Outcome.XFAILED if expected else outcome, said, seconds)
+                return builder.result(Outcome.ERROR, said, seconds)
+            return builder.result(Outcome.XFAILED if expected else outcome, said, seconds)
     rerun = case.find("rerun")
     if rerun is not None:
-        return ledger.result(Outcome.FLAKY, rerun.text or rerun.get("message") or "", seconds)
-    return ledger.result(Outcome.PASSED, "", seconds)
+        return builder.result(Outcome.FLAKY, rerun.text or rerun.get("message") or "", seconds)
+    return builder.result(Outcome.PASSED, "", seconds)
 
 
-def _badness(result: Result) -> tuple[bool, bool, bool]:
+def _severity(result: Result) -> tuple[bool, bool, bool]:
     return result.outcome.counts, result.outcome is Outcome.FLAKY, result.outcome is not Outcome.SKIPPED
 
 
 def _named(
-    ledger: Ledger, path: Path, tests: Tests, modules: dict[tuple[str, str], list[str]]
+    builder: Builder, path: Path, tests: Tests, modules: dict[tuple[str, str], list[str]]
 ) -> Iterator[tuple[SuiteResult, str, Result]]:
     first_alias: dict[str, str] = {}
     for (where, method), result in tests.items():
         module, _, cls = where.rpartition(".")
         if cls.startswith("test_") or cls.endswith("_test"):  # a plain function
             module, cls = where, ""
-        suite = _suite(ledger, path, module)
+        suite = _suite(builder, path, module)
         if method.startswith("setUp"):
-            ledger.doubt(f"{suite.label}: unittest does not count the tests that {method} blocked")
+            builder.mark_inexact(f"{suite.label}: unittest does not count the tests that {method} blocked")
         dotted = suite.name.replace("/", ".")
         aliases = ("__main__", dotted, f"test.{dotted}", dotted.rpartition(".")[2])
         if module in aliases and first_alias.setdefault(cls, module) == module:  # two in one file are two modules
             module = ""
-        namesakes = modules[suite.name, cls]
-        namesakes += [module] * (module not in namesakes)
-        name = ledger.name(suite, f"{cls}.{method}" if cls else method)
-        yield suite, numbered(name, namesakes.index(module) + 1), result
+        same_name = modules[suite.name, cls]
+        same_name += [module] * (module not in same_name)
+        name = builder.name(suite, f"{cls}.{method}" if cls else method)
+        yield suite, numbered(name, same_name.index(module) + 1), result
 
 
-def _suite(ledger: Ledger, path: Path, module: str) -> SuiteResult:
+def _suite(builder: Builder, path: Path, module: str) -> SuiteResult:
     folder, above = path.absolute().parent.name, path.absolute().parent.parent.name
     name = module.removeprefix("test.") if folder == "run_test" and module else folder
     variant = above.removeprefix("dist-").removesuffix("-init-env") if above.startswith("dist-") else None
-    return ledger.suite(name.replace(".", "/"), variant)
+    return builder.suite(name.replace(".", "/"), variant)

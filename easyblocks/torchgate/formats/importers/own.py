@@ -7,13 +7,12 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from torchgate.formats.importers import lines
-from torchgate.formats.importers.ledger import within
+from torchgate.formats.importers.builder import check_limit
 from torchgate.formats.reports import json_report, junit
 from torchgate.model.results import Cause, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import judge
@@ -34,7 +33,7 @@ def read_json(path: Path) -> Results:
     try:
         with lines.opened(path) as file:
             text = file.read(LARGEST + 1)
-        within(len(text), LARGEST, "characters")
+        check_limit(len(text), LARGEST, "characters")
         document = json.loads(text)
         if document["format"] != json_report.FORMAT:
             raise UsageError(f"it has format {document['format']}, and this torchgate reads {json_report.FORMAT}")
@@ -45,7 +44,7 @@ def read_json(path: Path) -> Results:
 
 def restore(document: Document) -> Results:
     results, reasons = Results(interrupted=""), document["reasons"]
-    kept = [key for key in asdict(results) if key in _KEPT or key.startswith("max_")]
+    kept = [key for key in vars(results) if key in _KEPT or key.startswith("max_")]
     vars(results).update({key: document[key] for key in kept if key in document})
     results.suites = {(each["name"], each["variant"]): _suite(each) for each in document["suites"]}
     for name, start in _REASONS.items():
@@ -73,8 +72,7 @@ def _suite(fields: Document) -> SuiteResult:
     return suite
 
 
-def labelled(label: str) -> Document:
-    """An empty suite."""
+def empty_suite(label: str) -> Document:
     name, _, variant = label.partition(" [")
     name, variant = (name, variant[:-1]) if label.endswith("]") and variant else (label, "")
     return {"name": name, "variant": variant or None, "status": "ran", "tests": [], "unnamed": Counter()}
@@ -86,17 +84,16 @@ def read_xml(elements: Iterable[tuple[Element, Element]]) -> Results:
     suites: dict[Element, Document] = {}
     for parent, element in elements:
         if parent not in suites:
-            suites[parent] = labelled(parent.get("name", ""))
+            suites[parent] = empty_suite(parent.get("name", ""))
         if element.tag == "property":
-            {junit.RUN: document, junit.SUITE: suites[parent]}[element.attrib["name"]].update(
-                json.loads(element.attrib["value"])
-            )
+            target = {junit.RUN: document, junit.SUITE: suites[parent]}[element.attrib["name"]]
+            target.update(json.loads(element.attrib["value"]))
         elif (element.get("classname"), element.get("name")) == junit.VERDICT:
             document.update(verdict="rejected", reasons=document["reasons"] or element.findtext("*", "").split("; "))
             del suites[parent]
         else:
             document["total"] += _enter(suites[parent], element)
-            within(document["total"])
+            check_limit(document["total"])
     return restore({**document, "suites": suites.values()})
 
 
@@ -115,7 +112,6 @@ def _enter(suite: Document, case: Element) -> bool:
         suite["unnamed"][unnamed[1]] += 1
     else:
         name = suite.get("ids", {}).get(str(len(suite["tests"])), name)
-        suite["tests"].append(
-            {"id": name, "outcome": outcome, "message": message, "seconds": float(case.attrib["time"])}
-        )
+        seconds = float(case.attrib["time"])
+        suite["tests"].append({"id": name, "outcome": outcome, "message": message, "seconds": seconds})
     return not status

@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Callable
 
-from torchgate.formats.importers.ledger import NO_BEGINNING, Ledger, numbered
+from torchgate.formats.importers.builder import NO_BEGINNING, Builder, numbered
 from torchgate.model.results import Outcome, Result, SuiteResult
 
 UNSEEN = Result(Outcome.PASSED)  # listed, and not among the failures
@@ -59,8 +59,8 @@ class _Session:
 
 
 class PytestOutput:
-    def __init__(self, ledger: Ledger, suite_of: Callable[[str | None], SuiteResult]) -> None:
-        self._ledger, self._suite_of = ledger, suite_of
+    def __init__(self, builder: Builder, suite_of: Callable[[str | None], SuiteResult]) -> None:
+        self._builder, self._suite_of = builder, suite_of
         self.unfinished = 0  # sessions
         self.retried: set[str] = set()  # suites whose failures run_test.py has gone past
         self.stopped: set[str] = set()  # suites that pytest left at a failure
@@ -73,7 +73,7 @@ class PytestOutput:
         self._named: Counter[Outcome] = Counter()  # since the last summary
 
     @property
-    def loose_ends(self) -> int:
+    def incomplete_sessions(self) -> int:
         return self.unfinished + self._aborted
 
     def take(self, line: str) -> bool:
@@ -131,7 +131,7 @@ class PytestOutput:
         elif items := _ITEMS.match(line):
             self._lists_its_tests = True
             for suite, test in self._tests(re.split(rf", (?={_FILE.replace('(', '(?:')}::)", line[items.end() :])):
-                self._ledger.put(suite, test, suite.tests.get(test, UNSEEN))
+                self._builder.put(suite, test, suite.tests.get(test, UNSEEN))
         elif retried := _RETRIED.match(line):
             for suite, test in self._tests(re.split(r"['\"], ['\"]", line[retried.end() + 1 : -2])):
                 self._after_retries(suite, test, retried[1] == "consistently")
@@ -141,7 +141,7 @@ class PytestOutput:
 
     def _test(self, file: str, test: str) -> tuple[SuiteResult, str]:
         suite, (path, bracket, parameters) = self._suite_of(file), test.partition("[")
-        return suite, self._ledger.name(suite, path.replace("::", ".") + bracket + parameters)
+        return suite, self._builder.name(suite, path.replace("::", ".") + bracket + parameters)
 
     def _ended(self, word: str) -> None:
         assert self._running
@@ -149,9 +149,9 @@ class PytestOutput:
         self._running = None
         if word != "RERUN":
             self._named[ENDINGS[word]] += self._count(suite, test, word) == 1
-            self._ledger.add(suite, test, self._ledger.result(ENDINGS[word]))
+            self._builder.add(suite, test, self._builder.result(ENDINGS[word]))
         elif test not in suite.tests or not suite.tests[test].outcome.counts:
-            self._ledger.put(suite, test, self._ledger.result(Outcome.FLAKY, "pytest ran it again"))
+            self._builder.put(suite, test, self._builder.result(Outcome.FLAKY, "pytest ran it again"))
 
     def _count(self, suite: SuiteResult, test: str, word: str) -> int:
         self.session.words[suite.label, test, word] += 1
@@ -162,7 +162,7 @@ class PytestOutput:
         self._named[outcome] += 1
         self.session.shown, self.session.complete = True, self.session.complete and bool(self.unfinished)
         if rest is None:
-            self._ledger.break_off(self._suite_of(file), f"pytest cannot collect its tests. {message or ''}")
+            self._builder.mark_broken(self._suite_of(file), f"pytest cannot collect its tests. {message or ''}")
             return
         # Parameters and messages may both hold "] - ". A name that has been seen to start settles it.
         ends = [end.end() for end in re.finditer(r"\](?= - |$)", rest[:4000])] if re.match(r"[^ ]*\[", rest) else []
@@ -176,17 +176,17 @@ class PytestOutput:
             name = numbered(name, number)
         elif self._count(suite, name, word) == 1 and not self.session.words[suite.label, name, "PASSED"]:
             self._named[Outcome.PASSED] += self._count(suite, name, "around")  # pytest counts it as a pass
-        self._ledger.put(suite, name, self._ledger.result(outcome, rest[end + 3 :]))
+        self._builder.put(suite, name, self._builder.result(outcome, rest[end + 3 :]))
 
     def _after_retries(self, suite: SuiteResult, test: str, failed: bool) -> None:
         self.retried.add(suite.name)
         old = suite.tests.get(test, UNSEEN)
         if not failed:
-            self._ledger.put(suite, test, old._replace(outcome=Outcome.FLAKY, attempts=2))
+            self._builder.put(suite, test, old._replace(outcome=Outcome.FLAKY, attempts=2))
         elif old.outcome is Outcome.FLAKY:  # by a PASSED that another suite printed
-            self._ledger.put(suite, test, old._replace(outcome=Outcome.FAILED))
+            self._builder.put(suite, test, old._replace(outcome=Outcome.FAILED))
         elif not old.outcome.counts:
-            self._ledger.put(suite, test, self._ledger.result(Outcome.CRASHED, "It ended its process each time."))
+            self._builder.put(suite, test, self._builder.result(Outcome.CRASHED, "It ended its process each time."))
 
     def _conclude(self, summary: str, framed: bool) -> None:
         if self.alone:
@@ -210,8 +210,8 @@ class PytestOutput:
         if not self.unfinished and (
             framed or not (self.begun or session.marks >= max(1, ran - counts.get("skipped", 0)))
         ):
-            self._ledger.interrupt(NO_BEGINNING)
+            self._builder.interrupt(NO_BEGINNING)
         if session.stop:
-            self._ledger.interrupt(f"pytest did not run all its tests: {session.stop}")
+            self._builder.interrupt(f"pytest did not run all its tests: {session.stop}")
         elif ran + counts.get("deselected", 0) < session.collected and not (session.complete or self._lists_its_tests):
-            self._ledger.interrupt(f"pytest ran {ran} of its {session.collected} tests")
+            self._builder.interrupt(f"pytest ran {ran} of its {session.collected} tests")

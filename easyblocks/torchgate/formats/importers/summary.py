@@ -14,7 +14,7 @@ from torchgate.formats.reports import compare, text, wording
 from torchgate.model.results import Results
 from torchgate.util.errors import UsageError
 
-_SAID = re.compile(r"== (?:[0-9-]+ \S+ \S+ INFO )?torchgate: (?:summary of |results and logs are (kept )?in (.*))")
+_EB_LINE = re.compile(r"== (?:[0-9-]+ \S+ \S+ INFO )?torchgate: (?:summary of |results and logs are (kept )?in (.*))")
 _COUNT_LINE = re.compile(r"torchgate: (\w+): (?:at least )?([0-9]+) failed tests \(out of ([0-9]+)\), limit ([0-9]+); ")
 _WORDS = {word: outcome.value for outcome, words in wording.NOUNS.items() for word in words}
 _COUNTS = re.compile(rf"([0-9]+) (?:test )?({'|'.join(_WORDS)}|passed|skipped|xfailed|flaky)\b")
@@ -31,7 +31,7 @@ class Summaries:
         """Passes on all but the summaries, whose messages may look like the output of tests."""
         taking = False
         for number, line in enumerate(lines):
-            said = _SAID.match(line)
+            said = _EB_LINE.match(line)
             if said and said[2]:
                 self.announced += not said[1]
                 self._folders.append(Path(said[2]))
@@ -96,7 +96,7 @@ def _document(lines: list[str]) -> own.Document:
         "total": int(head[3]),
         "max_failed_tests": int(head[4]),
         "inexact": sections["Why the count is not exact:"],
-        "suites": [*suites, {**own.labelled(compare.OTHERS), "unnamed": +rest}],
+        "suites": [*suites, {**own.empty_suite(compare.OTHERS), "unnamed": +rest}],
     }
 
 
@@ -105,7 +105,11 @@ def _suites(sections: dict[str, list[str]], rest: Counter[str]) -> Iterable[own.
     suites = {}
     for line in sections["Failing suites:"]:
         label, counts, limit = re.findall(r"^(.*?): (.*?) \(out of [0-9]+(?:, own limit ([0-9]+))?", line)[0]
-        suites[label] = {**own.labelled(label), "unnamed": _counts(counts), "max_failed": int(limit) if limit else None}
+        suites[label] = {
+            **own.empty_suite(label),
+            "unnamed": _counts(counts),
+            "max_failed": int(limit) if limit else None,
+        }
         rest.subtract(_counts(counts))
     for line in sections["Failing tests:"]:
         if label := max((label for label in suites if line.startswith(f"{label} ")), key=len, default=""):
@@ -114,7 +118,7 @@ def _suites(sections: dict[str, list[str]], rest: Counter[str]) -> Iterable[own.
                 suites[label]["tests"].append({"id": test, "outcome": outcome, "message": message.strip()})
                 suites[label]["unnamed"] -= Counter([outcome])
     for label, _, reason in (line.partition(": ") for line in sections["Broken suites:"]):
-        suites.setdefault(label, own.labelled(label)).update(status="broken", reason=reason)
+        suites.setdefault(label, own.empty_suite(label)).update(status="broken", reason=reason)
     return suites.values()
 
 

@@ -6,7 +6,7 @@ import re
 import sys
 from collections import Counter, deque
 
-from torchgate.formats.importers.ledger import MAY_HAVE_STOPPED, NO_BEGINNING, Ledger, numbered, within
+from torchgate.formats.importers.builder import MAY_HAVE_STOPPED, NO_BEGINNING, Builder, check_limit, numbered
 from torchgate.model.results import Outcome, Result, SuiteResult
 
 COUNTS = {
@@ -36,8 +36,8 @@ _SUMMARY = re.compile(r"(?:OK|FAILED(?= )|NO TESTS RAN)(?: \((.*)\))?$")
 class UnittestOutput:
     """One run, from its first line to its summary. The summary has the counts; the rest only names some of them."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
         self.clear()
 
     def clear(self) -> None:
@@ -53,7 +53,7 @@ class UnittestOutput:
         self._marks = ""  # the last few of its progress
         self._shown = 0  # at most so many tests have shown their progress
         self._in_marks = False  # the last line was only progress
-        self._unsettled = False  # progress has ended, and its summary is due
+        self._summary_due = False  # progress has ended, and its summary is due
         self._went_on = False  # a test has passed since the last failure
 
     def take(self, line: str) -> bool:
@@ -79,10 +79,10 @@ class UnittestOutput:
 
     def _progress(self, line: str) -> None:
         if line in (HEAVY_RULE, LIGHT_RULE):
-            self._unsettled |= self._in_marks
+            self._summary_due |= self._in_marks
         elif line.strip("=-"):
             self._in_marks = bool(_MARKS.fullmatch(line))
-            self._unsettled |= bool(re.match(r"[.sxuFE]+(\^C)?Traceback \(", line))
+            self._summary_due |= bool(re.match(r"[.sxuFE]+(\^C)?Traceback \(", line))
         if (start := _START.match(line[:2000])) and (test := _identity(start[1])):
             self._running = test
         last = line.rpartition(" ... ")[2]
@@ -95,7 +95,7 @@ class UnittestOutput:
         if self._running and ending:
             self._tests.setdefault(self._running, _PLAIN[ENDINGS[ending[1]]])
             self._running = None
-            within(len(self._tests))
+            check_limit(len(self._tests))
 
     def _end_traceback(self) -> None:
         if self._failing:
@@ -107,8 +107,8 @@ class UnittestOutput:
                 self._repeats[self._header] += 1  # neither a subtest nor a phase, so another test of that name
                 test = test[0], numbered(test[1], self._repeats[self._header])
             if test not in self._tests or not self._tests[test].outcome.counts:  # further subtests or phases
-                self._tests[test] = self._ledger.result(outcome, "\n".join(self._traceback).strip())
-            within(len(self._tests))
+                self._tests[test] = self._builder.result(outcome, "\n".join(self._traceback).strip())
+            check_limit(len(self._tests))
         self._failing = None
         self._traceback.clear()
 
@@ -118,10 +118,10 @@ class UnittestOutput:
         failing = [test for test, result in self._tests.items() if result.outcome.counts]
         unmarked = len(failing) - sum(self._repeats.values())  # before Python 3.11, a failing subtest leaves no mark
         if not begun and self._shown < max(1, (self._ran or 0) - max(0, unmarked)):
-            self._ledger.interrupt(NO_BEGINNING)
+            self._builder.interrupt(NO_BEGINNING)
         tests = sum(not method.startswith("tearDown") for _, method in failing)
         if (failures or "unexpected" in self._counts) and tests < 2 and not self._went_on:
-            self._ledger.break_off(suite, MAY_HAVE_STOPPED)
+            self._builder.mark_broken(suite, MAY_HAVE_STOPPED)
 
     def conclude(self, suite: SuiteResult) -> None:
         """After the summary."""
@@ -134,32 +134,32 @@ class UnittestOutput:
         unnamed[Outcome.PASSED] = (self._ran or 0) - len(self._tests) + len(fixtures) - sum(unnamed.values())
         suite.unnamed += unnamed
         if blocking := [name for name in fixtures if ".setUp" in name]:
-            self._ledger.doubt(f"{suite.label}: unittest does not count the tests that {blocking[0]} blocked")
+            self._builder.mark_inexact(f"{suite.label}: unittest does not count the tests that {blocking[0]} blocked")
         if unloaded := [method for cls, method in self._tests if cls.endswith("loader._FailedTest")]:
-            self._ledger.break_off(suite, f"unittest cannot load the tests of {unloaded[0]}.")
+            self._builder.mark_broken(suite, f"unittest cannot load the tests of {unloaded[0]}.")
         self._enter(suite)
 
     def abandon(self, suite: SuiteResult) -> None:
         """The run will have no summary."""
         self._end_traceback()
-        self._ledger.break_off(suite, "Its output ends without a summary.")
+        self._builder.mark_broken(suite, "Its output ends without a summary.")
         self._enter(suite)
 
     def forget_running(self) -> None:
-        """Somebody else has said what became of it."""
+        """run_test.py has reported the running test's outcome itself."""
         self._running = None
 
     @property
-    def under_way(self) -> bool:
-        in_progress = self._running or self._in_marks or self._unsettled
+    def is_running(self) -> bool:
+        in_progress = self._running or self._in_marks or self._summary_due
         return bool(self._tests or self._failing or in_progress or self._ran is not None)
 
     def _enter(self, suite: SuiteResult) -> None:
         seen: Counter[str] = Counter()
         for (cls, method), result in sorted(self._tests.items()):
-            name = self._ledger.name(suite, f"{cls.rpartition('.')[2]}.{method}")
+            name = self._builder.name(suite, f"{cls.rpartition('.')[2]}.{method}")
             seen[name] += 1
-            self._ledger.add(suite, numbered(name, seen[name]), result)
+            self._builder.add(suite, numbered(name, seen[name]), result)
         self.clear()
 
 

@@ -22,7 +22,7 @@ NEW, BROKEN, FIXED, PERSISTENT, SKIPPED, VANISHED, UNNAMED = KINDS = (
 )
 OTHERS = "<others>"  # the suite of all the tests that a summary only counts
 MOST_VANISHED = 20  # of one suite that are named; a failure always is
-Changes = dict[str, list[tuple[int, str]]]  # for each kind, lines and how many each stands for
+Changes = dict[str, list[tuple[int, str]]]  # for each kind, lines and the number of tests in each
 
 
 def changes(old: Results, new: Results) -> Changes:
@@ -35,7 +35,7 @@ def changes(old: Results, new: Results) -> Changes:
 
 def _suite(results: Results, key: tuple[str, str | None]) -> SuiteResult:
     suite = results.suites.get(key, SuiteResult(*key, status=Status.EXCLUDED))
-    if (OTHERS, None) in results.suites:  # so what is not named may well be there
+    if (OTHERS, None) in results.suites:  # a summary only counts most tests, so an unnamed one may have run
         return replace(suite, unnamed=suite.unnamed + Counter([Outcome.PASSED, Outcome.SKIPPED]))
     return suite
 
@@ -65,8 +65,8 @@ def _suite_changes(old: SuiteResult, new: SuiteResult) -> Iterator[tuple[str, in
         if after is None and before and not before.outcome.counts:
             gone.append(test)
         elif kind := _change(before, after):
-            told = after if after and after.message else before
-            yield kind, 1, f"{new.label} {test}: {_word(before)} -> {_word(after)}{_gist(told)}"
+            shown = after if after and after.message else before
+            yield kind, 1, f"{new.label} {test}: {_word(before)} -> {_word(after)}{_headline(shown)}"
     yield from ((VANISHED, 1, f"{new.label} {test}") for test in gone[:MOST_VANISHED])
     if rest := gone[MOST_VANISHED:]:
         yield VANISHED, len(rest), f"{new.label}: {len(rest)} more"
@@ -97,9 +97,8 @@ def _change(before: Result | None, after: Result | None) -> str | None:
     if after.outcome.counts:
         return PERSISTENT if failed else NEW
     if after.outcome is Outcome.SKIPPED:
-        return (
-            SKIPPED if before and before is not _PASSED_OR_SKIPPED and before.outcome is not Outcome.SKIPPED else None
-        )
+        ran_before = before and before is not _PASSED_OR_SKIPPED and before.outcome is not Outcome.SKIPPED
+        return SKIPPED if ran_before else None
     return FIXED if failed else None
 
 
@@ -107,5 +106,5 @@ def _word(result: Result | None) -> str:
     return result.outcome.value if result else "absent"
 
 
-def _gist(result: Result | None) -> str:
-    return f": {causes.gist(result.message)[:160]}" if result and result.message else ""
+def _headline(result: Result | None) -> str:
+    return f": {causes.headline(result.message)[:160]}" if result and result.message else ""

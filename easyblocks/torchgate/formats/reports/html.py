@@ -47,7 +47,7 @@ def render(results: Results) -> Iterator[str]:
         most_tests=most,
         most_causes=MOST_CAUSES,
         wording=wording,
-        gist=causes.gist,
+        headline=causes.headline,
         clock=wording.clock,
     )
 

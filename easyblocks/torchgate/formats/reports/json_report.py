@@ -20,15 +20,10 @@ def render(results: Results) -> Iterator[str]:
         "verdict": verdict.word,
         "reasons": verdict.reasons,
         "warnings": verdict.warnings,
-        "notes": results.notes,
-        "inexact": results.inexact,
+        **results.fields("notes", "inexact"),
         "total": verdict.total,
         "failed": verdict.failed,
-        "max_failed_tests": results.max_failed_tests,
-        "max_flaky": results.max_flaky,
-        "seconds": results.seconds,
-        "facts": results.facts,
-        "reference": results.reference,
+        **results.fields("max_failed_tests", "max_flaky", "seconds", "facts", "reference"),
         "causes": [_cause(cause) for cause in causes.group(results)],
     }
     yield json.dumps(head)[:-1] + ', "suites": ['
@@ -43,27 +38,13 @@ def _cause(cause: causes.Group) -> dict[str, Any]:
 
 
 def _suite(suite: SuiteResult) -> dict[str, Any]:
-    return {
-        "name": suite.name,
-        "variant": suite.variant,
-        "status": suite.status,
-        "reason": suite.reason,
-        "log": suite.log,
-        "max_failed": suite.max_failed,
-        "unnamed": suite.unnamed,
-        "reference": suite.reference,
-        "tests": [_test(name, result) for name, result in suite.tests.items()],
-    }
+    names = ("name", "variant", "status", "reason", "log", "max_failed", "unnamed", "reference")
+    return {**{name: getattr(suite, name) for name in names}, "tests": [_test(*item) for item in suite.tests.items()]}
 
 
 def _test(name: str, result: Result) -> dict[str, Any]:
     test = {"id": name, "outcome": result.outcome, "seconds": result.seconds}
-    if result.message:
-        test["message"] = result.message
-    if result.node:
-        test["node"] = result.node
-    if result.cause:
-        test["cause"] = result.cause
+    test.update((key, value) for key in ("message", "node", "cause") if (value := getattr(result, key)))
     if result.attempts > 1:
         test["attempts"] = result.attempts
     return test

@@ -14,12 +14,12 @@ from torchgate.model.results import Outcome, Result, Results, Status, SuiteResul
 from torchgate.model.verdict import judge
 
 TAGS = {Outcome.FAILED: "failure", Outcome.SKIPPED: "skipped", Outcome.XFAILED: "skipped"}
-RUN, SUITE = "torchgate.run", "torchgate.suite"  # properties with what else it takes to read the file back
+RUN, SUITE = "torchgate.run", "torchgate.suite"  # properties that the importer needs to read the file back
 VERDICT, RETRIED = ("torchgate", "verdict"), "Passed when retried, after "
 
 
 def render(results: Results) -> Iterator[str]:
-    """A broken suite and a rejection each get a failing entry, since these viewers know no other way to be red."""
+    """A broken suite and a rejection each get a failing entry, since CI viewers show failure in no other way."""
     yield '<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="torchgate">\n'
     reasons = judge(results).reasons
     limits = {key: value for key, value in vars(results).items() if key.startswith("max_")}
@@ -51,9 +51,7 @@ def _suite(label: str, entries: list[tuple[str, Result]], properties: dict[str, 
         f'errors="{tags["error"]}" skipped="{tags["skipped"]}" time="{seconds:.3f}">\n'
     )
     if properties:
-        tagged = (
-            f'<property name="{name}" value={quoteattr(json.dumps(value))}/>' for name, value in properties.items()
-        )
+        tagged = (f'<property name="{key}" value={quoteattr(json.dumps(value))}/>' for key, value in properties.items())
         yield f"<properties>{''.join(tagged)}</properties>\n"
     yield from (tostring(_case(label, *entry), encoding="unicode") + "\n" for entry in entries)
     yield "</testsuite>\n"
@@ -66,7 +64,7 @@ def _tag(result: Result) -> str:
 def _case(label: str, name: str, result: Result) -> Element:
     case = Element("testcase", classname=label, name=printable(name), time=f"{result.seconds:.3f}")
     if tag := _tag(result):
-        detail = SubElement(case, tag, message=printable(causes.gist(result.message)) or result.outcome.value)
+        detail = SubElement(case, tag, message=printable(causes.headline(result.message)) or result.outcome.value)
         detail.set("type", result.outcome.value)
         if result.outcome.counts:
             detail.text = printable_lines(result.message)

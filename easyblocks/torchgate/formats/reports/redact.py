@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from torchgate.model.results import Outcome, Result, Results, SuiteResult
+from torchgate.model.results import Result, Results, SuiteResult
 
 SHORTEST = 3  # a value such as "1" is everywhere, and says nothing
 FRAGMENT = 5
@@ -23,22 +23,13 @@ def without(results: Results, values: Iterable[str]) -> Results:
     long_forms = [form for form in forms if len(form) > FRAGMENT]
 
     def hide(text: str) -> str:
-        return "\n".join(hide_ends(line) for line in pattern.sub(MARK, text).split("\n"))
-
-    def hide_ends(line: str) -> str:
-        """Where a long message was cut, a part of a value may be left at the end of a line or at its start."""
-        for form in long_forms:
-            if (at := line.find(form[:FRAGMENT], max(0, len(line) - len(form)))) >= 0 and form.startswith(line[at:]):
-                line = line[:at] + MARK
-            if (at := line.rfind(form[-FRAGMENT:], 0, len(form))) >= 0 and form.endswith(line[: at + FRAGMENT]):
-                line = MARK + line[at + FRAGMENT :]
-        return line
+        return "\n".join(_hide_ends(line, long_forms) for line in pattern.sub(MARK, text).split("\n"))
 
     def fact(value: Any) -> Any:
         return hide(value) if isinstance(value, str) else list(map(fact, value)) if isinstance(value, list) else value
 
     def test(number: int, name: str, result: Result) -> tuple[str, Result]:
-        if not result.outcome.counts and result.outcome is not Outcome.FLAKY:
+        if not result.has_failed:
             return name, result  # no summary names it
         # Numbered, since two names may differ only in what is hidden.
         return f"{hide(name)}#{number}" if pattern.search(name) else name, result._replace(message=hide(result.message))
@@ -59,3 +50,13 @@ def without(results: Results, values: Iterable[str]) -> Results:
         inexact=list(map(hide, results.inexact)),
         suites={key: suite(each) for key, each in results.suites.items()},
     )
+
+
+def _hide_ends(line: str, forms: Iterable[str]) -> str:
+    """Where a long message was cut, a part of a value may be left at the end of a line or at its start."""
+    for form in forms:
+        if (at := line.find(form[:FRAGMENT], max(0, len(line) - len(form)))) >= 0 and form.startswith(line[at:]):
+            line = line[:at] + MARK
+        if (at := line.rfind(form[-FRAGMENT:], 0, len(form))) >= 0 and form.endswith(line[: at + FRAGMENT]):
+            line = MARK + line[at + FRAGMENT :]
+    return line

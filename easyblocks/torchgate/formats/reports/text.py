@@ -66,7 +66,7 @@ def _cause(cause: causes.Group) -> str:
 
 def _tests(suites: Iterable[SuiteResult], outcomes: Sequence[Outcome]) -> list[str]:
     return [
-        f"{suite.label} {short(name)}: {result.outcome.value}: {causes.gist(result.message)[:160]}"
+        f"{suite.label} {short(name)}: {result.outcome.value}: {causes.headline(result.message)[:160]}"
         + wording.on_reference(suite, name)
         for suite in suites
         for name, result in suite.tests.items()

@@ -41,12 +41,12 @@ def counts(results: Results, verdict: Verdict) -> str:
 
 def against_limit(results: Results, verdict: Verdict) -> str:
     tally, statuses = results.tally(), Counter(suite.status for suite in results.suites.values())
-    harmless = ", ".join(f"{tally[kind]} {kind.value}" for kind in Outcome if not kind.counts)
+    not_counted = ", ".join(f"{tally[kind]} {kind.value}" for kind in Outcome if not kind.counts)
     suites = ", ".join(f"{statuses[status]} {status.value}" for status in Status)
     time = f"; {results.seconds:.0f} s" if results.seconds else ""
     return (
         f"{_at_least(results)}{verdict.failed} failed tests (out of {verdict.total}), "
-        f"limit {results.max_failed_tests}; {harmless}; suites: {suites}{time}"
+        f"limit {results.max_failed_tests}; {not_counted}; suites: {suites}{time}"
     )
 
 

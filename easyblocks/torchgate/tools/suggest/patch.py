@@ -13,7 +13,6 @@ import hashlib
 import re
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 from torchgate.config.rules.conditions import release
@@ -47,9 +46,8 @@ def write(results: Results, source: Path, folder: Path) -> tuple[list[str], list
     diffs = "".join(_diff(path, tests.parent, each) for path, each in sorted(entries.items()))
     content = (_header(results, version, entries) + diffs).encode(errors="surrogateescape")
     checksum = hashlib.sha256(content).hexdigest()
-    path = (
-        folder / f"PyTorch-{version}_skip-failing-tests-{hashlib.sha256(ascii(diffs).encode()).hexdigest()[:6]}.patch"
-    )
+    suffix = hashlib.sha256(ascii(diffs).encode()).hexdigest()[:6]
+    path = folder / f"PyTorch-{version}_skip-failing-tests-{suffix}.patch"
     with path.open("xb") as file:
         file.write(content)
     return [
@@ -78,7 +76,7 @@ def _entries(results: Results, folder: Path) -> tuple[dict[Path, list[Entry]], l
                 if re.search(r"\b(setUp|tearDown)(Class|Module)\b", f"{test} {messages[suite, test]}"):
                     raise UsageError("it fails in a fixture that would run all the same")
                 cls, method = _split(test)
-                entries[_home(folder, suite, cls, messages[suite, test])].append((cls, method, reason))
+                entries[_defining_file(folder, suite, cls, messages[suite, test])].append((cls, method, reason))
             except UsageError as why:
                 refused.append(f"{suite} {test}: {why}")
     return entries, refused
@@ -91,7 +89,7 @@ def _split(test: str) -> tuple[str, str]:
     return cls, method
 
 
-def _home(folder: Path, suite: str, cls: str, traceback: str) -> Path:
+def _defining_file(folder: Path, suite: str, cls: str, traceback: str) -> Path:
     """The file in which the class exists by the time that the main block starts."""
     path, name = folder / f"{suite}.py", f"(?:{cls}|{_DEVICE.sub('', cls)})"
     before, main = _parts(path) if path.is_file() else ("", "")
@@ -99,11 +97,11 @@ def _home(folder: Path, suite: str, cls: str, traceback: str) -> Path:
         raise UsageError("its suite generates tests in its main block")
     if re.search(rf"^ *class {name}\b|\bimport (\([^)]*|[^\n]*)\b{name}\b|^ *{name} = ", before, re.MULTILINE):
         return path
-    homes = [file for file, classes in _classes(folder).items() if cls in classes]
-    homes = [file for file in homes if str(file.relative_to(folder)) in traceback] or homes
-    if len(homes) != 1:
-        raise UsageError(f"{'several files' if homes else 'no files'} of the test folder define {cls}")
-    return homes[0]
+    files = [file for file, classes in _classes(folder).items() if cls in classes]
+    files = [file for file in files if str(file.relative_to(folder)) in traceback] or files
+    if len(files) != 1:
+        raise UsageError(f"{'several files' if files else 'no files'} of the test folder define {cls}")
+    return files[0]
 
 
 @functools.lru_cache(maxsize=1)
@@ -140,10 +138,7 @@ def _diff(path: Path, root: Path, entries: list[Entry]) -> str:
 
 
 def _header(results: Results, version: str, entries: dict[Path, list[Entry]]) -> str:
-    def lines() -> Iterator[str]:
-        yield from textwrap.wrap(printable(f"Skip tests that fail on: {machine(results) or version}"), 100)
-        # Behind a mark, so that neither patch nor the reader of the header takes them for its own.
-        yield from dict.fromkeys(f"> {printable(reason)}" for each in entries.values() for *_, reason in each)
-        yield from ("", f"Author: {getpass.getuser()}", f'When: pytorch = "=={version}"', "", "")
-
-    return "\n".join(lines())
+    title = textwrap.wrap(printable(f"Skip tests that fail on: {machine(results) or version}"), 100)
+    # Quoted, so that neither patch nor patches.read takes a reason for a diff line or a header field.
+    reasons = dict.fromkeys(f"> {printable(reason)}" for each in entries.values() for *_, reason in each)
+    return "\n".join([*title, *reasons, "", f"Author: {getpass.getuser()}", f'When: pytorch = "=={version}"', "", ""])

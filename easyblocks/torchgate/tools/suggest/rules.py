@@ -65,14 +65,11 @@ def quote(value: object) -> str:
     return json.dumps(printable(value) if isinstance(value, str) else value, ensure_ascii=False)
 
 
-def pairs(when: dict[str, object]) -> str:
-    return ", ".join(f"{key} = {quote(value)}" for key, value in when.items())
-
-
 def _rule(suite: str, tests: list[str], when: dict[str, object], reason: str) -> str:
     # In a pattern, ? is the narrowest way to write a * or a character that a file cannot hold.
     patterns = ["".join(c if c.isprintable() and c != "*" else "?" for c in test) for test in tests]
     patterns = [FIXTURE.sub(".*", pattern) for pattern in patterns]
     listed = "".join(f"    {quote(pattern)},\n" for pattern in patterns)
-    lines = [f"suite = {quote(suite)}", listed and f"tests = [\n{listed}]", f"when = {{ {pairs(when)} }}" * bool(when)]
+    pairs = ", ".join(f"{key} = {quote(value)}" for key, value in when.items())
+    lines = [f"suite = {quote(suite)}", listed and f"tests = [\n{listed}]", pairs and f"when = {{ {pairs} }}"]
     return "\n".join(["\n[[rule]]", *filter(None, lines), 'action = "skip"', f"reason = {quote(reason)}\n"])

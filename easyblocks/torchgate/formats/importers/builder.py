@@ -1,4 +1,4 @@
-"""The results that an importer has found so far."""
+"""Builds Results from what an importer finds, within limits of size."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ MAY_HAVE_STOPPED = "Its only failure is its last test, so it may have been told 
 _ADDRESS = re.compile(r"0x[0-9a-f]{7,}")
 
 
-class Ledger:
+class Builder:
     def __init__(self) -> None:
         self.results = Results(interrupted="")
         self._names = self._text = 0
-        self._alike: dict[tuple[str, str], dict[str, int]] = {}
+        self._same_name: dict[tuple[str, str], dict[str, int]] = {}
 
     def suite(self, name: str, variant: str | None = None) -> SuiteResult:
         suites = self.results.suites
         if (name, variant) not in suites:
             suites[name, variant] = SuiteResult(name, variant, Status.RAN, "")
-            within(len(suites), MOST_SUITES, "suites")
+            check_limit(len(suites), MOST_SUITES, "suites")
         return suites[name, variant]
 
     def name(self, suite: SuiteResult, test: str) -> str:
@@ -35,47 +35,47 @@ class Ledger:
         name = _ADDRESS.sub("0x...", test.replace("::", "."))
         if "0x..." not in name and "." not in name.partition("[")[2]:
             return name
-        namesakes = self._alike.setdefault((suite.label, name), {})
-        return numbered(name, namesakes.setdefault(test, len(namesakes) + 1))
+        same_name = self._same_name.setdefault((suite.label, name), {})
+        return numbered(name, same_name.setdefault(test, len(same_name) + 1))
 
     def result(self, outcome: Outcome, message: str = "", seconds: float = 0) -> Result:
         if len(message) > LONGEST_MESSAGE:
             message = f"{message[: LONGEST_MESSAGE // 2]}\n[...]\n{message[-LONGEST_MESSAGE // 2 :]}"
         self._text += len(message)
-        return Result(outcome, seconds, message if self._text < MESSAGE_ROOM else causes.gist(message), 1)
+        return Result(outcome, seconds, message if self._text < MESSAGE_ROOM else causes.headline(message), 1)
 
     def put(self, suite: SuiteResult, test: str, result: Result) -> None:
         self._names += test not in suite.tests
-        within(self._names)
+        check_limit(self._names)
         suite.tests[test] = result
 
     def add(self, suite: SuiteResult, test: str, result: Result) -> None:
         """A test counts once. A pass makes an earlier failure flaky, and anything beats a skip."""
         old = suite.tests.get(test)
-        if old and old.attempts and (old.outcome.counts or old.outcome is Outcome.FLAKY) and not result.outcome.counts:
+        if old and old.attempts and old.has_failed and not result.outcome.counts:
             result = old.after(result) if old.outcome.counts else old
         elif old and old.attempts and result.outcome is Outcome.SKIPPED:
             result = old
         self.put(suite, test, result)
 
-    def doubt(self, why: str) -> None:
+    def mark_inexact(self, why: str) -> None:
         if why not in self.results.inexact[-20:]:
             self.results.inexact.append(why)
 
-    def break_off(self, suite: SuiteResult, why: str) -> None:
+    def mark_broken(self, suite: SuiteResult, why: str) -> None:
         if suite.status is not Status.BROKEN:
             suite.status, suite.reason = Status.BROKEN, why
-            self.doubt(f"{suite.label} cannot be counted: {why.splitlines()[0]}")
+            self.mark_inexact(f"{suite.label} cannot be counted: {why.splitlines()[0]}")
 
     def interrupt(self, why: str) -> None:
         self.results.interrupted = self.results.interrupted or why
-        self.doubt(why)
+        self.mark_inexact(why)
 
 
 def numbered(name: str, number: int) -> str:
     return f"{name}#{number}" if number > 1 else name
 
 
-def within(count: int, limit: int = MOST_TESTS, noun: str = "tests") -> None:
+def check_limit(count: int, limit: int = MOST_TESTS, noun: str = "tests") -> None:
     if count > limit:
         raise UsageError(f"it has more than the limit of {limit:,} {noun}")
