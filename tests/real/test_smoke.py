@@ -8,7 +8,7 @@ from tests.support.harness import smoke
 
 CPU_CHECKS = [
     *["import", "libraries", "versions", "conv2d:cpu", "linalg:cpu", "autograd:cpu", "compile:cpu", "all-reduce:cpu"],
-    *["torchvision", "torchaudio", "jax:before-torch", "jax:after-torch"],
+    *["shipped", "numpy", "torchvision", "torchaudio", "jax:before-torch", "jax:after-torch"],
 ]
 # C functions for LD_PRELOAD
 WRONG_BLAS = "void dgemm_() {}"
@@ -109,3 +109,22 @@ def test_company_that_does_not_fit_is_caught(installation):
     installation.extend("jax/__init__.py", "import sys\nif 'torch' in sys.modules: raise OSError('undefined symbol')")
     assert "undefined symbol" in installation.check("jax:after-torch")
     installation.check("jax:before-torch", state="passed")
+
+
+def test_what_torch_needs_only_later_is_missed_now(installation):
+    torch = installation.packages / "torch"
+    (manager := torch / "bin/torch_shm_manager").rename(torch / "manager")
+    manager.write_bytes((torch / "manager").read_bytes())
+    assert "Permission denied" in installation.check("shipped")
+    (torch / "manager").replace(manager)
+    (lazy := torch / "lib/libtorch_cuda_linalg.so").unlink()
+    assert "libtorch_cuda_linalg.so is missing" in installation.check("shipped")
+    installation.library(gone := installation.folder / "libgone.so", "void gone() {}", "-Wl,-soname,libgone.so")
+    installation.library(lazy, "void gone(); void f() { gone(); }", "-xnone", gone)
+    assert "cannot be loaded: libgone.so" in installation.check("shipped")
+
+
+def test_a_numpy_that_torch_cannot_use_fails(installation):
+    hide = "import numpy\nvars(numpy._core._multiarray_umath).pop('_ARRAY_API')"
+    (installation.packages / "sitecustomize.py").write_text(hide)
+    assert "cannot exchange data with NumPy" in installation.check("numpy")

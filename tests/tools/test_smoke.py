@@ -9,7 +9,7 @@ from torchgate.worker.pytorch.smoke import versions
 from tests.support.eb import INCLUDE, failed, passed
 from tests.support.harness import STANDIN, smoke
 
-WHAT_THE_STANDIN_LACKS = "conv2d,linalg,autograd,all-reduce"
+WHAT_THE_STANDIN_LACKS = "conv2d,linalg,autograd,all-reduce,numpy"
 
 
 def test_what_cannot_run_is_skipped_with_its_reason(tree):

@@ -43,6 +43,11 @@ class Facts:
     gpus: int | None = None
     gpu_arch: list[str] | None = None
     gpu_model: list[str] | None = None
+    # Recorded only, so that a comparison can say what has changed
+    os: str | None = None
+    kernel: str | None = None
+    libc: str | None = None
+    gpu_driver: str | None = None
 
 
 def cpu_facts() -> dict[str, Any]:
@@ -54,6 +59,17 @@ def cpu_facts() -> dict[str, Any]:
         "cpu_vendor": "arm" if platform.machine() == "aarch64" else CPU_VENDORS.get(cpu.vendor),
         "cpu_microarch": cpu.name,
         "cpu_features": sorted({*cpu.features, *(flags[1].split() if flags else ())}),
+    }
+
+
+def system_facts(root: Path = Path("/")) -> dict[str, Any]:
+    release = re.search(r"\bPRETTY_NAME=[\"']?(.*?)[\"']?(?= \w+=|$)", " ".join(_words(root / "etc/os-release")))
+    drivers = ((name, _words(root / "sys/module" / name / "version")) for name in ("nvidia", "amdgpu"))
+    return {
+        "os": release and release[1],
+        "kernel": platform.release(),
+        "libc": " ".join(platform.libc_ver()).strip() or None,
+        "gpu_driver": ", ".join(" ".join([name, *version]) for name, version in drivers if version) or None,
     }
 
 

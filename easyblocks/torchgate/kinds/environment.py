@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import resource
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from torchgate.config.host import VISIBLE_DEVICES, Facts
@@ -15,6 +16,8 @@ LEAST_THREADS = 4  # fewer change the order of floating-point sums, and some res
 # With these, tests take themselves for a rank of the batch job, or for a part of PyTorch's own CI.
 HIDDEN_PREFIXES = ("SLURM", "SRUN_", "SBATCH_", "PMI_", "PMIX_", PREFIX)
 HIDDEN = ("CI", "IN_CI", "PYTEST_CURRENT_TEST")
+# With these, each worker would bind its threads to the same first cores of the job.
+BINDINGS = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY", "KMP_HW_SUBSET", "KMP_PLACE_THREADS")
 SHARED_CACHES = (
     *("TRITON_CACHE_DIR", "TRITON_DUMP_DIR", "TRITON_OVERRIDE_DIR", "TORCH_HOME", "TORCH_EXTENSIONS_DIR"),
     *("PYTORCH_KERNEL_CACHE_PATH", "CUDA_CACHE_PATH", "XDG_CONFIG_HOME", "XDG_DATA_HOME"),
@@ -34,7 +37,7 @@ def private(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
     env = {
         name: value
         for name, value in inherited.items()
-        if name not in HIDDEN + SHARED_CACHES and not name.startswith(HIDDEN_PREFIXES)
+        if name not in HIDDEN + BINDINGS + SHARED_CACHES and not name.startswith(HIDDEN_PREFIXES)
     }
     env.setdefault("PYTHONUSERBASE", os.path.expanduser("~/.local"))  # so that the new HOME hides no package
     for name, folder in PRIVATE_FOLDERS.items():
@@ -44,6 +47,14 @@ def private(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
     env.setdefault("OMP_NUM_THREADS", str(LEAST_THREADS))
     env.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     return {**env, "PYTHONHASHSEED": hash_seed(inherited)}
+
+
+def remarks(inherited: Mapping[str, str]) -> Iterator[str]:
+    """What the job asks for and the tests do not get."""
+    if bindings := [name for name in BINDINGS if name in inherited]:
+        yield f"the tests run without {', '.join(bindings)}, which would bind all workers to the same cores"
+    if resource.getrlimit(resource.RLIMIT_CORE)[0]:
+        yield "the tests write no core files, which could fill the disk; a crash keeps its stacks"
 
 
 def hash_seed(inherited: Mapping[str, str]) -> str:

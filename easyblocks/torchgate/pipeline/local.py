@@ -46,6 +46,8 @@ class Local(Backend):
         files, surroundings = self.fingerprint(plan)
         self.run.begin(plan.facts, build=plan.build, wanted=plan.wanted, tests=list(self.request.tests))
         resume.prepare(self.journal, plan, files, surroundings)
+        for remark in environment.remarks(self.request.environ):
+            self.journal.note(remark)
 
     def start_fork_server(self) -> ForkServer | None:
         settings, launch = (

@@ -56,4 +56,6 @@ class Probe:
 def facts_from(build: Table, gpus: list[Table]) -> host.Facts:
     packages = {canonicalize_name(name): version for name, version in build["packages"].items() if name}
     present = {f"gpu_{key}": sorted({gpu[key] for gpu in gpus}) for key in ("arch", "model")}
-    return host.Facts(**{**build, **host.cpu_facts(), **present, "packages": packages, "gpus": len(gpus)})
+    return host.Facts(
+        **{**build, **host.cpu_facts(), **host.system_facts(), **present, "packages": packages, "gpus": len(gpus)}
+    )

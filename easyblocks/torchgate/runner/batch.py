@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-import time
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Callable
 
 from torchgate.model.results import Cause, Outcome, Result
+from torchgate.runner.clock import CLOCK
 from torchgate.runner.process import Process, ending, evidence
 from torchgate.runner.shards import Shard
 from torchgate.runner.time_limit import TimeLimit
@@ -44,10 +44,11 @@ class BatchRun:
     _is_closed: bool = False
     _again: list[str] = field(default_factory=list)  # skipped after a failure, and perhaps only because of it
     _ran_a_test: bool = False
+    _suspended: float = 0.0  # the clock's count when the current test started
 
     async def run(self) -> None:
         """Afterwards the shard holds the tests that have yet to run."""
-        self._began = self._since = time.monotonic()
+        self._began = self._since = CLOCK.now()
         self.process.send(self.batch)
         self._feed()
         self._feed()  # one ahead, since a framework needs the next test to know what to tear down
@@ -67,7 +68,7 @@ class BatchRun:
             self.process.send(Next(None))
 
     async def _step(self) -> bool:
-        own = self._since + self.limit(self._current) - time.monotonic()
+        own = self._since + self.limit(self._current) - CLOCK.now()
         left = (
             self.suite_time.left if self.batch.tests else min(own, self.suite_time.left)
         )  # that runner keeps its own limits
@@ -91,7 +92,8 @@ class BatchRun:
     def _taken(self, test: str, started: bool) -> None:
         self._sent.remove(test)
         if started:
-            self._current, self._since = test, time.monotonic()
+            self._current, self._since = test, CLOCK.now()
+            self._suspended = CLOCK.suspended
             self.history.append(test)
         else:  # this may come before the end of the current test
             self.reported = True
@@ -102,9 +104,10 @@ class BatchRun:
         outcome, cause = Outcome(event.outcome), Cause(event.cause)
         if event.again:
             self._again.append(self.history[-1])
-            self._current, self._since = None, time.monotonic()
+            self._current, self._since = None, CLOCK.now()
             return True
-        self._end(Result(outcome, event.seconds, event.message, cause=cause, case=event.case))
+        seconds = max(0, round(event.seconds - (CLOCK.suspended - self._suspended), 4))
+        self._end(Result(outcome, seconds, event.message, cause=cause, case=event.case))
         self._ran_a_test |= outcome not in (Outcome.SKIPPED, Outcome.ERROR)
         if cause is Cause.CRASH or (outcome.counts and self.batch.stop_at_failure):
             return False  # how such a process would exit says nothing new
@@ -116,10 +119,10 @@ class BatchRun:
         else:
             self.reported = True
             self.report(self._current, _diagnosed(result) if result.outcome.counts else result, self.history)
-        self._current, self._since = None, time.monotonic()
+        self._current, self._since = None, CLOCK.now()
 
     def _died(self, outcome: Outcome, message: str) -> None:
-        self._end(Result(outcome, round(time.monotonic() - self._since, 4), message, cause=Cause.CRASH))
+        self._end(Result(outcome, round(CLOCK.now() - self._since, 4), message, cause=Cause.CRASH))
 
     def _exited(self, exit: Exit) -> None:
         if self._current is not None:

@@ -10,6 +10,7 @@ import socket
 from collections import deque
 from typing import Callable
 
+from torchgate.runner.clock import CLOCK
 from torchgate.runner.outbox import Outbox
 from torchgate.worker.protocol import Born, Exit, Fork, Message, Stop, decode
 
@@ -52,13 +53,16 @@ class Process:
 
     async def next(self, timeout: float) -> Message | None:
         """The next event, or None if it is late."""
-        if not self._events and self.exit is None:
+        end = CLOCK.now() + timeout
+        while not self._events and self.exit is None:
             self._wakeup.clear()
             timer = self._loop.call_later(timeout, self._wakeup.set)
             try:
                 await self._wakeup.wait()
             finally:
                 timer.cancel()
+            if (timeout := end - CLOCK.now()) <= 0:
+                break
         if not self._events and self.exit and -self.exit.code in FROM_OUTSIDE and not self._stopping:
             await asyncio.sleep(1)  # a batch system signals every process; if ours is on its way, this was no crash
         return self._events.popleft() if self._events else self.exit
@@ -68,9 +72,9 @@ class Process:
         if self.exit is None:
             with contextlib.suppress(OSError):
                 self._control.sendall(Stop(stacks).encode())
-        patience = self._loop.time() + KILL_PATIENCE
+        patience = CLOCK.now() + KILL_PATIENCE
         while self.exit is None:
-            if await self.next(patience - self._loop.time()) is None:
+            if await self.next(patience - CLOCK.now()) is None:
                 self._finish(_LOST)
         return self.exit
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import Iterator
+
+from torchgate.runner.clock import CLOCK
 
 
 class TimeLimit:
@@ -14,11 +15,11 @@ class TimeLimit:
         self.limit = limit
         self._spent = 0.0
         self._spenders = 0
-        self._since = time.monotonic()
+        self._since = CLOCK.now()
 
     @property
     def spent(self) -> float:
-        return self._spent + self._spenders * (time.monotonic() - self._since)
+        return self._spent + self._spenders * (CLOCK.now() - self._since)
 
     @property
     def left(self) -> float:
@@ -33,5 +34,5 @@ class TimeLimit:
             self._count(-1)
 
     def _count(self, change: int) -> None:
-        self._spent, self._since = self.spent, time.monotonic()
+        self._spent, self._since = self.spent, CLOCK.now()
         self._spenders += change

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 import shutil
 import socket
@@ -12,6 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from torchgate import worker
+from torchgate.runner.clock import CLOCK
 from torchgate.runner.model import Launch
 from torchgate.runner.process import Process
 from torchgate.util.errors import UsageError
@@ -27,8 +29,9 @@ class Workers:
 
     def __init__(self, python: str) -> None:
         self.python = python
-        parent = tempfile.gettempdir()
-        self.scratch = Path(tempfile.mkdtemp(prefix="tg-", dir=parent if len(parent) <= LONGEST_TMPDIR else "/tmp"))
+        self._folder = Path(tempfile.mkdtemp(prefix="tg-"))
+        self.scratch = _short_path(self._folder)
+        self._clock = asyncio.ensure_future(CLOCK.watch())
         self._numbers = itertools.count()
         self._ports: dict[Process, int] = {}
         self._keepers: list[subprocess.Popen[bytes]] = []
@@ -45,7 +48,10 @@ class Workers:
             for keeper in self._keepers:
                 keeper.kill()
                 keeper.wait()
-            shutil.rmtree(self.scratch, ignore_errors=True)
+            self._clock.cancel()
+            shutil.rmtree(self._folder, ignore_errors=True)
+            if self.scratch.is_symlink():
+                self.scratch.unlink()
 
     def start(self, launch: Launch, log: Path) -> Process:
         """A new interpreter that calls the launch's function. It has yet to be sent what that expects."""
@@ -99,3 +105,12 @@ class Workers:
                 port: int = probe.getsockname()[1]
             if port not in self._ports.values():
                 return port
+
+
+def _short_path(folder: Path) -> Path:
+    """The files stay where the site wants them. Only a link to them may lie elsewhere."""
+    for parent in ("/tmp", "/dev/shm", "/var/tmp") if len(str(folder.parent)) > LONGEST_TMPDIR else ():
+        with contextlib.suppress(OSError):
+            (link := Path(parent, folder.name)).symlink_to(folder)
+            return link
+    return folder

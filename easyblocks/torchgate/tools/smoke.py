@@ -24,8 +24,8 @@ from torchgate.worker.protocol import Check, Checked, Command, Exit, Table
 PASSED, FAILED, WARNING, SKIPPED = STATES = "passed", "failed", "warning", "skipped"
 ON_EACH_DEVICE = ("conv2d", "linalg", "autograd")
 CHECKS = (
-    *("import", "libraries", "versions", "gpu-code", *ON_EACH_DEVICE),
-    *("compile", "all-reduce", "device-assert", "torchvision", "torchaudio"),
+    *("import", "libraries", "shipped", "versions", "gpu-code", *ON_EACH_DEVICE),
+    *("compile", "all-reduce", "device-assert", "numpy", "torchvision", "torchaudio"),
 )
 ORDERS = ("before-torch", "after-torch")
 MOST_PROCESSES = 4
@@ -93,10 +93,10 @@ class _Checks:
         usable = [f"gpu{index}" for index, gpu in enumerate(self._facts["gpus"]) if gpu["has_code"]]
         if not facts.gpus and host.gpu_is_visible(facts.accelerator or "cpu", self.env) and not self._is_off(code.name):
             findings[-1] = code = code._replace(state=FAILED, detail=f"a GPU is visible, but {code.detail}")
-        names = ["libraries", "versions"]
+        names = ["libraries", "shipped", "versions"]
         names += [f"{check}:{device}" for check in ON_EACH_DEVICE for device in ("cpu", *(usable or ["gpu"]))]
         names += [f"{check}:{device}" for check in ("compile", "all-reduce") for device in ("cpu", "gpu")]
-        names += ["device-assert:gpu", "torchvision", "torchaudio"]
+        names += ["device-assert:gpu", "numpy", "torchvision", "torchaudio"]
         names += [f"{name}:{order}" for name in neighbours(self.settings) for order in ORDERS]
         why = "there is no GPU that this build can use"
         checks = (self._one(name, usable, "" if usable or not name.endswith(":gpu") else why) for name in names)

@@ -68,6 +68,9 @@ def _enter_worker(setup: Setup, output: int, stacks: int) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):  # the kernel may allow less than the hard limit says
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    resource.setrlimit(
+        resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1])
+    )  # gigabytes for each crash
     faulthandler.enable(stacks)
     faulthandler.register(DUMP_STACKS, stacks)
 

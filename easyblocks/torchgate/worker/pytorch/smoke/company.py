@@ -11,6 +11,19 @@ from .. import facts
 from . import Skip, expect, numerics, versions
 
 
+def numpy() -> str:
+    """A torch that was built without NumPy, or for another generation of it, imports with at most a warning."""
+    import torch
+
+    array = (module := _beside_torch("numpy")).array([1.0, 2.0])
+    try:
+        back = (torch.from_numpy(array) * 2).numpy().tolist()
+    except (RuntimeError, TypeError) as error:
+        raise AssertionError(f"torch cannot exchange data with NumPy {module.__version__}: {error}") from None
+    expect(back == [2, 4], f"an array came back from torch as {back}, not [2, 4]")
+    return str(module.__version__)
+
+
 def torchvision() -> str:
     import torch
 

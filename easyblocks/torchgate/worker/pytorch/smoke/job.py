@@ -8,10 +8,12 @@ from typing import Callable
 from ...channel import Channel
 from ...protocol import Check, Checked, Table
 from .. import facts
-from . import Doubt, Skip, company, libraries, numerics, versions
+from . import Doubt, Skip, company, libraries, numerics, shipped, versions
 
 PLAIN: dict[str, Callable[[], str]] = {
     "libraries": libraries.check,
+    "shipped": shipped.check,
+    "numpy": company.numpy,
     "versions": versions.check,
     "gpu-code": versions.gpu_code,
     "torchvision": company.torchvision,
