@@ -18,4 +18,4 @@ def main(options: Namespace) -> int:
     old, new = any_results.load(options.old), any_results.load(options.new)
     changes = compare.changes(old, new)
     sys.stdout.writelines(compare.render(old, new, changes))
-    return REJECTED if compare.is_worse(changes) else ACCEPTED
+    return REJECTED if compare.is_worse(changes) or (new.interrupted and not old.interrupted) else ACCEPTED

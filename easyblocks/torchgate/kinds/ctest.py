@@ -28,7 +28,9 @@ class CTest(Kind):
         cache = folder / "CMakeCache.txt"
         text = cache.read_text(errors="surrogateescape") if cache.exists() else ""
         sources = map(Path, re.findall(r"^CMAKE_HOME_DIRECTORY:\w+=(.+)", text, re.MULTILINE))
-        return Inputs([folder, *sources], outputs=r"Testing|(?!\.\./)(.*/)?CMakeFiles|\.ninja_\w+")
+        return Inputs(
+            [folder, *sources], outputs=r"Testing/(Temporary|TAG|[0-9-]+)|(?!\.\./)(.*/)?CMakeFiles|\.ninja_\w+"
+        )
 
     def suites(self, found: Sequence[Table], site: Site, timings: Timings) -> list[Suite]:
         made = []
@@ -36,5 +38,5 @@ class CTest(Kind):
             seconds, memory = timings.get(each["name"], (len(each["tests"]), 0))
             launch = Launch("with_ctest.run", replace(site.command, tests=each["tests"]))
             need = Need(cores=each["cores"], memory=memory, lock=each["lock"], alone=each["serial"])
-            made.append(Suite(each["name"], launch, need, divisible=False, seconds=seconds))
+            made.append(Suite(each["name"], launch, need, divisible=False, in_order=True, seconds=seconds))
         return with_urgency(made, gpus=False)

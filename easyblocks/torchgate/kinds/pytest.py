@@ -34,5 +34,7 @@ class Pytest(Kind):
             launch = Launch("with_pytest.run", replace(site.command, script=each["path"]))
             # Not split, since a project's tests may rely on those before them.
             need = Need(memory=memory, gpu_shares=1)
-            made.append(Suite(each["name"], launch, need, divisible=False, seconds=seconds, urgency=seconds))
+            made.append(
+                Suite(each["name"], launch, need, divisible=False, in_order=True, seconds=seconds, urgency=seconds)
+            )
         return made

@@ -84,7 +84,7 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
     site = Site(replace(command, env={**command.env, **extra}), workers.scratch, facts)
     suites = kind.suites(chosen, site, timings.load(*kind.shipped_timings, timings_file))
     arguments = fingerprint.of_text(" ".join([request.kind, *request.args]), request.temporary)
-    surroundings = {**build.contents, "the arguments of the tests": arguments}
+    surroundings = {**build.contents, **found.contents, "the arguments of the tests": arguments}
     return Plan(facts, settings, policy, suites, excluded, names, command.env, timings_file, build.digest, surroundings)
 
 

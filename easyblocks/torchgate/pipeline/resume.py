@@ -13,10 +13,12 @@ from torchgate.model.verdict import some
 from torchgate.pipeline.plan import Plan
 from torchgate.runner.model import Suite
 from torchgate.runner.run import register
+from torchgate.store.fingerprint import EXECUTABLE
 from torchgate.store.journal import Journal
 from torchgate.util.errors import OtherRun
 from torchgate.worker.contents import ON_THE_PATH
 
+Decisions = Mapping[str, policy.Decision]
 BUILD = ("pytorch", "python", "accelerator", "toolkit")
 MACHINE = ("cpu_arch", "cpu_microarch", "gpus", "gpu_arch", "gpu_model")
 
@@ -67,8 +69,9 @@ def changes(earlier: Results, files: Mapping[str, str], environment: Mapping[str
     old = {**{name: earlier.written[name] for name in earlier.written.keys() & files}, **earlier.files}
     old, new = {**old, **earlier.environment}, {**files, **environment}
     changed = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
-    if not earlier.hash_seed:  # version 0.1.0 did not look beyond the tests' folder
-        return [name for name in changed if name in old or not name.startswith(("../", ON_THE_PATH))]
+    if not earlier.hash_seed:  # version 0.1.0 did not look at modes, or beyond the tests' folder
+        unseen = (name for name in changed if name.startswith(("../", ON_THE_PATH)) or name.endswith(EXECUTABLE))
+        return sorted(set(changed) - (set(unseen) - old.keys()))
     return changed + ["PYTHONHASHSEED"] * (earlier.hash_seed != hash_seed)
 
 
@@ -77,23 +80,31 @@ def _carry_over(journal: Journal, plan: Plan, suite: Suite, records: list[SuiteR
     tries_more = settings.only_failed or (retries is not None and settings.retries > retries)
     for record in records:
         forgave_more = settings.retries < (retries or 0) and record.tally()[Outcome.FLAKY]
-        if record.status is Status.BROKEN or forgave_more or (settings.only_failed and EXIT in record.failures()):
+        decisions = plan.policy.for_tests(record.name, list(record.tests)) if record.tests else {}
+        starts_anew = forgave_more or _lost_a_suspect(record, decisions)
+        if record.status is Status.BROKEN or starts_anew or (settings.only_failed and EXIT in record.failures()):
             journal.forget(record)
-        elif _rejudge(journal, plan, record) or (tries_more and record.failed):
+        elif _rejudge(journal, settings, record, decisions) or (tries_more and record.failed):
             journal.update(record, done=False)
     ruled = plan.policy.for_suite(suite.name)
     limit = ruled.whole.get("max_failed")
     register(journal, suite, records, max_failed=limit and limit.value, env=ruled.env)
 
 
-def _rejudge(journal: Journal, plan: Plan, record: SuiteResult) -> bool:
+def _lost_a_suspect(record: SuiteResult, decisions: Decisions) -> bool:
+    """Whether a new rule skips a test that may be to blame for another's crash or failed teardown, or a bad exit."""
+    skipped = {test for test, decision in decisions.items() if "skip" in decision and test != EXIT}
+    is_new = any(record.tests[test].outcome not in (Outcome.SKIPPED, Outcome.NOT_RUN) for test in skipped)
+    return is_new and any(result.needs_replay for test, result in record.failures().items() if test not in skipped)
+
+
+def _rejudge(journal: Journal, settings: Settings, record: SuiteResult, decisions: Decisions) -> bool:
     """Returns whether any test is left to run."""
-    decisions = plan.policy.for_tests(record.name, list(record.tests)) if record.tests else {}
     for test, result in list(record.tests.items()):
         if test == EXIT or not result.attempts:
             continue
         decision = decisions.get(test, {})
-        if is_void(result, decision, plan.settings):
+        if is_void(result, decision, settings):
             journal.forget(record, test)
         elif (ruled := policy.overrule(decision, result)) != result:
             journal.forget(record, test)

@@ -53,6 +53,7 @@ class Suite:
     start: Launch | Handler
     need: Need = Need()
     divisible: bool = True
+    in_order: bool = False  # whether even a test that needs the whole machine stays in its place
     seconds: float = 1.0  # expected
     urgency: float = 1.0  # the expected seconds of all the work that cannot start before it ends, its own included
 

@@ -118,7 +118,7 @@ class Retries:
             return None
         if attempt.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN):
             return attempt  # which uses up a retry, and forgives nothing
-        if attempt.case != failure.case:
+        if failure.case and attempt.case != failure.case:  # a process that died did not say which it ran
             return None
         if failure.history is not None and list(history) != list(failure.history[: len(history)]):
             failure.passes_alone = not within.is_replay

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,11 @@ def groups(tests: Sequence[str], fixtures: Iterable[Sequence[int]]) -> dict[str,
     return found
 
 
+def with_groups(tests: Collection[str], groups: Mapping[str, str]) -> set[str]:
+    wanted = {groups[test] for test in tests if test in groups}
+    return {*tests, *(test for test, group in groups.items() if group in wanted)} if wanted else set(tests)
+
+
 @dataclass
 class Sharding:
     is_allowed: bool
@@ -37,6 +43,12 @@ class Sharding:
         due = [test for test in results if self.groups.get(test, test) in stale and test not in skipped]
         self.is_allowed &= not any(results[test].needs_replay for test in due)  # it must meet the same earlier tests
         return due
+
+    def rest_of_group(self, history: Sequence[str], tests: Iterable[str]) -> list[str]:
+        """What a process that died would still have run with the same fixtures."""
+        after = itertools.dropwhile(history[-1].__ne__, tests)
+        ran = set(history)
+        return [test for test in after if test not in ran and not self._can_cut(history[-1], test)]
 
     def count(self, seconds: float) -> None:
         self.finished += 1

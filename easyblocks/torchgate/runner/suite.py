@@ -121,7 +121,8 @@ class SuiteRun:
             self._exits.bad.append(due)
         else:
             self._exits.may_replay &= EXIT not in record.failures()
-        self._retries.exclusive.update(listing.serial, self._ruled("serial"))
+        together = self._sharding.groups if self._suite.in_order else shards.groups(listing.tests, listing.fixtures)
+        self._retries.exclusive |= shards.with_groups({*listing.serial, *self._ruled("serial")}, together)
         return self._retries.first_round(results, due, self._context.settings.only_failed)
 
     async def _run_shards(self, attempts: Round, first: Shard, ticket: Ticket) -> None:
@@ -158,6 +159,10 @@ class SuiteRun:
     async def _retry(self, retry: Round) -> None:
         if retry.exclusive:
             await self._spawner.close()  # the wait for an empty machine can be long
+        if retry.is_replay and retry.tests and EXIT not in retry.retried:
+            skipped = {EXIT, *self._ruled("skip")}
+            rest = self._sharding.rest_of_group(retry.tests, self._record.tests)
+            retry = replace(retry, tests=[*retry.tests, *(test for test in rest if test not in skipped)])
         async with self._ticket(BEGUN, retry.exclusive) as grant:
             run = self._drain if retry.tests and not retry.is_replay else self._run_process
             await run(retry, deque(retry.tests), grant, 0)

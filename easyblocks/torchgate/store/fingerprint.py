@@ -14,17 +14,21 @@ from pathlib import Path
 LARGE = 4 << 20  # a file above this is known by its size and time, since a build can have gigabytes of them
 MOST_FILES = 500_000  # past this no result is kept
 CACHES = ("__pycache__", ".git", ".hg", ".svn", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache")
-NOT_INPUTS = {"pyvenv.cfg", "conda-meta", "journal.jsonl"}  # these mark a folder of packages or of results
+# What marks a folder of packages, which have records, or of results.
+NOT_INPUTS = ({"pyvenv.cfg"}, {"conda-meta"}, {"journal.jsonl", "summary.txt"})
+EXECUTABLE = " (executable)"
 CODE = (".py", ".ini", ".toml", ".cfg", ".cmake")  # if such a file appears during a run, someone has edited the tests
 # A variable matters if the tests name it, or if a library is known to read it; unless it only describes a session.
 QUOTED_NAME = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
+SHELL_NAME = re.compile(rb"\$(?:ENV)?\{?([A-Z][A-Z0-9_]+)")
 READ_BY_LIBRARIES = re.compile(
     r"(PYTORCH|TORCH|ATEN|C10|OMP|KMP|GOMP|MKL|OPENBLAS|FLEXIBLAS|ONEDNN|DNNL|NCCL|GLOO|UCX|CUDA|CUBLAS|CUDNN|NVIDIA"
     r"|HIP|HSA|ROCM|ROCBLAS|MIOPEN|TRITON|PYTEST)\w*|LD_PRELOAD|LOADEDMODULES"
+    r"|PYTHON(OPTIMIZE|WARNINGS|DEVMODE|UTF8|IOENCODING|MALLOC|SAFEPATH|NOUSERSITE)"
 )
 SESSION_VARIABLES = re.compile(
     r"HOME|USER(NAME)?|LOGNAME|SHELL|TERM|DISPLAY|HOST(NAME)?|(OLD)?PWD|TE?MP(DIR)?|(PYTHON|LD_LIBRARY_)?PATH"
-    r"|MAX_JOBS|PYTHONHASHSEED|XDG_\w+|\w+_VISIBLE_DEVICES|\w*(KEY|TOKEN|SECRET|PASSW)\w*"
+    r"|MAX_JOBS|SHLVL|PYTHONHASHSEED|XDG_\w+|\w+_VISIBLE_DEVICES|\w*(KEY|TOKEN|SECRET|PASSW(OR)?D)(_\w*)?"
 )
 
 
@@ -48,7 +52,7 @@ class Inputs:
             elif real not in left_out and os.access(path, os.R_OK):
                 seen.add(real)
                 members, prefix = sorted(os.listdir(path), reverse=True), "" if name == "." else f"{name}/"
-                if name == "." or not NOT_INPUTS.intersection(members):
+                if name == "." or not any(marks.issubset(members) for marks in NOT_INPUTS):
                     waiting += [(prefix + member, path / member) for member in members]
 
 
@@ -65,6 +69,10 @@ def of_files(files: Iterator[tuple[str, Path]]) -> tuple[dict[str, str], set[str
         digests[name] = _digest(content := _content(path))
         if b"environ" in content or b"getenv" in content:
             variables.update(name.decode() for name in QUOTED_NAME.findall(content))
+        if content.startswith(b"#!/") or name.endswith((".sh", "CTestTestfile.cmake")):
+            variables.update(name.decode() for name in SHELL_NAME.findall(content))
+        if os.access(path, os.X_OK):
+            digests[name + EXECUTABLE] = ""
     if next(files, None):
         digests[f"one of more than {MOST_FILES} files"] = uuid.uuid4().hex
     return digests, variables
@@ -73,7 +81,7 @@ def of_files(files: Iterator[tuple[str, Path]]) -> tuple[dict[str, str], set[str
 def written(files: Iterator[tuple[str, Path]], before: Mapping[str, str]) -> dict[str, str]:
     """What the tests have added, so that a later run does not take it for a change."""
     new = ((name, path) for name, path in itertools.islice(files, MOST_FILES) if name not in before)
-    return {name: _digest(_content(path)) for name, path in new if not name.endswith(CODE)}
+    return of_files((name, path) for name, path in new if not name.endswith(CODE))[0]
 
 
 def of_variables(env: Mapping[str, str], named: set[str], temporary: Sequence[Path]) -> dict[str, str]:

@@ -23,14 +23,18 @@ def of_the_rest() -> dict[str, str]:
     for each in importlib.metadata.distributions():
         if "Name" in (data := each.metadata):
             digests.setdefault(f"the package {data['Name']}", _digest([], [data["Version"], *_record(each)]))
-    return {**digests, ON_THE_PATH: _digest(_loose_code(), [])}
+    return {**digests, ON_THE_PATH: of_path(sys.path)}
 
 
-def _loose_code() -> Iterator[tuple[str, str]]:
+def of_path(entries: Iterable[str]) -> str:
     """What PYTHONPATH and editable installations add. No package's record covers it."""
-    known = (os.getcwd(), sys.base_prefix + "/lib", sys.prefix + "/lib")
-    for root in (os.path.abspath(entry) for entry in sys.path if not entry.rstrip("/").endswith("-packages")):
-        for folder, folders, names in os.walk(root) if not root.startswith(known) else ():
+    return _digest(_loose_code(entries), [])
+
+
+def _loose_code(entries: Iterable[str]) -> Iterator[tuple[str, str]]:
+    known = (f"{os.getcwd()}/", f"{sys.base_prefix}/lib", f"{sys.prefix}/lib")
+    for root in (os.path.abspath(entry) for entry in entries if not entry.rstrip("/").endswith("-packages")):
+        for folder, folders, names in os.walk(root) if not f"{root}/".startswith(known) else ():
             is_package = folder == root or "__init__.py" in names
             folders[:] = sorted(name for name in folders if is_package and name.isidentifier() and name != "torch")
             paths = (os.path.join(folder, name) for name in sorted(names) if name.endswith((".py", ".so")))

@@ -121,6 +121,7 @@ class Suites(Message):
     suites: list[Table]  # each with a name, perhaps with labels, and with whatever else its kind needs
     unselected: Mapping[str, str] = field(default_factory=dict)  # by the project's own runner, with the reason
     modes: Sequence[str] = ()  # that the tests run in, such as rocm
+    contents: Mapping[str, str] = field(default_factory=dict)  # digests of code that its configuration brings in
 
 
 # A suite: Command, Listed or Declined, Batch, and then Next, Started and Ended for each test

@@ -54,6 +54,7 @@ class Session:
         self._cause = "test"
         self._left_early = False  # whether the current test chose not to run to its end
         self._has_failed = False
+        self.skipped_subtests = 0  # of the current test
         self._gc_threshold = gc.get_threshold()[0]
         gc.set_threshold(RARE_COLLECTIONS)
 
@@ -88,7 +89,7 @@ class Session:
     def start(self) -> None:
         """Of the next test that the framework has taken."""
         self._current, self._started, self._seen = self._taken.popleft(), monotonic(), {}
-        self._cause, self._left_early = "test", False
+        self._cause, self._left_early, self.skipped_subtests = "test", False, 0
         self._channel.send(Started(self._current.name))
 
     def note(self, outcome: str, message: str = "", cause: str = "test", left_early: bool = False) -> None:
@@ -114,7 +115,9 @@ class Session:
         failed = outcome in FAILURES
         if failed and gpus.are_broken():
             self.stopped, self._cause = True, "crash"
-        case = _digest(test.parameters) if failed or self.batch.is_retry else ""
+        case = f"{_digest(test.parameters)}/{self.skipped_subtests}" if failed or self.batch.is_retry else ""
+        if self.batch.is_retry and self._left_early and outcome == "xfailed":
+            case = "left early"  # which is not what failed
         again = self._has_failed and self._left_early and outcome in ("skipped", "xfailed")
         keeper.flush()
         self._channel.send(Ended(outcome, message, seconds, self._cause, case, again))
@@ -130,6 +133,7 @@ class Session:
 
     def give_up(self, reason: str) -> None:
         """This process cannot count the suite's tests."""
+        self._channel.exit_if_forked(1)
         with contextlib.suppress(Exception):
             print(f"[torchgate: {reason}]", flush=True)
         self._channel.send(Broken(reason))
@@ -150,9 +154,15 @@ def unique_names(names: Sequence[str]) -> Iterator[str]:
 def _digest(parameters: Sequence[Any]) -> str:
     """One name can stand for different cases in two processes, as when they come from a set of objects."""
     with contextlib.suppress(Exception):
-        text = repr([(each, getattr(each, "__dict__", None)) for each in parameters])
+        text = repr([(each, _state(each)) for each in parameters])
         return f"{zlib.crc32(_ADDRESS.sub('', text).encode()):x}" if parameters else ""
     return ""
+
+
+def _state(value: Any) -> list[Any]:
+    slots = [name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ())]
+    cells = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
+    return [*cells, *(getattr(value, name, None) for name in ("__dict__", "__defaults__", *slots))]
 
 
 def _fixture_spans(tests: list[Test]) -> list[tuple[int, int]]:
@@ -171,4 +181,6 @@ def _fixtures_of(cls: type | None) -> list[Hashable]:
     methods = (getattr(base, name) for base in cls.__mro__ for name in CLASS_FIXTURES if name in vars(base))
     of_class = any(not str(getattr(method, "__module__", "")).endswith(PLAIN_FIXTURES) for method in methods)
     of_module = any(hasattr(sys.modules.get(cls.__module__), name) for name in MODULE_FIXTURES)
+    of_class = of_class or bool(getattr(cls, "_class_cleanups", None))
+    of_module = of_module or bool(getattr(sys.modules.get("unittest.case"), "_module_cleanups", None))
     return [key for key, is_shared in ((cls, of_class), (cls.__module__, of_module)) if is_shared]

@@ -138,9 +138,9 @@ def _call(names: list[str], timeout: float, args: list[str]) -> dict[str, list[E
     results = defaultdict(list)
     for record in sorted(records, key=lambda record: record.findtext("Path", "")):
         results[record.findtext("Name", "")].append(_result(record))
-    if code and all(outcome in HARMLESS for endings in results.values() for outcome, _, _ in endings):
-        # A hook in CTestCustom.cmake, for one.
-        results[""].append(("error", f"CTest ended with exit code {code}, although no test failed.", 0.0))
+    if code and all(outcome in HARMLESS for name in names for outcome, _, _ in results[name]):
+        # A hook in CTestCustom.cmake, or a fixture's cleanup that CTest has added.
+        results[""].append(("error", f"CTest ended with exit code {code}, although none of these tests failed.", 0.0))
     return results
 
 

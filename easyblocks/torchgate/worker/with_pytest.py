@@ -6,13 +6,14 @@ import importlib.util
 import os
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from . import with_unittest
+from . import contents, with_unittest
 from .channel import Channel
 from .protocol import LIKE_THE_PROGRAM, Command, Suites
 from .session import Session, Test
@@ -54,8 +55,17 @@ def describe(command: Command) -> Suites:
     files = _Files(None)
     if (code := _in_project([*command.args, "--collect-only", "-q"], [files])) not in (0, 5):
         sys.exit(f"pytest ended with exit code {code}: {files.trouble}" if files.trouble else code)
-    suites = [{"name": _name(path), "path": path, "size": os.path.getsize(path)} for path in dict.fromkeys(files.paths)]
-    return Suites(suites)
+    names = {path: _name(path) for path in files.paths}
+    counts = Counter(names.values())
+    suites = [
+        {
+            "name": name if counts[name] == 1 else path[1:].removesuffix(".py"),
+            "path": path,
+            "size": os.path.getsize(path),
+        }
+        for path, name in names.items()
+    ]
+    return Suites(suites, contents={f"{contents.ON_THE_PATH} under pytest": contents.of_path(files.python_path)})
 
 
 def _name(path: str) -> str:
@@ -84,7 +94,11 @@ class _Files:
     def __init__(self, only: str | None) -> None:
         self._only = only
         self.paths: list[str] = []
+        self.python_path: list[str] = []
         self.trouble = ""
+
+    def pytest_collection_finish(self) -> None:
+        self.python_path = list(sys.path)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, None, None]:
@@ -126,6 +140,7 @@ class Plugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        self._pytest = session
         session.config.option.maxfail = 0  # past it, pytest would tear every fixture down after each test
         chosen = self._session.offer([_describe(item) for item in session.items])
         item = next(chosen, None)
@@ -136,7 +151,8 @@ class Plugin:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
             self._session.end()
             item = following
-        session.testsfailed = 0  # they have been reported, so an exit code other than 0 is news
+        if session.shouldfail:
+            raise session.Failed(session.shouldfail)
         return True
 
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
@@ -150,13 +166,21 @@ class Plugin:
         is_shared = self._shared_ended or (self._is_last and call.when == "teardown")
         self._cause, self._shared_ended = "teardown" if is_shared else "test", False
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
+        """The failure is taken off pytest's count, so that an exit code other than 0 is news."""
+        failed = self._pytest.testsfailed
+        self._note(report)
+        yield
+        self._pytest.testsfailed = failed
+
+    def _note(self, report: pytest.TestReport) -> None:
         if report.failed:
             asserted = self._raised is None or issubclass(self._raised, (AssertionError, pytest.fail.Exception))
             outcome = "failed" if asserted and report.when == "call" else "error"
             self._session.note(outcome, report.longreprtext, self._cause)
         elif hasattr(report, "context"):
-            return  # a subtest that passed or was skipped says nothing of the whole
+            self._session.skipped_subtests += report.skipped
         elif report.skipped and hasattr(report, "wasxfail"):
             self._session.note("xfailed", left_early=self._raised is pytest.xfail.Exception)
         elif report.skipped:
@@ -172,6 +196,8 @@ def _describe(item: Any) -> Test:
     shared = [
         (each, item.parent if each.scope == "class" else None) for defs in used for each in defs if _is_shared(each)
     ]
+    if "request" in getattr(getattr(item, "_fixtureinfo", None), "argnames", ()):
+        shared.append(("request", None))  # through which it may take any fixture
     parameters = list(item.callspec.params.values()) if hasattr(item, "callspec") else ()
     return Test(name, item, getattr(item, "cls", None), bool(item.get_closest_marker("serial")), shared, parameters)
 

@@ -10,7 +10,7 @@ from .session import Session, Test
 
 OUTCOMES = {"failures": "failed", "errors": "error", "expectedFailures": "xfailed", "skipped": "skipped"}
 _real_run, _real_runner = unittest.TestSuite.run, unittest.TextTestRunner.run
-_results: list[unittest.TestResult] = []
+_finished: list[_Batch] = []
 
 
 def hook(session: Session) -> None:
@@ -19,11 +19,11 @@ def hook(session: Session) -> None:
     def first_run(suite: unittest.TestSuite, result: Any, debug: bool = False) -> Any:
         if session.listed:
             session.give_up("the suite starts a second test run, whose tests were not listed")
-        tests = [_describe(test, session) for test in _flatten(suite)]
+        tests = [_describe(test, session) for test in _flatten(suite, session)]
         chosen = session.offer(tests)
         unhook()  # a test may run suites of its own
-        _Batch(session, chosen, result).run_all()
-        _results.append(result)
+        (batch := _Batch(session, chosen, result)).run_all()
+        _finished.append(batch)
         hook(session)
         return result
 
@@ -37,21 +37,22 @@ def hook(session: Session) -> None:
 
 
 def forget_failures() -> bool:
-    """They have been reported. Without them, an exit code other than 0 is news. Returns whether there were any."""
-    if not _results:
-        return False
-    failed = not (result := _results.pop()).wasSuccessful()
-    result.failures, result.errors, result.unexpectedSuccesses = [], [], []
-    return failed
+    """They have been reported. Without them, an exit code other than 0 is news. Returns whether they were all."""
+    return bool(_finished) and _finished.pop().forget()
 
 
 def unhook() -> None:
     unittest.TestSuite.run = _real_run  # type: ignore[method-assign]
 
 
-def _flatten(suite: Any) -> Iterator[Any]:
+def _flatten(suite: Any, session: Session) -> Iterator[Any]:
     for member in suite:
-        yield from _flatten(member) if isinstance(member, unittest.BaseTestSuite) else [member]
+        if not isinstance(member, unittest.BaseTestSuite):
+            yield member
+        elif type(member).run in (unittest.TestSuite.run, unittest.BaseTestSuite.run):
+            yield from _flatten(member, session)
+        else:
+            session.give_up(f"{type(member).__name__} runs its tests in a way of its own, which cannot be followed")
 
 
 def _describe(test: Any, session: Session) -> Test:
@@ -85,6 +86,12 @@ class _Batch(unittest.TestSuite):
         self._result.failfast = False
         self.run(self._result)
         self._turn()
+
+    def forget(self) -> bool:
+        failed = not self._result.wasSuccessful()
+        for name in ("failures", "errors", "unexpectedSuccesses"):
+            setattr(self._result, name, getattr(self._result, name)[self._read[name] :])
+        return failed and self._result.wasSuccessful()
 
     def __iter__(self) -> Iterator[Any]:
         for self._next in self._chosen:  # noqa: B020 - _turn() starts it, once the test before is torn down
@@ -123,7 +130,9 @@ class _Batch(unittest.TestSuite):
                 fixture = source.description if kind == "_ErrorHolder" else ""
                 if fixture.startswith("setUp"):
                     self._blocker = [(outcome, str(message))]  # unittest passes over its other tests in silence
-                if (kind, outcome) != ("_SubTest", "skipped"):
+                if (kind, outcome) == ("_SubTest", "skipped"):
+                    self._session.skipped_subtests += 1
+                else:
                     cause = "teardown" if fixture.startswith("tearDown") else "test"
                     self._session.note(outcome, "" if outcome == "xfailed" else str(message), cause, name == "skipped")
         if self._news("unexpectedSuccesses"):

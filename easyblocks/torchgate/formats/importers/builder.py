@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
+from pathlib import Path
 
 from torchgate.model import causes
 from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
@@ -20,6 +22,7 @@ _ADDRESS = re.compile(r"0x[0-9a-f]{7,}")
 class Builder:
     def __init__(self) -> None:
         self.results = Results(interrupted="")
+        self.folders: dict[str, dict[Path, int]] = defaultdict(dict)  # of XML, numbered for each suite
         self._names = self._text = 0
         self._same_name: dict[tuple[str, str], dict[str, int]] = {}
 

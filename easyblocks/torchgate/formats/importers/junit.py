@@ -172,4 +172,7 @@ def _suite(builder: Builder, path: Path, module: str) -> SuiteResult:
     folder, above = path.absolute().parent.name, path.absolute().parent.parent.name
     name = module.removeprefix("test.") if folder == "run_test" and module else folder
     variant = above.removeprefix("dist-").removesuffix("-init-env") if above.startswith("dist-") else None
+    if not above.startswith(("dist-", "python-")):  # two projects may each have a folder of this name
+        number = (folders := builder.folders[name]).setdefault(path.absolute().parent, len(folders) + 1)
+        variant = f"folder {number}" if number > 1 else None
     return builder.suite(name.replace(".", "/"), variant)

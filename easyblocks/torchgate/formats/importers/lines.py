@@ -16,10 +16,10 @@ OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
 LONGEST_LINE = 16 << 20  # run_test.py lists all of a suite's tests on one
 CUT = "[torchgate: log cut"
 _ESCAPE = re.compile(r"\x1b(?:\[[0-9;]{0,20}[mK]|_bk;t=[0-9]+\x07)")
-_TIME = r"(?:[0-9]{4}-[0-9]{2}-[0-9]{2}[T ]|[A-Z][a-z]{2} [ 0-9][0-9] )?[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?"
+_TIME = r"(?:[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T ]|[A-Z][a-z]{2} [ 0-9][0-9] )?[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?"
 # GitHub's command line puts the job and step before it, and GitLab the stream after it.
 _STAMP = re.compile(
-    rf"(?:[^\t]*\t[^\t]*\t\ufeff?)?\[?{_TIME}(?:Z|[+-][0-9:]{{4,5}})?\]?(?: [0-9a-f]{{2}}[OE]\+?)?(\s*)"
+    rf"(?:[^\t]*\t[^\t]*\t\ufeff?)?\[?{_TIME}(?:Z| UTC|[+-][0-9:]{{4,5}})?\]?(?: [0-9a-f]{{2}}[OE]\+?)?(\s*)"
 )
 
 

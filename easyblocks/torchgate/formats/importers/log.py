@@ -32,6 +32,7 @@ _LINES = {
     "stopped": r"Stopping at first consistent failure",
     "terminated": r".{0,500}TEST SUITE EARLY TERMINATION",
     "ctest": r"[0-9]+% tests passed, [1-9][0-9]* tests failed out of ",
+    "died": r"(?:.{0,500}Fatal Python error: |ImportError while loading conftest)",
     "unlisted": r"No stepcurrent file found",
     "failed_processes": r"AssertionError: ([0-9]{1,9}) unit test\(s\) failed:",
     "cut": r"\[torchgate: log cut",
@@ -231,6 +232,11 @@ class _Log:
 
     def _on_ctest(self, _: str) -> None:
         self.builder.interrupt("CTest has failures, and its output is not counted")
+
+    def _on_died(self, line: str) -> None:
+        if not self._starts:  # run_test.py itself says what became of its suite
+            self.builder.interrupt(f"a process died: {line[-200:]}")
+        self._output(line)
 
     def _on_stopped(self, _: str) -> None:
         self.builder.mark_broken(self._suite(None), "run_test.py stopped it at its first failure.")

@@ -56,6 +56,7 @@ class _Session:
     marks: int = 0
     complete: bool = False  # its progress has reached the last test
     shown: bool = False  # it has printed progress or a failure
+    failed: bool = False  # its progress has the mark of a failure
 
 
 class PytestOutput:
@@ -107,6 +108,7 @@ class PytestOutput:
             session.marks += len(progress[1] or "")
             if progress[2] and (progress[1] or ".py" in line):
                 session.shown, session.complete = True, progress[2] == (progress[3] or "100")
+                session.failed |= bool(re.search("[FE]", progress[1] or ""))
 
     def _stop(self, why: str) -> None:
         if self.alone:
@@ -211,6 +213,8 @@ class PytestOutput:
             framed or not (self.begun or session.marks >= max(1, ran - counts.get("skipped", 0)))
         ):
             self._builder.interrupt(NO_BEGINNING)
+        if session.failed and not counts.keys() & {"failed", "error", "errors"}:
+            self._builder.interrupt("pytest shows a failure that no summary counts")
         if session.stop:
             self._builder.interrupt(f"pytest did not run all its tests: {session.stop}")
         elif ran + counts.get("deselected", 0) < session.collected and not (session.complete or self._lists_its_tests):

@@ -42,6 +42,7 @@ class UnittestOutput:
 
     def clear(self) -> None:
         self._tests: dict[tuple[str, str], Result] = {}  # by module with class, and method
+        self._started: set[tuple[str, str]] = set()
         self._headers: Counter[Outcome] = Counter()
         self._running: tuple[str, str] | None = None
         self._failing: tuple[tuple[str, str], Outcome] | None = None
@@ -54,6 +55,7 @@ class UnittestOutput:
         self._shown = 0  # at most so many tests have shown their progress
         self._in_marks = False  # the last line was only progress
         self._summary_due = False  # progress has ended, and its summary is due
+        self._shown_failure = False  # in a line of nothing but progress
         self._went_on = False  # a test has passed since the last failure
 
     def take(self, line: str) -> bool:
@@ -82,9 +84,11 @@ class UnittestOutput:
             self._summary_due |= self._in_marks
         elif line.strip("=-"):
             self._in_marks = bool(_MARKS.fullmatch(line))
+            self._shown_failure |= self._in_marks and bool(re.search(r"[FE]\.", line))
             self._summary_due |= bool(re.match(r"[.sxuFE]+(\^C)?Traceback \(", line))
         if (start := _START.match(line[:2000])) and (test := _identity(start[1])):
             self._running = test
+            self._started.add(test)
         last = line.rpartition(" ... ")[2]
         ending = _ENDING.match(last)
         if ending or re.match(r"(FAIL|ERROR|unexpected success)\b", last):
@@ -119,6 +123,8 @@ class UnittestOutput:
         unmarked = len(failing) - sum(self._repeats.values())  # before Python 3.11, a failing subtest leaves no mark
         if not begun and self._shown < max(1, (self._ran or 0) - max(0, unmarked)):
             self._builder.interrupt(NO_BEGINNING)
+        if len(self._started) > (self._ran or 0) or (self._shown_failure and not self._counts):
+            self._builder.interrupt("a run of unittest ended without a summary, and another one followed")
         tests = sum(not method.startswith("tearDown") for _, method in failing)
         if (failures or "unexpected" in self._counts) and tests < 2 and not self._went_on:
             self._builder.mark_broken(suite, MAY_HAVE_STOPPED)
