@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+from torchgate.kinds.pytorch import PyTorch
 from torchgate.store import folder, timings
 
 HEAD = """\
@@ -74,4 +75,5 @@ if __name__ == "__main__":
         row["suite"]: [round(row["listing"] + row["seconds"], 1), row["memory"] * (row["origin"] == "measured")]
         for row in rows
     }
-    timings.SHIPPED.write_text(json.dumps({"format": timings.FORMAT, "suites": suites}).replace("], ", "],\n") + "\n")
+    (shipped,) = PyTorch.shipped_timings
+    shipped.write_text(json.dumps({"format": timings.FORMAT, "suites": suites}).replace("], ", "],\n") + "\n")

@@ -1,0 +1,184 @@
+"""The real runner, journal and resume on a virtual clock, with workers that follow a script and start no process."""
+
+import asyncio
+import contextlib
+import math
+import selectors
+from collections import deque
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Callable, NamedTuple
+from unittest import mock
+
+from torchgate.config.rules.excludes import DisabledTests
+from torchgate.config.rules.policy import Policy
+from torchgate.config.settings import Settings
+from torchgate.pipeline import resume
+from torchgate.runner.context import Context
+from torchgate.runner.model import Launch, Suite
+from torchgate.runner.pool import Pool
+from torchgate.runner.run import run_suites
+from torchgate.runner.schedule import Machine
+from torchgate.runner.spawner import FORK_SECONDS
+from torchgate.store.journal import Journal
+from torchgate.worker.protocol import Command, Ended, Exit, Listed, Next, Started
+
+HANGS = None  # in place of an exit code
+PASSES, SKIPS, FAILS = Ended("passed", seconds=1), Ended("skipped", "No"), Ended("failed", "AssertionError", 1)
+TEARDOWN_FAILS = Ended("error", "OSError", 1, cause="teardown")
+CRASHES, NEVER_ENDS = Exit(-11), Ended("passed", seconds=math.inf)
+
+
+class Script(NamedTuple):
+    """A suite. A test is how it ends, or a function that tells so from the tests that its process has run before."""
+
+    tests: dict
+    exit: Callable = lambda history: 0
+    fixtures: tuple = ()
+    serial: tuple = ()
+    listing: float = 1.0  # seconds
+    can_fork: bool = True
+
+
+def in_turn(*ends):
+    """A test whose attempts end like these. The last one repeats."""
+    left = deque(ends)
+    return lambda history: left.popleft() if len(left) > 1 else left[0]
+
+
+def after(test, end):
+    """A test that passes, unless that one ran earlier in its process."""
+    return lambda history: end if test in history else PASSES
+
+
+class Clock(selectors.SelectSelector):
+    """Where an event loop would wait, it jumps."""
+
+    def __init__(self, limit):
+        super().__init__()
+        self.now, self._limit = 0.0, limit
+
+    def select(self, timeout=None):
+        assert timeout is not None and self.now < self._limit, "the run does not end"
+        self.now += timeout and timeout + 1e-9
+        return []
+
+    def run(self, work):
+        with (
+            mock.patch("time.monotonic", lambda: self.now),
+            contextlib.closing(asyncio.SelectorEventLoop(self)) as loop,
+        ):
+            loop.run_until_complete(work)
+
+
+class Worker:
+    """Stands for runner.process.Process, and answers as worker.session.Session does."""
+
+    def __init__(self, node, suite, forked):
+        self.suite, self.forked, self.history = suite, forked, []
+        self.exit, self.idle_since, self.on_exit = None, None, []
+        self.began, self.ended = node.clock.now, None
+        self._node, self._script, self._inbox = node, node.scripts[suite], deque()
+        self._life, self._pending = self._live(), None
+
+    def _live(self):
+        """Gives each event with the seconds that lead up to it."""
+        script, has_failed = self._script, False
+        if not self.forked:
+            can_fork = self._inbox.popleft().may_fork and script.can_fork
+            yield script.listing, Listed(list(script.tests), script.serial, script.fixtures, can_fork)
+        self._inbox.popleft()  # the batch
+        while (test := self._inbox.popleft().test) is not None:
+            end = script.tests[test]
+            end = end(list(self.history)) if callable(end) else end
+            self.history.append(test)
+            yield 0, Started(test)
+            again = has_failed and end is SKIPS
+            yield getattr(end, "seconds", 0), Ended(end.outcome, again=True) if again else end
+            has_failed |= end.outcome in ("failed", "error")
+        code = script.exit(self.history)
+        yield math.inf if code is HANGS else FORK_SECONDS, Exit(code)
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *_):
+        await self.stop()
+
+    def send(self, message):
+        assert not isinstance(message, Next) or message.test is None or message.test in self._script.tests
+        self._inbox.append(message)
+
+    async def next(self, timeout):
+        if self.exit:
+            return self.exit
+        if not self._pending:
+            seconds, event = next(self._life)
+            self._pending = self._node.clock.now + seconds, event
+        due, event = self._pending
+        if self._node.has_timeouts and due > self._node.clock.now + timeout:
+            return await asyncio.sleep(timeout)
+        await asyncio.sleep(due - self._node.clock.now)
+        self._pending = None
+        return self._finish(event) if isinstance(event, Exit) else event
+
+    async def stop(self, stacks=False):
+        return self.exit or self._finish(Exit(-9))
+
+    def _finish(self, exit):
+        self.exit, self.ended = exit, self._node.clock.now
+        for callback in self.on_exit:
+            callback(exit)
+        return exit
+
+
+@dataclass
+class Node:
+    """Stands for runner.workers.Workers. After a run, it has that run's clock and processes."""
+
+    scripts: dict
+    machine: Machine = Machine(cores=1, memory=1 << 40)
+    has_timeouts: bool = True  # without them a long run is simulated much faster
+    longest_run: float = 1e5
+
+    def start(self, launch, log):
+        self.processes.append(Worker(self, launch.command.script, forked=False))
+        return self.processes[-1]
+
+    def fork(self, server, env, cwd, log):
+        assert not server.exit and not server.history
+        self.processes.append(Worker(self, server.suite, forked=True))
+        return self.processes[-1]
+
+    def histories(self):
+        """The tests of each process that ran any."""
+        return [process.history for process in self.processes if process.history]
+
+    def run(self, out, suites=None, rules=(), files=None, **settings):
+        """Runs all scripts, or goes on from the journal that the folder has. Returns the results."""
+        self.clock, self.processes = Clock(self.longest_run), []
+        suites = suites or [Suite(name, launch(name)) for name in self.scripts]
+        names, settings = [suite.name for suite in suites], Settings(**{"test_timeout": 10, **settings})
+        policy = Policy(rules, names, DisabledTests())
+        plan = SimpleNamespace(
+            settings=settings, policy=policy, suites=suites, names=names, excluded={}, env={"PYTHONHASHSEED": "0"}
+        )
+        with Journal(out) as journal:
+            journal.load()
+            journal.run(max_failed_tests=0, wanted=names)
+            resume.prepare(journal, plan, files or {}, {})
+            pool = Pool(self.machine)
+            self.clock.run(
+                run_suites(Context(settings, policy, journal, pool, self, None, out, _no_env, [], 0), suites)
+            )
+            journal.run(interrupted="")
+        assert all(process.exit for process in self.processes), "a process outlived the run"
+        return journal.results
+
+
+def launch(suite):
+    return Launch("scripted", Command(suite, may_fork=True))
+
+
+def _no_env(grant):
+    return {}
