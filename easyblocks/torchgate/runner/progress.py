@@ -6,10 +6,6 @@ import sys
 import time
 from collections.abc import Sequence
 
-from rich.console import Console
-from rich.progress import BarColumn, TextColumn
-from rich.progress import Progress as Bar
-
 from torchgate.formats.reports.wording import clock
 from torchgate.model.results import Outcome
 from torchgate.runner.context import Context
@@ -25,12 +21,15 @@ class Progress:
         self._weights = {suite.name: suite.seconds for suite in suites}
         self._began = time.monotonic()
         self._due = self._began + (0 if sys.stderr.isatty() else FIRST_LINE)
-        columns = BarColumn(20), TextColumn("{task.description}", markup=False)
-        self._bar = Bar(*columns, console=Console(stderr=True), auto_refresh=False, transient=True)
-        self._task = self._bar.add_task("", total=1)
 
     def __enter__(self) -> Progress:
         if sys.stderr.isatty():
+            from rich import console, progress  # here, since it is slow to import
+
+            columns = progress.BarColumn(20), progress.TextColumn("{task.description}", markup=False)
+            terminal = console.Console(stderr=True)
+            self._bar = progress.Progress(*columns, console=terminal, auto_refresh=False, transient=True)
+            self._task = self._bar.add_task("", total=1)
             self._bar.start()
         return self
 

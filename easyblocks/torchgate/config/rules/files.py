@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -53,6 +54,11 @@ class Configuration:
 
 
 def catalogue() -> Configuration:
+    return Configuration(list(_catalogue().rules), list(_catalogue().overrides))
+
+
+@functools.cache
+def _catalogue() -> Configuration:
     configuration = Configuration()
     for path in sorted(CATALOGUE.glob("*.toml")):
         configuration.read(path, Layer.CATALOGUE)

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import jinja2
-
 from torchgate.formats.reports import wording
 from torchgate.model import causes
 from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
@@ -27,6 +25,8 @@ class Bar(NamedTuple):
 
 
 def render(results: Results) -> Iterator[str]:
+    import jinja2  # here, since it is slow to import and few commands need it
+
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
