@@ -1,7 +1,7 @@
 """torchgate check and torchgate plan on easyconfigs, the stock ones among them."""
 
 import json
-from importlib.metadata import version
+import re
 
 import pytest
 
@@ -10,6 +10,7 @@ from tests.support.harness import ROOT, torchgate
 
 A100_PATCH = "PyTorch-1.11.1_skip-test_init_from_local_shards.patch"
 OUR_A100_PATCH = "PyTorch-1.12.1_skip-init-from-local-shards-on-A100.patch"
+LEAKY, LEAK_PATCH = "PyTorch-2.1.2-foss-2023a.eb", "PyTorch-2.1.2_skip-memory-leak-test.patch"
 CUDA = STOCK / "PyTorch-1.12.1-foss-2022a-CUDA-11.7.0.eb"
 
 
@@ -29,12 +30,23 @@ def skips_a100_test(view):
     return any(test.endswith(".test_init_from_local_shards") for rule in applied for test in rule["tests"])
 
 
-@pytest.mark.skipif(version("easybuild-easyconfigs") != "5.4.1", reason="each release has its own mistakes")
-def test_the_stock_easyconfigs_known_mistakes_are_found():
-    lines = findings(*sorted(STOCK.glob("*.eb")))
-    assert sum("malformed suite name 'inductor/test_flex_decoding '" in line for line in lines) == 6
-    (leak,) = (line for line in lines if "memory-leak" in line)
-    assert "2.1.2-foss-2022b-CUDA-12.0.0.eb: lacks" in leak and "5 of its 5 siblings" in leak
+def test_the_mistakes_of_the_installed_stock_easyconfigs_are_found(tmp_path):
+    """Each release has its own, so they are read from its files. One of each kind is added, for a release with none."""
+    texts = {path.name: path.read_text() for path in sorted(STOCK.glob("*.eb"))}
+    texts["PyTorch-2.1.2-blank.eb"] = texts[LEAKY] + "\nexcluded_tests[''] += [\n    'test_nn ',\n]\n"
+    texts["PyTorch-2.1.2-lacking.eb"] = texts[LEAKY].replace(f"    '{LEAK_PATCH}',\n", "")
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+    lines = findings(*texts, cwd=tmp_path)
+
+    def said(words):
+        return sorted(line.partition(":")[0] for line in lines if words in line)
+
+    blanks = [name for name, text in texts.items() for _ in re.findall(r"(?m)^ +'[\w/]*test_\w+ ',", text)]
+    lacking = [name for name, text in texts.items() if "-2.1.2-" in name and f"'{LEAK_PATCH}'," not in text]
+    assert "PyTorch-2.1.2-blank.eb" in blanks and "PyTorch-2.1.2-lacking.eb" in lacking
+    assert said("malformed suite name") == sorted(blanks)
+    assert said(f"lacks {LEAK_PATCH}, which") == sorted(lacking)
 
 
 def test_without_its_a100_patch_an_easyconfig_is_pointed_at_and_still_skips_the_test(tmp_path):
