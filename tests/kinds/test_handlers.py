@@ -67,11 +67,15 @@ def test_under_a_launcher_the_worst_rank_counts(each_tree):
 
 
 def test_a_handler_that_fails_or_hangs_breaks_its_suite(tree):
-    tree.add(test_1="pass")
-    for expression in ["subprocess.call(['false'])", "1 / 0", "os._exit(0)", "subprocess.call(['sleep', '999'])"]:
-        handle(tree, f"run_test(name, folder, options) or {expression}")
-        run = tree.run("--test-timeout", "4s")
-        assert (run.code, run.tally(), run.suite(variant="handler")["status"]) == (1, {"passed": 1}, "broken")
+    ends = ["subprocess.call(['false'])", "1 / 0", "os._exit(0)", "subprocess.call(['sleep', '999'])"]
+    suites = {f"test_{number}": end for number, end in enumerate(ends)}
+    handler = "CUSTOM_HANDLERS['{}'] = lambda *args: run_test(*args) or {}\n"
+    tree.write("handlers.py", "".join(handler.format(*each) for each in suites.items()))
+    for name in suites:
+        tree.add(name=name, test_1="pass")
+    run = tree.run("--test-timeout", "8s")
+    for name in suites:
+        assert (run.code, run.tally(name), run.suite(name, "handler")["status"]) == (1, {"passed": 1}, "broken")
     assert not tree.survivors()
 
 

@@ -162,19 +162,16 @@ def test_a_file_is_collected_and_run_as_pytest_itself_would(tmp_path):
     assert list(overlapping) == (["test_1", "check_2"] if pytest.version_tuple >= (9,) else ["test_1"])
 
 
-@pytest.mark.parametrize(
-    "name, text",
-    [
-        ("helper.py", "GOOD = False"),
-        ("data.txt", "bad"),
-        ("conftest.py", "import pytest\n@pytest.fixture(autouse=True)\ndef bad(): assert 0"),
-        ("install/test_b.py", "def test_2(): assert 0"),
-        *((name, "bad") for name in ("added.txt", "build/data.txt", ".hidden/data.txt", "../linked/data.txt")),
-        ("../conftest.py", "import pytest\n@pytest.fixture(autouse=True)\ndef bad(): assert 0"),
-        ("../path/library.py", "GOOD = False"),
-    ],
-)
-def test_resume_keeps_no_pass_that_a_change_has_undone(tmp_path, name, text):
+FAILING_FIXTURE = "import pytest\n@pytest.fixture(autouse=True)\ndef bad(): assert 0"
+CHANGES = {
+    **dict.fromkeys(["helper.py", "../path/library.py"], "GOOD = False"),
+    **dict.fromkeys(["data.txt", "added.txt", "build/data.txt", ".hidden/data.txt", "../linked/data.txt"], "bad"),
+    **dict.fromkeys(["conftest.py", "../conftest.py"], FAILING_FIXTURE),
+    "install/test_b.py": "def test_2(): assert 0",
+}
+
+
+def test_resume_keeps_no_pass_that_a_change_has_undone(tmp_path):
     files = {
         "helper.py": "GOOD = True",
         "data.txt": "good",
@@ -195,9 +192,16 @@ def test_resume_keeps_no_pass_that_a_change_has_undone(tmp_path, name, text):
     root = write(tmp_path / "project", files)
     (root / "link").symlink_to("../linked")
     (root / "link/loop").symlink_to(".")
-    options = {"PYTHONPATH": str(tmp_path / "path")}
-    assert run(root, "--retries", 0, "--args=--ignore=link", **options).json["failed"] == 0
-    assert run(write(root, {name: text}), "--retries", 0, "--args=--ignore=link", "--resume", **options).json["failed"]
+    args, env = ["--retries", 0, "--args=--ignore=link"], {"PYTHONPATH": str(tmp_path / "path")}
+    assert (first := run(root, *args, **env)).json["failed"] == 0
+    journal = first.out / "journal.jsonl"
+    passes = journal.read_bytes()
+    for name, text in CHANGES.items():
+        assert run(write(root, {name: text}), *args, "--resume", **env).json["failed"], name
+        (root / name).unlink()
+        write(root, {name: files[name]} if name in files else {})
+        journal.write_bytes(passes)
+    assert run(root, *args, "--resume", **env).json["notes"] == []  # so each change was the only one
 
 
 TRAPS = {

@@ -29,16 +29,16 @@ def eventful(tree):
     tree.write("handlers.py", HANDLER)
 
 
-def test_a_run_killed_at_20_random_points_ends_like_an_uninterrupted_one(tree):
+def test_a_run_killed_at_random_points_ends_like_an_uninterrupted_one(tree):
     eventful(tree)
     whole = tree.run()
     lines = len((whole.out / journal.FILE).read_bytes().splitlines())
     chance, kills = random.Random(6), 0
-    while kills < 20:
+    while kills < 8:
         kills += 1
         run = tree.start("--resume", stderr=subprocess.DEVNULL)
         path, tree._runs = tree.out / journal.FILE, 1
-        goal = count_lines(path) + chance.randint(1, lines // 7)
+        goal = count_lines(path) + chance.randint(1, lines // 3)
         wait_for(lambda: count_lines(path) >= goal or run.poll() is not None, step=0.002)  # noqa: B023
         run.kill()
         run.communicate()
@@ -53,14 +53,15 @@ def count_lines(path):
     return path.read_bytes().count(b"\n") if path.exists() else 0
 
 
-def test_a_journal_cut_after_any_record_resumes_to_the_same_results(tree):
+def test_a_journal_cut_in_the_middle_of_a_record_resumes_to_the_same_results(tree):
+    """test_resume_scripted.py cuts at every record."""
     tree.add("atexit.register(os.abort)", test_1="pass", test_2="self.fail()")
     whole = tree.run("--retries", 1)
     expected, path = essence(whole.json), whole.out / journal.FILE
-    lines = path.read_bytes().splitlines(keepends=True)
-    for cut in (at for at, line in enumerate(lines) if b'"record": "process"' not in line):
-        path.write_bytes(b"".join(lines[:cut]) + lines[cut][:15])
-        assert essence(tree.resume("--retries", 1).json) == expected, cut
+    text = path.read_bytes()
+    for word in (b'"format"', b'"files"', b'"suite", "suite"', b'"<exit>"', b'"done": true'):
+        path.write_bytes(text[: text.index(word)])
+        assert essence(tree.resume("--retries", 1).json) == expected, word
 
 
 def test_resume_runs_only_the_processes_that_did_not_end(each_tree):

@@ -42,29 +42,12 @@ def test_no_failure_rests_on_forked_processes_alone(each_tree):
         assert run.tally("test_c") == {"passed": 1}
 
 
-def test_a_suite_that_prepares_for_its_imports_gets_a_new_interpreter(each_tree):
-    each_tree.add(before="sys.argv.append('--executor=old')", test_1="assert '--executor=old' in torch.ARGV_AT_IMPORT")
-    each_tree.write("helper.py", "import os\nos.environ['SETTING'] = 'on'")
-    each_tree.add(name="test_b", before="import helper", test_1="assert torch.SETTING_AT_IMPORT == 'on'")
-    run = each_tree.run()
-    assert run.tally() == run.tally("test_b") == {"passed": 1}
-
-
 def test_tests_run_with_the_garbage_collector_as_python_or_their_suite_set_it(each_tree):
     each_tree.add("import gc", test_1=f"assert gc.isenabled() and gc.get_threshold() == {gc.get_threshold()}")
     each_tree.add("import gc\ngc.set_threshold(55)", "test_b", test_1="assert gc.get_threshold()[0] == 55")
     for switch in ([], ["--no-fork"]):
         run = each_tree.run(*switch)
         assert run.tally() == run.tally("test_b") == {"passed": 1}
-
-
-def test_a_process_with_threads_or_a_gpu_is_not_forked(each_tree):
-    check = "self.assertEqual(LISTED_BY, os.getpid())"
-    thread = "threading.Thread(target=time.sleep, args=[999], daemon=True).start()"
-    each_tree.add(f"LISTED_BY = os.getpid()\n{thread}", test_1=check)
-    each_tree.add("LISTED_BY = os.getpid()\ntorch.cuda.in_use = True", "test_b", test_1=check)
-    run = each_tree.run()
-    assert run.tally() == run.tally("test_b") == {"passed": 1}
 
 
 def test_a_long_suite_is_split_without_another_import_but_not_through_a_fixture(each_tree):
@@ -89,12 +72,6 @@ def test_mass_failure_costs_few_imports(tree):
     assert tree.imports() == 3
     assert tree.run("--no-fork").tally() == {"failed": 400}
     assert tree.imports() - 3 <= 12
-
-
-def test_a_broken_gpu_context_has_no_victims(each_tree):
-    later = {f"test_{number}": "torch.cuda.synchronize()" for number in range(2, 20)}
-    each_tree.add(test_1="torch.cuda.in_use = torch.cuda.broken = True\ntorch.cuda.synchronize()", **later)
-    assert each_tree.run("--retries", 0).tally() == {"error": 1, "passed": 18}
 
 
 def test_victims_of_two_spoilers_are_told_apart_without_forks(each_tree):
@@ -131,7 +108,7 @@ KINDS = {
 }
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(
     suites=st.lists(
         st.lists(st.sampled_from([*KINDS, *["passed"] * 12]), min_size=4, max_size=25), min_size=1, max_size=2

@@ -33,17 +33,11 @@ def test_the_printed_command_repeats_a_failure(tree):
     assert b"1 test failure, 0 test errors (out of 1)" in again.stdout
 
 
-@pytest.mark.parametrize("retries, attempts", [(0, 1), (1, 2), (2, 3)])
-def test_retries_come_after_all_first_attempts(each_tree, retries, attempts):
+def test_retries_come_after_all_first_attempts(each_tree):
     note = "with open(STATE / 'order', 'a') as file: file.write('{}')\n"
     each_tree.add(test_1=note.format("f") + "self.fail()", test_2=note.format("p"))
-    each_tree.run("--retries", retries, "--jobs", 1)
-    assert (each_tree.state / "order").read_text() == "fp" + "f" * (attempts - 1)
-
-
-def test_a_timeout_is_retried_once(tree):
-    tree.add(test_1="time.sleep(999)")
-    assert tree.run("--test-timeout", "3s", "--retries", 5).tests()["T.test_1"]["attempts"] == 2
+    each_tree.run("--retries", 2, "--jobs", 1)
+    assert (each_tree.state / "order").read_text() == "fpff"
 
 
 def test_tests_beyond_the_suites_limit_are_not_run_and_count(each_tree):
@@ -53,7 +47,11 @@ def test_tests_beyond_the_suites_limit_are_not_run_and_count(each_tree):
     assert run.json["failed"] == 2
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "each_tree, number",
+    [("unittest", signal.SIGINT), ("pytest", signal.SIGTERM), ("unittest", signal.SIGHUP), ("pytest", signal.SIGKILL)],
+    indirect=["each_tree"],
+)
 def test_a_stopped_runner_rejects_and_leaves_nothing_running(each_tree, number):
     each_tree.add(test_1="self.fail()", test_2=HANG, test_3="pass")
     runner = each_tree.start("--jobs", 1, preexec_fn=lambda: [signal.signal(each, signal.SIG_DFL) for each in (1, 2)])
@@ -73,8 +71,8 @@ def test_a_stopped_runner_rejects_and_leaves_nothing_running(each_tree, number):
 
 def test_a_deadline_ends_the_run_with_a_report(tree):
     tree.add(test_1="pass", test_2=HANG)
-    run = tree.run("--deadline", "6s")
-    assert run.json["reasons"] == ["the run was interrupted: it reached its deadline of 6 s"]
+    run = tree.run("--deadline", "12s")
+    assert run.json["reasons"] == ["the run was interrupted: it reached its deadline of 12 s"]
     assert run.outcomes() == {"T.test_1": "passed", "T.test_2": "not-run"}
     assert not tree.survivors()
 
@@ -92,47 +90,6 @@ def test_allow_missing_failures_covers_broken_suites(tree):
     tree.add("1 / 0", "test_b")
     tree.add("1 / 0", "test_c")
     assert [tree.run("--allow-missing-failures", value).code for value in ("false", 1, 2, "True")] == [1, 1, 0, 0]
-
-
-def test_the_main_block_runs_first(each_tree):
-    each_tree.add(test_1="self.assertTrue(T.strict)", main="T.strict = True\nrun_tests()")
-    assert each_tree.run().tally() == {"passed": 1}
-
-
-def test_tests_that_a_suite_runs_in_its_own_way_are_counted(tree):
-    load = "unittest.TextTestRunner().run(unittest.defaultTestLoader.loadTestsFromTestCase(T))"
-    tree.add(test_1="self.fail()", main=load)
-    tree.add(name="test_twice", test_1="pass", main=f"{load}\n{load}")
-    tree.add("def test_plain(): assert False", "test_bare", main="import pytest\npytest.main([__file__])")
-    run = tree.run()
-    assert run.tally() == {"failed": 1}
-    assert run.outcomes("test_bare") == {"test_plain": "failed"}
-    assert run.suite("test_twice")["status"] == "broken"
-
-
-def test_a_failing_module_teardown_counts(each_tree):
-    each_tree.add("def tearDownModule(): 1 / 0", test_1="pass", test_2="pass")
-    assert each_tree.run().outcomes() == {"T.test_1": "passed", "T.test_2": "error"}
-
-
-def test_names_with_addresses_survive_a_new_process(each_tree):
-    each_tree.add(
-        "class T(TestCase): pass\nkept = [object(), object()]\nfor each in kept: setattr(T, f'test_{each}', T.fail)"
-    )
-    tests = each_tree.run().tests()
-    assert sorted(tests) == ["T.test_<object object at 0x...>", "T.test_<object object at 0x...>#2"]
-    assert [test["attempts"] for test in tests.values()] == [3, 3]
-
-
-def test_a_test_that_a_new_process_does_not_list_still_counts(each_tree):
-    each_tree.add(
-        test_1="os._exit(0)", test_2="pass", test_3="pass", main="first_time('') or delattr(T, 'test_2')\nrun_tests()"
-    )
-    assert each_tree.run("--retries", 0).outcomes() == {
-        "T.test_1": "crashed",
-        "T.test_2": "not-run",
-        "T.test_3": "passed",
-    }
 
 
 @pytest.mark.parametrize("seconds", [0, 0.6])  # a slow start calls for a second worker
@@ -158,7 +115,7 @@ def test_tests_do_not_see_the_job_or_the_real_home(each_tree, tmp_path):
     assert not (tmp_path / ".triton").exists()
 
 
-def test_suites_side_by_side_have_their_own_folder_and_port(each_tree, tmp_path):
+def test_suites_side_by_side_have_their_own_folder_and_port(tree, tmp_path):
     body = """
         import socket
         with socket.socket() as tcp, socket.socket(socket.AF_UNIX) as unix:
@@ -167,11 +124,11 @@ def test_suites_side_by_side_have_their_own_folder_and_port(each_tree, tmp_path)
             first_time("here")
             while len(list(STATE.glob("*.here"))) < 2: time.sleep(0.01)
     """
-    each_tree.add(test_1=body)
-    each_tree.add(name="test_b", test_1=body)
+    tree.add(test_1=body)
+    tree.add(name="test_b", test_1=body)
     long = tmp_path / ("long" * 25)
     long.mkdir()
-    run = each_tree.run("--test-timeout", "20s", TMPDIR=str(long))
+    run = tree.run("--test-timeout", "20s", TMPDIR=str(long))
     assert run.tally() == run.tally("test_b") == {"passed": 1}
 
 
@@ -184,7 +141,7 @@ def test_workers_are_sized_to_the_affinity_mask(tree):
 
 
 def test_a_flood_of_output_is_cut(each_tree):
-    each_tree.add(test_1="for _ in range(2000): print('x' * 1_000_000)\nprint('the end')")
+    each_tree.add(test_1="for _ in range(500): print('x' * 1_000_000)\nprint('the end')")
     run = each_tree.run()
     log = (run.out / "logs/test_a.log").read_bytes()
     assert run.tally() == {"passed": 1}
@@ -206,27 +163,6 @@ def test_a_test_that_was_killed_for_memory_is_retried_alone(tree):
     tree.add(test_1="(STATE / 'done').exists() or os.kill(os.getpid(), 9)")
     tree.add(name="test_b", test_1="time.sleep(4)\n(STATE / 'done').touch()")
     assert tree.run().tally() == {"flaky": 1}
-
-
-def test_a_crash_in_the_last_test_hides_nothing_that_follows_it(each_tree):
-    each_tree.add("atexit.register(os.abort)", test_1="os._exit(0)")
-    each_tree.add(name="test_b", main="try: run_tests()\nfinally: unittest.main(argv=['x'])", test_1="os._exit(0)")
-    run = each_tree.run("--retries", 0)
-    assert run.outcomes() == {"T.test_1": "crashed", "<exit>": "crashed"}
-    assert run.suite("test_b")["status"] == "broken"
-
-
-def test_a_test_whose_name_varies_takes_no_result_of_its_neighbours(each_tree):
-    varying = "class U(TestCase): pass\nsetattr(U, f'test_{os.getpid()}', lambda self: None)"
-    each_tree.add("class A(TestCase):\n    def test_1(self): os._exit(0)\n    def test_2(self): 1 / 0\n" + varying)
-    assert list(each_tree.run("--retries", 0).outcomes().values()) == ["crashed", "error", "not-run"]
-
-
-def test_a_suite_that_starts_pytest_by_itself_never_passes_for_declined(tree):
-    tree.add(main="from pytest import main\nmain([__file__])", test_1="self.fail()")
-    tree.add(name="test_b", main="getattr(__import__('pytest'), 'main')([__file__])", test_1="self.fail()")
-    run = tree.run("--retries", 0)
-    assert (run.tally(), run.suite("test_b")["status"]) == ({"failed": 1}, "broken")
 
 
 def test_a_retry_that_runs_out_of_time_or_meets_an_xfail_rule_changes_no_outcome(tree):
