@@ -2,19 +2,24 @@ PYTHON ?= python3
 WORK ?= work
 BIN = .venv/bin
 
-.PHONY: demo test generated real source benchmark survey
+.PHONY: demo lint quick test generated real source benchmark survey
 
 demo: .venv/eb
 	PYTHON=$(PYTHON) scripts/demo.sh $(WORK)/demo
 
-test: .venv/test
+lint: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+quick: lint
+	$(BIN)/pytest --quiet --quick --ignore tests/real
+
+test: lint
 	command -v chromium || scripts/apt.sh chromium || echo "Missing: chromium, so the browser test is skipped"
 	scripts/slurm.sh
-	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod $(BIN)/pytest -n 2 --dist loadfile --ignore tests/real
+	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod $(BIN)/pytest -n auto --dist loadgroup --ignore tests/real
 
 generated: .venv/test
 	$(BIN)/python -m tests.generated --seed $(or $(SEED),0) --count $(or $(COUNT),1000) --keep $(WORK)/generated
