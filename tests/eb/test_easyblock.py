@@ -1,6 +1,6 @@
-import hashlib
 import json
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,24 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.eb import CLASS, INCLUDE, STOCK, failed, passed
-from tests.support.harness import ROOT, wait_for
-
-PATCH = """The test cannot pass here.
---- a/test/test_b.py
-+++ b/test/test_b.py
-@@ -1,2 +1,3 @@
- import unittest
-+unittest.TestCase.fail = lambda self: self.skipTest("patched")
- class B(unittest.TestCase):
-"""
-PATCHED = "import unittest\nclass B(unittest.TestCase):\n    def test_b(self): self.fail()\nunittest.main()\n"
-
-
-def skip_patch(site, name="skip.patch", when=None, text=PATCH):
-    site.write("test_b.py", PATCHED)
-    (site.folder / name).write_text(text)
-    return {"name": name, "checksum": hashlib.sha256(text.encode()).hexdigest(), "when": when or {}}
+from tests.support.eb import CLASS, INCLUDE, PATCH, STOCK, failed, passed, skip_patch
+from tests.support.harness import ROOT, torchgate, wait_for
 
 
 @pytest.mark.parametrize("route", ["include", "option", "line"])
@@ -46,14 +30,20 @@ def test_each_route_loads_the_plugin_and_honours_its_parameters(site, route):
     assert "torchgate: accepted: 1 failed tests (out of 2)" in passed(replay)
 
 
-def test_a_rejected_build_keeps_its_results_beside_the_log(site):
+def test_a_rejected_build_keeps_its_results_beside_the_log_and_with_its_copy(site):
     site.add(name="test_b", test_2="self.fail('100%s wrong')")
-    output = failed(site.install("max_failed_tests = 0\n"))
+    output = failed(site.install("max_failed_tests = 0\n", f"--failed-install-logs-path={site.folder}/failed"))
     (log,) = site.folder.glob("tmp/*/easybuild-PyTorch*.log")
     assert "1 failed test, more than max_failed_tests = 0" in output
     assert "100%s wrong" in "".join(log.read_text().splitlines()[-500:])
     assert json.loads((log.with_suffix(".torchgate") / "results.json").read_text())["failed"] == 1
     assert not (site.folder / "prefix/modules/all/PyTorch/2.6.0.lua").exists()
+
+    shutil.rmtree(site.folder / "tmp")
+    (copy,) = site.folder.glob("failed/PyTorch-2.6.0/*/*.log")
+    assert list(site.folder.glob("failed/PyTorch-2.6.0/*.torchgate/logs/test_b.log"))
+    results = json.loads(torchgate("report", copy, "--format=json").stdout)
+    assert {test["id"] for suite in results["suites"] for test in suite["tests"]} == {"T.test_1", "T.test_2"}
 
 
 def test_stock_parameters_and_amended_strings_work(site):
@@ -113,10 +103,10 @@ def test_under_the_easyblock_option_a_misspelt_parameter_and_other_software_are_
 
 
 def test_eb_options_that_leave_steps_out_work(site):
-    site.add(test_1="first_time('ran')")
-    for option in ("--skip-test-step", "--module-only", "--sanity-check-only"):
-        assert "tested by torchgate" in passed(site.install("", option, "--rebuild"))
-    assert not (site.state / "test_a.ran").exists()
+    """They need neither a test command, nor names of suites that are right."""
+    more = "runtest = False\nexcluded_tests = {'': ['test_typo']}"
+    for option in ("--fetch", "--stop=patch", "--skip-test-step", "--skip", "--module-only", "--sanity-check-only"):
+        assert "tested by torchgate" in passed(site.install(more, option, "--rebuild"))
 
 
 @pytest.mark.parametrize("trouble", ["failure", "broken run_test.py", "failing command"])
@@ -164,9 +154,11 @@ def test_a_wheel_is_installed_and_tested_with_the_sources_tests(site):
     build = [sys.executable, "-m", "pip", "wheel", "-q", "--no-build-isolation", "-w", site.folder, site.root]
     subprocess.run(build, env=site.env, check=True)
     site.write("../setup.py", "raise SystemExit('must not be built')")
+    site.add(name="test_b", test_2="Path(torch.__file__).with_name('litter').touch()")
     passed(site.install("dependencies = []\nsources = ['torch-2.6.0-py3-none-any.whl', 'pytorch.tar.gz']"))
-    assert site.outcomes() == {"T.test_1": "passed"}
-    assert list(site.installed.glob("lib/python*/site-packages/torch/__init__.py"))
+    assert site.outcomes() == {"T.test_1": "passed", "T.test_2": "passed"}
+    (torch,) = site.installed.glob("lib/python*/site-packages/torch")
+    assert (torch / "__init__.py").exists() and not (torch / "litter").exists()
     assert site.installed.stat().st_mode & 0o055 == 0o055
 
 

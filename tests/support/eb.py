@@ -1,6 +1,7 @@
 """The real eb and Lmod, on a small stand-in for PyTorch's sources."""
 
 import functools
+import hashlib
 import json
 import os
 import shutil
@@ -35,6 +36,21 @@ shipped_skip_patches = False
 skip_smoke_checks = ['*']
 moduleclass = 'ai'
 """
+PATCH = """The test cannot pass here.
+--- a/test/test_b.py
++++ b/test/test_b.py
+@@ -1,2 +1,3 @@
+ import unittest
++unittest.TestCase.fail = lambda self: self.skipTest("patched")
+ class B(unittest.TestCase):
+"""
+PATCHED = "import unittest\nclass B(unittest.TestCase):\n    def test_b(self): self.fail()\nunittest.main()\n"
+
+
+def skip_patch(site, name="skip.patch", when=None, text=PATCH):
+    site.write("test_b.py", PATCHED)
+    (site.folder / name).write_text(text)
+    return {"name": name, "checksum": hashlib.sha256(text.encode()).hexdigest(), "when": when or {}}
 
 
 def passed(done):

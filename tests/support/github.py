@@ -18,7 +18,6 @@ github.fetch_github_token = lambda user: "token"
 exec(os.environ.get("MOCK_CHANGE", ""))
 runpy.run_module("easybuild.main", run_name="__main__", alter_sys=True)
 """
-IN_REPOSITORY = "easybuild/easyconfigs/p/PyTorch/PyTorch-2.6.0.eb"
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -27,7 +26,7 @@ class Handler(BaseHTTPRequestHandler):
         if path.endswith("/branches"):
             self._answer(200, [{"name": "develop", "commit": {"sha": "0" * 40}}])
         elif path.endswith(".tar.gz"):
-            self._answer(200, _empty_repository())
+            self._answer(200, _empty_repository(self.server.kind))
         elif "diff" in self.headers.get("Accept", ""):
             self._answer(200, self.server.diff.encode())
         else:
@@ -49,8 +48,8 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _empty_repository():
-    buffer, folder = io.BytesIO(), tarfile.TarInfo("easybuild-easyconfigs-develop/easybuild/easyconfigs")
+def _empty_repository(kind):
+    buffer, folder = io.BytesIO(), tarfile.TarInfo(f"easybuild-{kind}-develop/easybuild/{kind}")
     folder.type, folder.mode = tarfile.DIRTYPE, 0o755
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
         archive.addfile(folder)
@@ -71,10 +70,16 @@ class Contributor(Site):
         self.server.shutdown()
         self.server.server_close()
 
+    def open_pull_request(self, kind, files):
+        """Number 1, which adds these files to the repository of easyconfigs or easyblocks."""
+        self.server.kind, self.server.diff = kind, ""
+        for name, text in files.items():
+            path = f"easybuild/{kind}/{name}"
+            self.server.diff += f"diff --git a/{path} b/{path}\nnew file mode 100644\n"
+            self.server.diff += "".join(difflib.unified_diff([], text.splitlines(True), "/dev/null", f"b/{path}"))
+
     def test_pull_request(self, more, *args, **env):
-        lines = self.easyconfig(more + "\n").read_text().splitlines(keepends=True)
-        head = f"diff --git a/{IN_REPOSITORY} b/{IN_REPOSITORY}\nnew file mode 100644\n"
-        self.server.diff = head + "".join(difflib.unified_diff([], lines, "/dev/null", f"b/{IN_REPOSITORY}"))
+        self.open_pull_request("easyconfigs", {"p/PyTorch/PyTorch-2.6.0.eb": self.easyconfig(more + "\n").read_text()})
         return self.eb("--from-pr=1", "--upload-test-report", "--github-user=tester", *args, **env)
 
     def new_pull_request(self, *files):

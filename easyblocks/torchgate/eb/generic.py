@@ -4,53 +4,42 @@ from __future__ import annotations
 
 import shlex
 import sys
-from pathlib import Path
 from typing import Any
 
 from easybuild.easyblocks.generic.cmakemake import CMakeMake
 from easybuild.easyblocks.generic.pythonpackage import PythonPackage
-from easybuild.tools.config import build_option
-from easybuild.tools.filetools import apply_patch, verify_checksum
+from easybuild.tools.filetools import apply_patch
 from easybuild.tools.run import run_shell_cmd
 
-from torchgate.config.rules import patches
 from torchgate.eb import parameters
-from torchgate.eb.step import TestStep, errors_for_easybuild
-from torchgate.util.errors import UsageError
+from torchgate.eb.gated import Gated
+from torchgate.eb.output import errors_for_easybuild
 
 
-class _Gated:
+class _Generic(Gated):
     """It hooks only into the steps that an extension and a bundle's component have too."""
-
-    KIND: str
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         with errors_for_easybuild():
             parameters.refuse_misspelt(getattr(self.cfg, "unknown_keys", ()))
-            self._tests = TestStep(self, self.KIND)
+            self._join()
 
     def configure_step(self: Any, *args: Any, **kwargs: Any) -> Any:
         with errors_for_easybuild():
             self._tests.read()
             self._tests.check()
-            recipe = self._tests.recipe
-            for patch in patches.select(recipe.skip_patches, recipe.facts, recipe.patches):
-                path = getattr(self, "master", self).obtain_file(patch.location)
-                needs_checksum = patch.checksum or build_option("enforce_checksums")
-                if needs_checksum and not self.dry_run and not verify_checksum(path, patch.checksum):
-                    raise UsageError(f"the checksum of {path} is not the one in skip_patches")
-                apply_patch(path, self.start_dir)
+        for patch in self._skip_patches.fetch():
+            apply_patch(patch["path"], self.start_dir)
         return super().configure_step(*args, **kwargs)  # type: ignore[misc]
 
     def install_step(self: Any, *args: Any, **kwargs: Any) -> Any:
         done = super().install_step(*args, **kwargs)  # type: ignore[misc]
-        is_alone = not hasattr(self, "master") and self.name in Path(self.installdir).parts
-        self._tests.keep(self.installdir, "torchgate" if is_alone else f"torchgate-{self.name}")
+        self._tests.keep(self.installdir)
         return done
 
 
-class GatedPythonPackage(_Gated, PythonPackage):
+class GatedPythonPackage(_Generic, PythonPackage):
     """A Python package whose pytest suite is run by torchgate."""
 
     KIND = "pytest"
@@ -66,7 +55,7 @@ class GatedPythonPackage(_Gated, PythonPackage):
                 self._tests.run(captured, [self.builddir, self.pypkg_test_installdir])
 
 
-class GatedCMakeMake(_Gated, CMakeMake):
+class GatedCMakeMake(_Generic, CMakeMake):
     """A CMake project whose CTest suite is run by torchgate."""
 
     KIND = "ctest"

@@ -3,31 +3,41 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Callable
+from typing import Any
 
-from easybuild.tools.build_log import print_warning
+from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import build_option
 from easybuild.tools.environment import restore_env
 
-from torchgate.config.host import Facts
-from torchgate.config.rules.files import Configuration
+from torchgate.eb.step import TestStep
 from torchgate.tools import smoke
 
 
-def check(block: Any, configuration: Configuration, facts: Facts, say: Callable[[str], None]) -> None:
+def check(block: Any, tests: TestStep) -> None:
     if block.dry_run:
         block.dry_run_msg("  torchgate runs its smoke checks")
         return
     if not block.sanity_check_module_loaded:
         block.sanity_check_load_module()
-    modules = [module for module in smoke.neighbours(configuration.settings_for(facts)).values() if module]
-    findings = smoke.run(block.python_cmd, _with_modules(block, modules), configuration, facts)
-    say("smoke checks\n" + "".join(smoke.render(findings)))
+    if block.python_cmd is None:
+        block.prepare_python()
+    modules = [module for module in smoke.neighbours(tests.settings).values() if module]
+    findings = smoke.run(block.python_cmd, _with_modules(block, modules), tests.configuration, tests.recipe.facts)
+    tests.say("smoke checks\n" + "".join(smoke.render(findings)))
     for failure in smoke.failures(findings):
         if build_option("ignore_test_failure"):
-            print_warning("torchgate: ignoring the failed smoke check %s", failure, log=block.log)
+            tests.warn(f"ignoring the failed smoke check {failure}")
         else:
             block.sanity_check_fail_msgs.append(f"smoke check {failure}")
+
+
+def check_component(block: Any, tests: TestStep) -> None:
+    """For a bundle that does not ask for the component's own sanity check."""
+    with tests.parent.sanity_check_module_environment(check_loaded=False):
+        block.sanity_check_module_loaded = True
+        check(block, tests)
+    if block.sanity_check_fail_msgs:
+        raise EasyBuildError("Sanity check failed: %s", "\n".join(block.sanity_check_fail_msgs))
 
 
 def _with_modules(block: Any, modules: list[str]) -> dict[str, str]:

@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shlex
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Callable
 
 from easybuild import easyblocks
 from easybuild.tools import config
-from easybuild.tools.build_log import EasyBuildError, dry_run_msg, print_warning
+from easybuild.tools.build_log import EasyBuildError, dry_run_msg
 from easybuild.tools.config import build_option
-from easybuild.tools.run import RunShellCmdError
+from easybuild.tools.systemtools import det_parallelism
 from packaging.version import Version
 
 from torchgate.config import host
 from torchgate.config.request import Request
 from torchgate.config.rules import excludes, files
 from torchgate.config.rules.model import Layer, Override
-from torchgate.eb import parameters, runtest, stock, testreport
+from torchgate.eb import failed_logs, output, parameters, runtest, stock, testreport
 from torchgate.formats.reports import text
 from torchgate.model.results import Results
 from torchgate.model.verdict import judge
@@ -35,14 +34,16 @@ from torchgate.store.folder import Mode
 from torchgate.util.errors import OtherRun, UsageError
 
 LONG_SUMMARY = 300  # lines; EasyBuild publishes the last 500 of a log
+BEFORE_TESTS = ("cfg", "fetch", "ready", "extract", "patch", "prepare", "configure", "build")
 OLDEST_EASYBUILD = "5.3"  # as in setup.cfg; older ones lack parameters of ours, or need a Python module
 
 
 class TestStep:
-    def __init__(self, block: Any, kind: str) -> None:
+    def __init__(self, block: Any, kind: str, parent: Any) -> None:
+        """The parent is the easyblock that eb installs: this one, or that of its bundle."""
         if Version(str(easyblocks.VERSION)) < Version(OLDEST_EASYBUILD):
             raise UsageError(f"EasyBuild {easyblocks.VERSION} is too old; upgrade to {OLDEST_EASYBUILD} or newer")
-        self._block, self._kind = block, kind
+        self._block, self._kind, self.parent = block, kind, parent
         self.folder: Path | None = None
         self.read()
 
@@ -57,14 +58,21 @@ class TestStep:
         self.command = runtest.command_in(cfg, self._kind)
         self.is_ours = runtest.is_ours(self.command, self._kind)
 
+    @property
+    def will_run(self) -> bool:
+        """Whether eb gets to the test step. That of --skip is known only after the ready step."""
+        block, parent = self._block, self.parent
+        early = BEFORE_TESTS if parent is block else (*BEFORE_TESTS, "test")
+        return parent.cfg["stop"] not in early and not block.skip_step("test", True)
+
     def check(self) -> None:
         """What would otherwise show only after the build."""
         cfg, settings = self._block.cfg, self.settings
         given = [name for name in parameters.FOR_RUNNER if name in cfg and cfg.get_ref(name) is not None]
         if given and self.command and not self.is_ours:
             runner = "run_test.py" if self._kind == "pytorch" else self._kind
-            print_warning("torchgate: runtest is not a %s command, so it cannot honour %s", runner, ", ".join(given))
-        if self._is_on_slurm and not self._block.dry_run and not build_option("skip_test_step"):
+            self.warn(f"runtest is not a {runner} command, so it cannot honour {', '.join(given)}")
+        if self._is_on_slurm and not self._block.dry_run and self.will_run:
             if not settings.slurm_folder and not (settings.cache and self._kind == "pytorch"):
                 raise UsageError("the slurm backend needs slurm_folder, a folder that the nodes can write in")
             Cluster(settings, os.environ).check()
@@ -111,6 +119,7 @@ class TestStep:
             temporary=[Path(folder).resolve() for folder in temporary if folder],
         )
         self.folder = lasting or self._new_folder()
+        failed_logs.add(self.parent, self._new_folder().name, self.folder)
         self.say(f"results and logs are in {self.folder}")
         try:
             with captured.limits():
@@ -121,8 +130,8 @@ class TestStep:
                 self._report(stop.results)
             raise KeyboardInterrupt(f"the tests were interrupted. {advice}") from None
         if reasons := "; ".join(self._report(results)):
-            name = self._block.name
-            raise EasyBuildError("%s's tests were rejected: %s. See %s. %s", name, reasons, self.folder, advice)
+            message = f"{self._block.name}'s tests were rejected: {reasons}. See {self.folder}. {advice}"
+            raise EasyBuildError(output.harmless(message))
 
     def _assumed(self) -> dict[str, Any]:
         facts = self.recipe.facts
@@ -131,9 +140,8 @@ class TestStep:
         return {} if facts.accelerator == "cpu" else {"accelerator": facts.accelerator, "toolkit": facts.toolkit}
 
     def _new_folder(self) -> Path:
-        master = getattr(self._block, "master", None)
-        log = Path(master.logfile if master else self._block.logfile)
-        beside = log.with_suffix(f".{self._block.name}.torchgate" if master else ".torchgate")
+        ending = ".torchgate" if self.parent is self._block else f".{self._block.name}.torchgate"
+        beside = Path(self.parent.logfile).with_suffix(ending)
         return Path(self.settings.slurm_folder or "", beside.name) if self._is_on_slurm else beside
 
     def _resume(self, request: Request, folder: Path) -> Results:
@@ -146,10 +154,13 @@ class TestStep:
 
     def _jobs(self) -> int:
         """EasyBuild's default cap is there for compilers' memory; only a limit that somebody chose holds for tests."""
-        chosen = build_option("parallel") or self._block.cfg["max_parallel"]
-        if chosen or build_option("max_parallel") != config.DEFAULT_MAX_PARALLEL:
-            return int(min(self._block.cfg.parallel, host.cores()))
-        return host.cores()
+        parallel = min(self._block.cfg.parallel, self.parent.cfg.parallel)  # a hook may have set either
+        chosen = build_option("parallel") or self._block.cfg["max_parallel"] is not None
+        chosen = chosen or build_option("max_parallel") != config.DEFAULT_MAX_PARALLEL
+        if parallel >= host.cores() or not (chosen or parallel != det_parallelism(maxpar=config.DEFAULT_MAX_PARALLEL)):
+            return host.cores()
+        self.say(f"EasyBuild's parallelism was set to {parallel}, of {host.cores()} cores")
+        return int(parallel)
 
     def _report(self, results: Results) -> list[str]:
         """The end of a failed build's log is published with its test report, so it gets no more than that report."""
@@ -158,31 +169,21 @@ class TestStep:
         self.say(f"summary of {self._block.name}'s tests\n" + "".join(summary))
         if len(summary) > LONG_SUMMARY:
             self._block.log.info("torchgate: in short\n%s", "".join(text.render(public, brief=True)))
-        testreport.add(getattr(self._block, "master", self._block).full_mod_name, self._block.name, public)
+        testreport.add(self.parent.full_mod_name, self._block.name, public)
         return judge(public).reasons
 
-    def keep(self, root: str, name: str = "torchgate") -> None:
+    def keep(self, root: str) -> None:
         """Where EasyBuild is about to move its log."""
         if self.folder and self.folder.exists():
-            kept = Path(root, config.log_path(ec=self._block.cfg), name)
+            is_whole = self._block.name == self.parent.name and not hasattr(self._block, "master")
+            name = "torchgate" if is_whole else f"torchgate-{self._block.name}"
+            kept = Path(root, config.log_path(ec=self.parent.cfg), name)
             shutil.rmtree(kept, ignore_errors=True)
             shutil.copytree(self.folder, kept, symlinks=True)
             self.say(f"results and logs are kept in {kept}")
 
     def say(self, message: str) -> None:
-        """Not through print_msg, which breaks lines at 80 columns in a batch log, paths and the count line too."""
-        self._block.log.info("torchgate: %s", message)
-        if not build_option("silent"):
-            print(f"== torchgate: {message}", flush=True)
+        output.say(self._block.log, message)
 
-
-@contextlib.contextmanager
-def errors_for_easybuild(*also: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except (EasyBuildError, RunShellCmdError):
-        raise
-    except (UsageError, OSError) as error:
-        raise EasyBuildError("torchgate: %s", error) from error
-    except also as error:
-        raise EasyBuildError("torchgate failed unexpectedly: %r", error) from error
+    def warn(self, message: str) -> None:
+        output.warn(self._block.log, message)

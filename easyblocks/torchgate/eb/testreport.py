@@ -6,26 +6,22 @@ that costs the summary and gives a warning, and nothing more.
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import importlib
 import inspect
 import os
 import re
 import sys
-from collections.abc import Iterator
-from typing import Any, Callable
+from typing import Any
 
-from easybuild.tools.build_log import print_warning
 from easybuild.tools.config import build_option
 
+from torchgate.eb import internals
 from torchgate.formats.reports import markdown, redact
 from torchgate.model.results import Results
 
 ROOM = 45_000  # for all the summaries of one comment, beside what EasyBuild says
 NEXT_HEADING = "#### Time info"
+LOSS = "this EasyBuild's test report cannot take the summary of the tests"
 _tested: dict[tuple[str, str], Results] = {}  # by module, and by the software or extension in it
-_wrapped: set[str] = set()
 
 
 def public(results: Results) -> Results:
@@ -46,31 +42,14 @@ def public(results: Results) -> Results:
 
 def add(module: str, name: str, results: Results) -> None:
     _tested[module, name] = results
-    with _guard():
-        _wrap("create_test_report", _create)
-        _wrap("post_pr_test_report", _post)
-
-
-def _wrap(name: str, wrapper: Callable[[Any, inspect.BoundArguments], Any]) -> None:
-    if name in _wrapped:
-        return
-    testing = importlib.import_module("easybuild.tools.testing")
-    real = getattr(testing, name)
-    signature = inspect.signature(real)
-
-    @functools.wraps(real)
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(real, signature.bind(*args, **kwargs))
-
-    for module in (testing, sys.modules.get("easybuild.main"), sys.modules["__main__"]):
-        if getattr(module, name, None) is real:
-            setattr(module, name, wrapped)
-    _wrapped.add(name)
+    with internals.guard(LOSS):
+        internals.wrap("easybuild.tools.testing", "create_test_report", _create)
+        internals.wrap("easybuild.tools.testing", "post_pr_test_report", _post)
 
 
 def _create(real: Any, call: inspect.BoundArguments) -> Any:
     report = real(*call.args, **call.kwargs)
-    with _guard():
+    with internals.guard(LOSS):
         summaries = _summaries([ec["full_mod_name"] for ec, _ in call.arguments["ecs_with_res"]])
         before, heading, after = report["full"].partition(NEXT_HEADING)
         report["full"] = f"{before}\n{summaries}\n{heading}{after}" if summaries else report["full"]
@@ -78,7 +57,7 @@ def _create(real: Any, call: inspect.BoundArguments) -> Any:
 
 
 def _post(real: Any, call: inspect.BoundArguments) -> Any:
-    with _guard():
+    with internals.guard(LOSS):
         call.arguments["msg"] += f"\n\n{_summaries([module for module, _ in _tested])}"
     return real(*call.args, **call.kwargs)
 
@@ -93,11 +72,3 @@ def _summaries(modules: list[str]) -> str:
         f"#### Tests of {markdown.code(title)}\n\n{''.join(markdown.render(results, ROOM // len(tested)))}"
         for title, results in tested.items()
     )
-
-
-@contextlib.contextmanager
-def _guard() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        print_warning("torchgate: this EasyBuild's test report cannot take the summary of the tests: %r", error)

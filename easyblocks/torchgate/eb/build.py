@@ -1,0 +1,168 @@
+"""The steps that build and install PyTorch: the stock easyblock's, with skip patches, wheels and the cache."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from easybuild.framework.extensioneasyblock import ExtensionEasyBlock
+
+from torchgate.config.rules import conditions
+from torchgate.config.rules.patches import fits
+from torchgate.eb import source, stock
+from torchgate.eb.gated import Gated
+from torchgate.eb.output import errors_for_easybuild
+from torchgate.store import cache
+from torchgate.tools import smoke
+
+STEPS = ("extract", "patch", "configure", "build", "test", "install")
+
+
+class Build(Gated, ExtensionEasyBlock):  # base() puts the stock easyblock in the place of the latter
+    KIND = "pytorch"
+    src: list[dict[str, Any]]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._base = base()
+        super().__init__(*args, **kwargs)
+        self._join()
+        self._read_parameters()
+        self._say = self._tests.say
+        self._entry: cache.Entry | None = None
+        self._sources = ""  # their digest
+        if self._recipe.from_wheel:
+            self.cfg["use_pip"] = True
+            self.determine_install_command()
+
+    def _read_parameters(self) -> None:
+        self._tests.read()
+        self._recipe, self._settings = self._tests.recipe, self._tests.settings
+        options = self.cfg.get_ref("custom_opts")
+        if options:
+            self.cfg["custom_opts"] = conditions.strings(options.split() if isinstance(options, str) else options)
+        smoke.check_names(self._settings)
+
+    @contextlib.contextmanager
+    def _installing(self) -> Iterator[None]:
+        try:
+            with stock.with_own_python_version() if self.dry_run else contextlib.nullcontext():
+                yield
+        finally:
+            if self._entry:
+                self._entry.close()
+
+    def run_step(self, step: str, step_methods: Any) -> Any:
+        # Not in the fetch step: checksums are written in its order, and a component has none.
+        if step in STEPS and self._recipe.from_wheel:
+            self.src.sort(key=_is_wheel)  # patches and start_dir go by the first source
+            wheels = shlex.join(each["path"] for each in self.src if _is_wheel(each))
+            self.cfg["install_src"] = self.cfg.get_ref("install_src") or wheels
+        return super().run_step(step, step_methods)
+
+    def extract_step(self) -> None:
+        sources = self.src
+        self.src = [each for each in sources if not (self._recipe.from_wheel and _is_wheel(each))]
+        try:
+            super().extract_step()
+        finally:
+            self.src = sources
+        if self._recipe.from_wheel:
+            for each in sources:
+                each.setdefault("finalpath", self.builddir)
+
+    def patch_step(self, beginpath: str | None = None, patches: Any = None) -> None:
+        if patches is not None:  # post-install patches
+            super().patch_step(beginpath, patches)
+            return
+        tree = self._tree(beginpath)
+        has_tests = self.dry_run or (tree / "test").is_dir()
+        super().patch_step(beginpath)
+        for patch in self._skip_patches.fetch():
+            if not has_tests or (not self.dry_run and fits(Path(patch["path"]), tree, reverse=True)):
+                self._say(f"skip patch {Path(patch['name']).name} is not needed in this tree")
+            else:
+                super().patch_step(beginpath, [patch])
+
+    def _tree(self, beginpath: str | None) -> Path:
+        return Path(beginpath or (self.src[0]["finalpath"] if self.src else self.builddir))
+
+    def set_pylibdirs(self) -> None:
+        super().set_pylibdirs()
+        # The sanity check needs this template, which EasyBuild defines only where Python is a dependency.
+        for version in re.findall(r"python([0-9]+\.[0-9]+)", self.pylibdir):
+            self.cfg.template_values.setdefault("pyshortver", version)
+
+    def prepare_step(self, *args: Any, **kwargs: Any) -> None:
+        # The stock step only makes a cmake3 for setup.py, and refuses CMake 4.
+        by = self._base if source.has_setup_py(self._recipe) else stock.pythonpackage().PythonPackage
+        by.prepare_step(self, *args, **kwargs)
+
+    def configure_step(self) -> None:
+        with errors_for_easybuild():
+            self._read_parameters()
+            self._tests.check()
+            if self._settings.cache and not self.dry_run and not self._recipe.from_wheel:
+                self._sources = cache.digest_of_sources(Path(self.builddir), Path(self.start_dir))
+            if self._recipe.from_wheel:
+                stock.pythonpackage().PythonPackage.configure_step(self)
+                return
+            source.prepare_rocm(self, self._recipe)
+        with stock.without_needless_edits(self._base, source.has_setup_py(self._recipe)):
+            super().configure_step()
+
+    def build_step(self) -> None:
+        with errors_for_easybuild():
+            if self._settings.cache and not self.dry_run:
+                name = f"{self.name}-{self.version}{self.cfg['versionsuffix']}"
+                self._entry = cache.Entry(Path(self._settings.cache), name, source.key(self, self._sources))
+            if self._recipe.from_wheel or (source.has_setup_py(self._recipe) and not self._settings.cache):
+                super().build_step()
+            else:
+                source.install_from(self, self._kept_wheel() or self._new_wheel())
+
+    def _kept_wheel(self) -> Path | None:
+        try:
+            kept = self._entry and self._entry.restore(Path(self.start_dir))
+        except cache.Damaged as damage:
+            self._tests.warn(f"{damage}. It is built again")
+            return None
+        if not kept:
+            return None
+        self._say(f"nothing to compile: this build is kept as {kept[0]}")
+        self.install_cmd_output += kept[1]  # the sanity check looks there for downloads
+        return kept[0]
+
+    def _new_wheel(self) -> Path:
+        if source.has_setup_py(self._recipe):
+            super().build_step()
+        wheel = source.build_wheel(self, "preinstallopts" if source.has_setup_py(self._recipe) else "prebuildopts")
+        if self._entry:
+            try:
+                self._entry.store(wheel, self.install_cmd_output, Path(self.start_dir))
+                self._say(f"the build is kept in {self._entry.folder}")
+            except OSError as error:
+                self._tests.warn(f"the build could not be kept: {error}")
+        return wheel
+
+    def _update_helpers(self, prefix: str | None) -> None:
+        if prefix and self._entry and not self._recipe.from_wheel:
+            cache.update_helpers(Path(self.start_dir), Path(prefix))
+
+    def install_step(self) -> None:
+        super().install_step()
+        self._update_helpers(self.installdir)
+
+
+def base() -> Any:
+    """Chosen late, since eb may import this module before it has included all the easyblocks that it was given."""
+    found = stock.easyblock(Build)
+    Build.__bases__ = (Gated, found)
+    return found
+
+
+def _is_wheel(file: dict[str, Any]) -> bool:
+    return str(file["name"]).endswith(".whl")

@@ -1,0 +1,45 @@
+"""What torchgate prints under eb."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from easybuild.tools.build_log import EasyBuildError, print_warning
+from easybuild.tools.config import build_option
+from easybuild.tools.run import RunShellCmdError
+
+from torchgate.util.errors import UsageError
+
+# EESSI's bot fails a job that has one of these anywhere in its output, also in the message of a tolerated test.
+_ALARM = re.compile(r"(ERROR|FAILED|FATAL)(?=: )|( required modules missing)(?=:)")
+
+
+def harmless(text: object) -> str:
+    return _ALARM.sub(r"\g<0> ", str(text))
+
+
+def say(log: Any, message: str) -> None:
+    """Not through print_msg, which breaks lines at 80 columns in a batch log, paths and the count line too."""
+    log.info("torchgate: %s", message)
+    if not build_option("silent"):
+        print(f"== torchgate: {harmless(message)}", flush=True)
+
+
+def warn(log: Any, message: str) -> None:
+    print_warning("torchgate: %s", harmless(message), log=log)
+
+
+@contextlib.contextmanager
+def errors_for_easybuild(*also: type[Exception]) -> Iterator[None]:
+    """Under --ignore-test-failure, such an error is printed by a job that succeeds."""
+    try:
+        yield
+    except (EasyBuildError, RunShellCmdError):
+        raise
+    except (UsageError, OSError) as error:
+        raise EasyBuildError("torchgate: %s", harmless(error)) from error
+    except also as error:
+        raise EasyBuildError("torchgate failed unexpectedly: %s", harmless(repr(error))) from error
