@@ -11,8 +11,10 @@ from typing import Any
 
 from easybuild.framework.extensioneasyblock import ExtensionEasyBlock
 
+from torchgate.config.recipe import Recipe
 from torchgate.config.rules import conditions
 from torchgate.config.rules.patches import fits
+from torchgate.config.settings import Settings
 from torchgate.eb import source, stock
 from torchgate.eb.gated import Gated
 from torchgate.eb.output import errors_for_easybuild
@@ -38,9 +40,16 @@ class Build(Gated, ExtensionEasyBlock):  # base() puts the stock easyblock in th
             self.cfg["use_pip"] = True
             self.determine_install_command()
 
+    @property
+    def _recipe(self) -> Recipe:
+        return self._tests.recipe
+
+    @property
+    def _settings(self) -> Settings:
+        return self._tests.settings
+
     def _read_parameters(self) -> None:
         self._tests.read()
-        self._recipe, self._settings = self._tests.recipe, self._tests.settings
         options = self.cfg.get_ref("custom_opts")
         if options:
             self.cfg["custom_opts"] = conditions.strings(options.split() if isinstance(options, str) else options)

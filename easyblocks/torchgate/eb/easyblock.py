@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import build_option
 
 from torchgate import __version__
@@ -50,11 +51,10 @@ class EB_PyTorch(build.Build):
             yield
 
     def run_step(self, step: str, step_methods: Any) -> Any:
-        if step in build.STEPS:  # before the first of them that is not skipped
-            with errors_for_easybuild():
-                self._read_parameters()
-                if not self._tests.command and self._tests.will_run and not build_option("ignore_test_failure"):
-                    raise UsageError(NO_RUNTEST)
+        """Refuses before the first step that is not skipped."""
+        is_off = step in build.STEPS and not self.cfg.get_ref("runtest") and not build_option("ignore_test_failure")
+        if is_off and self._tests.will_run:
+            raise EasyBuildError("torchgate: %s", NO_RUNTEST)
         return super().run_step(step, step_methods)
 
     def patch_step(self, beginpath: str | None = None, patches: Any = None) -> None:
