@@ -200,6 +200,7 @@ def test_xmlrunners_subtests_are_one_test_and_its_fixtures_are_not(tmp_path):
         "2025-01-02T03:04:05.123456Z 01O ",
         "[2025-01-02T03:04:05.123Z] ",
         "2025-01-02 03:04:05,123 ",
+        "[2025/01/02 03:04:05 UTC] ",
         "03:04:05  ",
         "Jan 02 03:04:05 ",
         "\x1b_bk;t=1735787045123\x07",
@@ -299,3 +300,17 @@ def test_a_rejection_by_a_later_release_stands(tmp_path, reasons):
         json.dumps({**document, "verdict": "rejected", "reasons": reasons, "max_later": 0})
     )
     assert not accepted(any_results.load(tmp_path / "a.json"))
+
+
+@pytest.mark.parametrize("command", ["pytest -q", "unittest -v", "unittest"])
+@pytest.mark.parametrize("end", ["os.abort()", "os._exit(1)"])
+def test_a_run_that_died_is_not_closed_by_the_next_one(output, command, end):
+    good = output(command, SUITE.replace("self.fail()", "pass"), ONE="1")[0]
+    assert accepted(read(good)) and not accepted(read(output(command, DO=end)[0] + good))
+
+
+def test_reports_of_two_projects_forgive_nothing(output, tmp_path):
+    for project, suite in [("one", SUITE), ("two", SUITE.replace("self.fail()", "pass"))]:
+        (tmp_path / project / "reports").mkdir(parents=True)
+        (tmp_path / project / "reports/r.xml").write_bytes(output("pytest", suite, ONE="1")[1].read_bytes())
+    assert judge(any_results.load(tmp_path)).failed == 1

@@ -164,7 +164,7 @@ def test_a_file_is_collected_and_run_as_pytest_itself_would(tmp_path):
 
 FAILING_FIXTURE = "import pytest\n@pytest.fixture(autouse=True)\ndef bad(): assert 0"
 CHANGES = {
-    **dict.fromkeys(["helper.py", "../path/library.py"], "GOOD = False"),
+    **dict.fromkeys(["helper.py", "../project-path/library.py", "../src/source.py"], "GOOD = False"),
     **dict.fromkeys(["data.txt", "added.txt", "build/data.txt", ".hidden/data.txt", "../linked/data.txt"], "bad"),
     **dict.fromkeys(["conftest.py", "../conftest.py"], FAILING_FIXTURE),
     "install/test_b.py": "def test_2(): assert 0",
@@ -179,20 +179,21 @@ def test_resume_keeps_no_pass_that_a_change_has_undone(tmp_path):
         "test_late.py": "def test_2():\n    import helper\n    assert helper.GOOD and 'good' in open('data.txt')",
         "install/test_b.py": "def test_2(): pass",
         "test_data.py": """
-            import glob, library
+            import glob, library, source
             def test_3():
-                assert library.GOOD and __import__('hel' + 'per').GOOD
+                assert library.GOOD and source.GOOD and __import__('hel' + 'per').GOOD
                 for pattern in ('*.txt', '*/*.txt', '.*/*.txt'):
                     assert all('good' in open(path) for path in glob.glob(pattern))
         """,
         **dict.fromkeys(["build/data.txt", ".hidden/data.txt", "../linked/data.txt"], "good"),
-        "../path/library.py": "GOOD = True",
-        "../pytest.ini": "[pytest]",
+        "../project-path/library.py": "GOOD = True",
+        "../src/source.py": "GOOD = True",
+        "../pytest.ini": "[pytest]\npythonpath = src",
     }
     root = write(tmp_path / "project", files)
     (root / "link").symlink_to("../linked")
     (root / "link/loop").symlink_to(".")
-    args, env = ["--retries", 0, "--args=--ignore=link"], {"PYTHONPATH": str(tmp_path / "path")}
+    args, env = ["--retries", 0, "--args=--ignore=link"], {"PYTHONPATH": str(tmp_path / "project-path")}
     assert (first := run(root, *args, **env)).json["failed"] == 0
     journal = first.out / "journal.jsonl"
     passes = journal.read_bytes()
@@ -252,6 +253,25 @@ TRAPS = {
             assert 0, "it leaked"
         def test_known(): assert 0
     """,
+    "test_leaves.py": """
+        import pytest, unittest
+        seen = []
+        def test_1(): seen.append(1)
+        def test_2(): assert not (seen or pytest.xfail("no model"))
+        class T(unittest.TestCase):
+            def test_3(self):
+                with self.subTest(1): assert not (seen or self.skipTest("no model"))
+    """,
+    "test_early.py": "import os\nassert os.fork()\nend = os.wait()[1]\ndef test_1(): assert not end",
+    "test_slots.py": """
+        import os, pytest
+        class Case: __slots__ = ["good"]
+        (case := Case()).good = os.path.exists("../slots") or open("../slots", "w").close()
+        @pytest.mark.parametrize("case", [case])
+        def test_1(case): assert case.good
+    """,
+    "test_asks.py": "def test_1(request): request.session.shouldfail = 'leak'",
+    "test_counts.py": "def test_1(request): request.session.testsfailed += 1",
     "test_empty.py": "import atexit, os\natexit.register(os._exit, 3)",
     "rules.toml": '[[rule]]\nsuite = "*"\ntests = "test_known"\naction = "xfail"\nreason = "Known"',
 }
@@ -270,6 +290,11 @@ def test_no_failure_is_lost_in_any_of_these_traps(tmp_path):
         "test_steps": {"failed": 3},
         "session/test_exit": {"xfailed": 1, "crashed": 1},
         "test_teardown": {"failed": 1},
+        "test_leaves": {"passed": 1, "failed": 2},
+        "test_early": {"failed": 1},
+        "test_slots": {"failed": 1},
+        "test_asks": {"passed": 1, "crashed": 1},
+        "test_counts": {"passed": 1, "crashed": 1},
         "test_empty": {},
     }
     assert done.suite("test_empty")["status"] == "broken"

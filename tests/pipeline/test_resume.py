@@ -226,3 +226,13 @@ def test_other_retries_or_a_lower_limit_give_the_verdict_of_a_fresh_run(tree):
     assert tree.resume(*alone).outcomes()["T.test_2"] == "flaky"
     limit = tree.rules(rule("test_a", "timeout", 'tests = "T.test_3"\ntimeout = 0.5'))
     assert tree.resume(*alone, "--retries", 0, "--rules", limit).tally() == {"passed": 1, "failed": 1, "timeout": 1}
+
+
+def test_skipping_the_test_that_is_to_blame_clears_a_teardown_and_an_exit(tree):
+    leaks = "T.leak = atexit.register(os.abort)"
+    tree.add("def tearDownModule(): assert not hasattr(T, 'leak')", test_1=leaks, test_2="pass")
+    assert tree.run("--retries", 0).json["failed"] == 2
+    assert (
+        tree.resume("--retries", 0, "--rules", tree.rules(rule("test_a", more='tests = "T.test_1"'))).json["failed"]
+        == 0
+    )

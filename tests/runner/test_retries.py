@@ -6,10 +6,10 @@ from torchgate.runner.exits import Exits
 from torchgate.runner.retries import Retries
 
 ENDS = {
-    ".": Result(Outcome.PASSED),
+    ".": Result(Outcome.PASSED, case="same"),
     "o": Result(Outcome.PASSED, case="other"),
     "s": Result(Outcome.SKIPPED),
-    "F": Result(Outcome.FAILED, cause=Cause.TEST),
+    "F": Result(Outcome.FAILED, cause=Cause.TEST, case="same"),
     "D": Result(Outcome.ERROR, cause=Cause.TEARDOWN),
     "C": Result(Outcome.CRASHED, cause=Cause.CRASH),
     "T": Result(Outcome.TIMEOUT, cause=Cause.CRASH),

@@ -85,11 +85,15 @@ def test_a_bad_exit_counts_unless_its_replay_ends_well(tmp_path, b, exit, retrie
     assert (outcomes(node.run(tmp_path, retries=retries)), processes(node)) == (expected, ran)
 
 
-@pytest.mark.xfail(strict=True, reason="no process that ran the passed test is ever seen to exit")
-@pytest.mark.parametrize("b", [CRASHES, NEVER_ENDS])
-def test_a_crash_hides_no_bad_exit_that_an_earlier_test_causes(tmp_path, b):
-    node = Node({"s": Script({"a": PASSES, "b": b}, lambda history: -6 * ("a" in history))})
-    assert list(node.run(tmp_path).suites["s", None].failures()) == ["b", "<exit>"]
+def test_the_replay_of_a_crash_runs_the_rest_of_its_group(tmp_path):
+    tests = {"a": PASSES, "b": in_turn(CRASHES, PASSES), "c": after("a", TEARDOWN_FAILS), "d": PASSES}
+    node = Node({"s": Script(tests, fixtures=((0, 2),))})
+    assert outcomes(node.run(tmp_path)) == "passed flaky error passed"
+
+
+def test_a_serial_test_takes_its_group_along(tmp_path):
+    node = Node({"s": Script({"a": PASSES, "b": after("a", TEARDOWN_FAILS)}, fixtures=((0, 1),), serial=("a",))})
+    assert outcomes(node.run(tmp_path)) == "passed error"
 
 
 @pytest.mark.parametrize("alone, outcome", [(FAILS, "failed"), (PASSES, "passed"), (SKIPS, "skipped")])

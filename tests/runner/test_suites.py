@@ -34,6 +34,17 @@ RETRIED = {
     "sets_a_variable_for_its_imports": suite(
         "passed", before="import helper", test_1="assert torch.SETTING_AT_IMPORT == 'on'"
     ),
+    "has_a_suite_class_with_its_own_run": suite(
+        "broken",
+        body="class Own(unittest.TestSuite):\n    def run(self, result): 1 / 0",
+        main="unittest.TextTestRunner().run(unittest.TestSuite([Own()]))",
+    ),
+    "fails_when_its_runner_stops": suite(
+        *["passed", "crashed"],
+        body="class Late(unittest.TextTestResult):\n    def stopTestRun(self): self.errors.append((T('test_1'), ''))",
+        test_1="pass",
+        main="unittest.main(argv=['x'], testRunner=unittest.TextTestRunner(resultclass=Late))",
+    ),
     "has_a_thread_and_is_not_forked": suite("passed", body=LISTER + THREAD, test_1=IS_LISTER),
     "uses_a_gpu_and_is_not_forked": suite("passed", body=LISTER + "torch.cuda.in_use = True", test_1=IS_LISTER),
 }

@@ -27,6 +27,8 @@ HEAVY_RULE, LIGHT_RULE = "=" * 70, "-" * 70
 _TESTS = (re.compile(r"(.{1,500}?) \(([\w.<>]+)\.\1\)(?= |$)"), re.compile(r"(.{1,500}) \((\w[\w.<>]*)\)(?= |$)"))
 _START = re.compile(r" {0,2}(?=test)(?!\S*\.py::)(.*?\))(?: \.\.\.|$)")
 _MARKS = re.compile(r"[.sxuFE]+(?![A-Za-z])|[.sxuFE]*\.")
+# Also a test that has no result before the next one starts.
+_FAILURE_SHOWN = re.compile(r"^[.sxFE]*(?:\.[FE]|[FE]\.)[.sxFE]*$|\) \.\.\. (?:FAIL$|ERROR$|test\w* \()")
 _ENDING = re.compile(r"(ok|skipped|skip|expected failure)(?:$|:? ['\"(]|: )")
 _HEADER = re.compile(r"(FAIL|ERROR|UNEXPECTED SUCCESS)(?: \[[0-9.]+s\])?: (.*)")
 _RAN = re.compile(r"Ran ([0-9]{1,9}) tests? in [0-9.]+s")
@@ -55,7 +57,7 @@ class UnittestOutput:
         self._shown = 0  # at most so many tests have shown their progress
         self._in_marks = False  # the last line was only progress
         self._summary_due = False  # progress has ended, and its summary is due
-        self._shown_failure = False  # in a line of nothing but progress
+        self._shown_failure = False
         self._went_on = False  # a test has passed since the last failure
 
     def take(self, line: str) -> bool:
@@ -84,7 +86,7 @@ class UnittestOutput:
             self._summary_due |= self._in_marks
         elif line.strip("=-"):
             self._in_marks = bool(_MARKS.fullmatch(line))
-            self._shown_failure |= self._in_marks and bool(re.search(r"[FE]\.", line))
+            self._shown_failure |= bool(_FAILURE_SHOWN.search(line[:2000]))
             self._summary_due |= bool(re.match(r"[.sxuFE]+(\^C)?Traceback \(", line))
         if (start := _START.match(line[:2000])) and (test := _identity(start[1])):
             self._running = test
@@ -123,7 +125,7 @@ class UnittestOutput:
         unmarked = len(failing) - sum(self._repeats.values())  # before Python 3.11, a failing subtest leaves no mark
         if not begun and self._shown < max(1, (self._ran or 0) - max(0, unmarked)):
             self._builder.interrupt(NO_BEGINNING)
-        if len(self._started) > (self._ran or 0) or (self._shown_failure and not self._counts):
+        if len(self._started) > (self._ran or 0) or (self._shown_failure and not failures):
             self._builder.interrupt("a run of unittest ended without a summary, and another one followed")
         tests = sum(not method.startswith("tearDown") for _, method in failing)
         if (failures or "unexpected" in self._counts) and tests < 2 and not self._went_on:
