@@ -1,8 +1,9 @@
 PYTHON ?= python3
 WORK ?= work
+SUITE ?= forky
 BIN = .venv/bin
 
-.PHONY: demo lint quick test generated real source benchmark survey
+.PHONY: demo lint quick test generated slurm real source benchmark survey
 
 demo: .venv/eb
 	PYTHON=$(PYTHON) scripts/demo.sh $(WORK)/demo
@@ -23,6 +24,11 @@ test: lint
 
 generated: .venv/test
 	$(BIN)/python -m tests.generated --seed $(or $(SEED),0) --count $(or $(COUNT),1000) --keep $(WORK)/generated
+
+slurm: .venv/test
+	PYTHON=$(BIN)/python scripts/slurm.sh $(WORK)/slurm-$(SUITE) $(SUITE)
+	lmod=$$(scripts/lmod.sh $(WORK)) && for root in "" $(abspath $(WORK))/slurm-$(SUITE); do \
+	    LMOD_CMD=$$lmod SLURM_ROOT=$$root $(BIN)/pytest tests/slurm tests/pipeline/test_slurm.py || exit; done
 
 real: .venv/test
 	$(BIN)/python scripts/fetch.py releases $(WORK)/releases

@@ -3,12 +3,8 @@ import shutil
 import signal
 import subprocess
 
+import psutil
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from torchgate.runner.model import Suite
-from torchgate.runner.schedule import PORTS, Machine, Need
-from torchgate.slurm.shares import Load, deal, load
 
 from tests.support.eb import failed, passed
 from tests.support.harness import STANDIN, essence, wait_for
@@ -18,13 +14,32 @@ count(Path(__file__).stem)
 while not (STATE / "go").exists():
     (STATE / f"{Path(__file__).stem}.waits").touch()
     time.sleep(0.1)
+Path(__file__).with_suffix(".written").touch()
+"""
+MEETS = """
+first_time("here")
+while len(list(STATE.glob("*.here"))) < 2:
+    time.sleep(0.1)
+assert "SLURM_JOB_ID" not in os.environ
+"""
+LINKS = """
+source, library = Path(tempfile.mkdtemp(), "a.c"), STATE / "a.so"
+source.write_text("int a;")
+subprocess.run(["gcc", "-shared", source, f"-L{STATE}", "-o", library], check=True)
+assert b"$ORIGIN/../lib" in library.read_bytes()
 """
 
 
 @pytest.fixture
-def cluster(slurm):
+def cluster(slurm, tmp_path):
     yield slurm
-    wait_for(lambda: slurm.jobs() == [], step=0.5)
+    try:
+        wait_for(lambda: slurm.jobs() == [], 30, step=0.2)
+    finally:  # or one failure would hold the nodes for all later tests
+        for child in psutil.Process().children():
+            if str(tmp_path) in " ".join(child.cmdline()):
+                child.kill()
+        slurm.call("scancel", "--me")
 
 
 def waiting(cluster, tree, *args):
@@ -52,14 +67,14 @@ def nodes(results):
 
 @pytest.mark.parametrize("allocation", [[], ["salloc", "--quiet", "--nodes=2", "--exclusive"]], ids=["array", "inside"])
 def test_two_nodes_give_the_results_of_a_local_run(cluster, tree, allocation):
-    tree.add(test_1="time.sleep(2)", test_2="os.abort()", test_3="self.fail()")
-    tree.add(name="test_b", test_1="time.sleep(2); assert 'SLURM_JOB_ID' not in os.environ")
+    tree.add(test_1=MEETS, test_2="os.abort()", test_3="self.fail()")
+    tree.add(name="test_b", test_1=MEETS)
     tree.add("1 / 0", "test_broken")
     tree.add("1 / 0", "test_left_out")
     rules = tree.rules('[[rule]]\nsuite = "test_left_out"\nwhen = { python = ">=3" }\naction = "skip"\nreason = "No"')
-    local = tree.run("--rules", rules)
     cluster.attach(tree).prefix = [*cluster.inside, *allocation]
     spread = tree.run("--rules", rules, "--slurm-tasks", 2, SQUEUE_PARTITION="none", API_TOKEN="hush-hush")
+    local = tree.run("--rules", rules, "--backend=local")  # after it, since timings would change the shares
     assert (spread.code, essence(spread.json), nodes(spread.json)) == (1, essence(local.json), {"n1", "n2"})
     assert "os.abort" in spread.stdout or (spread.out / "logs/test_a.log").read_text()
     assert not any(b"hush-hush" in path.read_bytes() for path in spread.out.rglob("*") if path.is_file())
@@ -68,20 +83,22 @@ def test_two_nodes_give_the_results_of_a_local_run(cluster, tree, allocation):
 def test_a_cancelled_task_and_a_restart_of_the_controller_lose_nothing(cluster, tree):
     run = waiting(cluster, tree)
     cluster.call("scancel", cluster.jobs("--format=%i")[0])
-    wait_for(lambda: len((tree.state / "calls").read_text().split()) == 5)
+    wait_for(lambda: len((tree.state / "calls").read_text().split()) == 6)
     cluster.stop("controller")
     wait_for(lambda: subprocess.run([*cluster.inside, "squeue"], env=tree.env, capture_output=True).returncode)
     cluster.revive()
     results = finish(run, tree)
-    assert tree.calls() in (["first", "first", "test_a", name, "test_b"] for name in ("test_a", "test_b"))
+    assert tree.calls() in (["first"] * 3 + ["test_a", name, "test_b"] for name in ("test_a", "test_b"))
     assert "1 unfinished suites were submitted again: Slurm says CANCELLED of their task" in results["notes"]
 
 
 def test_the_tests_of_a_lost_node_run_on_the_other(cluster, tree):
     run = waiting(cluster, tree)
     cluster.stop("n1", signal.SIGKILL)
+    cluster.call("scontrol", "update", "node=n1", "state=down", "reason=lost")  # as it would after SlurmdTimeout
     wait_for(lambda: cluster.jobs("--states=NODE_FAIL") and cluster.jobs("--states=PENDING"), 180, step=1)
     results = finish(run, tree)
+    cluster.call("scontrol", "update", "node=n1", "state=resume")
     cluster.revive()
     assert {test["node"] for suite in results["suites"] for test in suite["tests"][1:]} == {"n2"}
 
@@ -94,7 +111,7 @@ def test_inside_an_allocation_a_bad_nodes_share_waits_for_the_good_one(cluster, 
     lost = f"if any(each.environ().get('SLURMD_NODENAME') == 'n2' for each in {count}[:3]): "
     init.write_text(f"import os\n{lost}os.environ['STANDIN_GPUS'] = '1'\n{init.read_text()}")
     for name in ("test_a", "test_b"):
-        tree.add(name=name, test_1="time.sleep(5)")
+        tree.add(name=name, test_1="time.sleep(2)")
     cluster.attach(tree).prefix = [*cluster.inside, "salloc", "--quiet", "--nodes=2", "--exclusive"]
     env = {"PYTHONPATH": str(tree.folder / "site"), "STANDIN_GPU": "cuda", "STANDIN_GPUS": "2"}
     run = tree.run("--slurm-resubmits", 1, **env)
@@ -106,7 +123,7 @@ def test_tests_that_no_task_gets_through_are_not_run(cluster, tree):
     cancel = "subprocess.run(['scancel', '--me', '--state=RUNNING'], env={'SLURM_CONF': os.environ['CONF']})"
     tree.add(test_1="pass", test_2=f"count('2'); {cancel}; time.sleep(999)", test_3="pass")
     run = cluster.attach(tree).run("--slurm-resubmits", 1, "--jobs", 1, CONF=cluster.env["SLURM_CONF"])
-    assert (run.tally(), run.json["failed"], tree.calls()) == ({"passed": 1, "not-run": 2}, 2, ["2", "2"])
+    assert (run.code, run.tally(), tree.calls()) == (1, {"passed": 1, "not-run": 2}, ["2", "2"])
     assert "given up after 2 tasks" in run.stdout
 
 
@@ -123,13 +140,25 @@ def test_ctrl_c_cancels_our_jobs_only_and_resume_doubles_none(cluster, tree):
         return tree.start("--slurm-tasks", 2, "--resume", stderr=subprocess.PIPE)
 
     run = resume()
-    wait_for(lambda: len((tree.state / "calls").read_text().split()) == 6)
+    wait_for(lambda: len((tree.state / "calls").read_text().split()) == 8)
     run.kill()
     run.communicate()
     run = resume()
     assert "2 running" in run.stderr.readline()
     finish(run, tree)
-    assert tree.calls() == ["first"] * 2 + ["test_a"] * 2 + ["test_b"] * 2
+    assert tree.calls() == ["first"] * 4 + ["test_a"] * 2 + ["test_b"] * 2
+
+
+def test_a_file_that_appears_after_a_killed_runners_tasks_is_a_change(cluster, tree):
+    tree.add(test_1=WAITS)
+    run = cluster.attach(tree).start(stderr=subprocess.DEVNULL)
+    wait_for((tree.state / "test_a.waits").exists, 120)
+    run.kill()
+    run.communicate()
+    (tree.state / "go").touch()
+    wait_for(lambda: not cluster.jobs(), step=0.2)
+    tree.write("data.txt", "")
+    assert "every suite ran again, after a change to data.txt" in tree.resume("--backend=local").json["notes"]
 
 
 def test_a_mistake_is_named_and_leaves_no_job(cluster, tree):
@@ -139,15 +168,19 @@ def test_a_mistake_is_named_and_leaves_no_job(cluster, tree):
         return run.stderr
 
     tree.add(test_1="pass")
-    assert "invalid partition specified: gpu" in says("--slurm-partition", "gpu")
-    assert "time limit" in says("--slurm-time", "3h").lower().replace("timelimit", "time limit")
-    cluster.inside[0] = shutil.which(cluster.inside[0])
-    assert "needs sbatch, which is not on the PATH" in says(PATH="/nowhere")
+    said = says("--slurm-options=--hold", "--slurm-wait=1")
+    assert "tasks: 1 pending (JobHeldUser)" in said and "the limit of slurm_wait: 1 pending (JobHeldUser)" in said
     assert "must be on a shared file system" in says("--out", cluster.local / "out")
-    hidden = shutil.copytree(tree.root, cluster.local / "tree")
+    hidden, other = shutil.copytree(tree.root, cluster.local / "tree"), cluster.local / "include"
+    other.mkdir()
     assert f"cannot see {hidden}" in says("--source", hidden)
     assert f"cannot see {hidden}" in says(EBROOTGCC=str(hidden))
-    assert tree.run("--source", hidden, "--stage", hidden).tally() == {"passed": 1}
+    run = tree.run(
+        "--source", hidden, "--stage", hidden, LIBRARY_PATH=str(cluster.local / "tree/test"), CPATH=str(other)
+    )
+    assert run.tally() == {"passed": 1}
+    (note,) = (note for note in run.json["notes"] if "cannot see" in note)
+    assert f"cannot see {other}, which is on a search path" in note
 
 
 def test_eb_builds_in_a_job_on_one_node_and_tests_on_another(cluster, site):
@@ -157,33 +190,9 @@ def test_eb_builds_in_a_job_on_one_node_and_tests_on_another(cluster, site):
     assert "invalid partition" in failed(site.install("test_backend = 'slurm'")) and not site.built
 
     site.write("../../config/torchgate/site.toml", settings + '"second"')
-    local = [f"--buildpath={cluster.local}/build", f"--tmpdir={cluster.local}/tmp"]
+    site.add(test_1=LINKS)
+    local = [f"--buildpath={cluster.local}/build", f"--tmpdir={cluster.local}/tmp", "--rpath"]
     passed(site.install("test_backend = 'slurm'", "--job", "--job-cores=1", "--job-max-walltime=1", *local))
     wait_for(lambda: not cluster.jobs(), 300, step=1)
     assert (site.folder / "prefix/modules/all/PyTorch/2.6.0.lua").exists(), next(site.folder.glob("*.out")).read_text()
     assert (site.outcomes(), nodes(site.results())) == ({"T.test_1": "passed"}, {"n2"})
-
-
-@pytest.mark.parametrize(
-    ("need", "gpus", "expected"),
-    [
-        (Need(gpu_shares=1), 0, (1, None)),
-        (Need(gpu_shares=1), 4, (4, None)),
-        (Need(cores=4, gpu_shares=3, all_gpus=True), 0, (4, None)),
-        (Need(cores=4, gpu_shares=3, all_gpus=True), 4, (48, None)),
-        (Need(lock=PORTS), 0, (48, None)),
-        (Need(lock="tree"), 0, (48, "tree")),
-    ],
-)
-def test_a_suite_weighs_what_it_holds_of_a_node(need, gpus, expected):
-    assert load(Suite("test_a", None, need, seconds=48), Machine(48, 1 << 40, gpus)) == expected
-
-
-@given(st.lists(st.builds(Load, st.floats(0.1, 1000), st.sampled_from([None, None, "tree"]))), st.integers(1, 40))
-def test_each_suite_is_in_one_share_and_the_shares_are_even(loads, tasks):
-    shares = deal({str(number): load for number, load in enumerate(loads)}, tasks)
-    assert sorted(int(name) for share in shares for name in share) == list(range(len(loads)))
-    assert len(shares) <= tasks and sum(any(loads[int(name)].lock for name in share) for share in shares) <= 1
-    largest = max([sum(load.seconds for load in loads if load.lock), *(load.seconds for load in loads)])
-    bound = sum(load.seconds for load in loads) / tasks + largest
-    assert all(0 < sum(loads[int(name)].seconds for name in share) <= bound + 1e-6 for share in shares)

@@ -25,8 +25,9 @@ from torchgate.config.host import Facts
 from torchgate.model.results import Results
 from torchgate.pipeline.run import Backend, Run
 from torchgate.slurm import shares, stage
-from torchgate.slurm.cluster import ENDED, Cluster, Task
-from torchgate.store import folder, journal
+from torchgate.slurm.client import Client
+from torchgate.slurm.cluster import EXITED, Cluster, State, Task, summary
+from torchgate.store import fingerprint, folder, journal
 from torchgate.store.folder import Mode
 from torchgate.util.errors import OtherRun, UsageError
 
@@ -50,6 +51,7 @@ class Slurm(Backend):
         self._loads: dict[str, shares.Load] = {}
         self._began = time.monotonic()
         self._shown = ""
+        self._last_record = 0.0  # when a merged task last wrote in its journal
 
     async def __aexit__(self, *_: object) -> None:
         """However the work ends, no job is left and no result is lost."""
@@ -72,6 +74,11 @@ class Slurm(Backend):
         if self.run.mode is not Mode.RESUME:
             self._cluster.cancel(self._tasks)
         await self._wait(self._merge if self.run.mode is Mode.RESUME else self._close)
+        results = self.journal.results
+        in_this_tree = results.source == str(self.request.source.absolute()) and not (self._out / folder.STAGE).exists()
+        if self._last_record and results.files and in_this_tree:  # the runner did not live to note what they wrote
+            theirs = ((name, path) for name, path in self.run.inputs() if path.lstat().st_ctime <= self._last_record)
+            self.journal.run(written=fingerprint.written(theirs, results.files))
 
     async def _wait(self, then: Callable[[Task], object]) -> None:
         while self._tasks:
@@ -86,12 +93,14 @@ class Slurm(Backend):
             journal.replace(name)
         journal.take(surveyed)
         journal.run(**surveyed.fields(*COMPARED))
+        for text in self._cluster.notes:
+            journal.note(text)
 
     async def _survey(self) -> Results:
         """What our results become on a node, before anything more has run."""
-        self._cluster.check()
+        self._cluster.check(trial=False)  # the survey is as good as one
         self.request = stage.copy(self.request, self._out / folder.STAGE)
-        self._cluster.env = Cluster(self._settings, self.request.environ).env
+        self._cluster.client = Client(self.request.environ)
         for _ in range(self._settings.slurm_resubmits + 1):
             self._submit(SURVEY, [list(self.journal.results.by_name())])
             ((task, state),) = await self._ended()
@@ -100,8 +109,9 @@ class Slurm(Backend):
                 if (place / LOADS).read_text() and not (surveyed := journal.read(place / journal.FILE)).interrupted:
                     loads = json.loads((place / LOADS).read_text())
                     self._loads = {name: shares.Load(*loads[name]) for name in loads}
+                    surveyed.notes += stage.remarks((place / LOG).read_text(errors="replace"))
                     return surveyed
-                if state == "FAILED":
+                if state.name == "FAILED":
                     raise (OtherRun if (place / REFUSAL).read_text() else UsageError)(trouble)
             finally:
                 self._close(task)
@@ -154,18 +164,12 @@ class Slurm(Backend):
             for name in names:
                 seed.replace(name, variants[name])
 
-    async def _ended(self) -> list[tuple[Task, str]]:
+    async def _ended(self) -> list[tuple[Task, State]]:
         while True:
             await asyncio.sleep(min(0.5 + (time.monotonic() - self._began) / 20, LONGEST_PAUSE))
-            states = self._cluster.states(self._tasks)
-            if states is None:
-                self._show("Slurm's controller does not answer")
-                continue
-            states = {task: states.get(task, "") for task in sorted(self._tasks)}
-            self._show(
-                ", ".join(f"{count} {state.lower() or 'gone'}" for state, count in Counter(states.values()).items())
-            )
-            if ended := [(task, state) for task, state in states.items() if state in ("", *ENDED)]:
+            states = self._cluster.states(sorted(self._tasks))
+            self._show(summary(states.values()))
+            if ended := [(task, state) for task, state in states.items() if state.has_ended]:
                 return ended
 
     def _show(self, text: str) -> None:
@@ -179,6 +183,7 @@ class Slurm(Backend):
         if SHARE in task.job and path.exists() and self.journal.results.build:
             with contextlib.suppress(OtherRun):  # it is damaged, so its suites stay unfinished
                 theirs = journal.read(path)
+                self._last_record = max(self._last_record, path.stat().st_mtime)
             self.journal.take(theirs)
         self._close(task)
         return set(theirs.wanted)
@@ -189,12 +194,15 @@ class Slurm(Backend):
         shutil.rmtree(self._folder(task), ignore_errors=True)
         self._tasks.remove(task)
 
-    def _trouble(self, task: Task, state: str) -> str:
+    def _trouble(self, task: Task, state: State) -> str:
         said = "".join(path.read_text(errors="replace") for path in sorted(self._folder(task).glob(f"*{LOG}"))).strip()
-        if state != "FAILED":
-            return f"Slurm says {state or 'nothing'} of their task"
+        if state.name != "FAILED":
+            return f"Slurm says {state.name} of their task"
         if stage.ARRIVED in said:
-            return next(line for line in reversed(said.splitlines()) if not line.startswith("srun: "))[:500]
+            own = (line for line in reversed(said.splitlines()) if not line.startswith(("srun: ", "torchgate: ")))
+            return next(own, f"their task {state}")[:500]
+        if state.reason != EXITED:
+            return f"Slurm could not start their task: {state.reason}"
         return f"a node could not write in {self._out}, which must be on a shared file system. {said[-300:]}".strip()
 
     def _folder(self, task: Task) -> Path:

@@ -7,22 +7,29 @@ import re
 import shlex
 import shutil
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Callable
 
 from torchgate.config.request import Request
 
-ARRIVED = "torchgate: task on"
+ARRIVED, REMARK = "torchgate: task on", "torchgate: note: "
+REFUSED = 2  # the script's exit code if its node lacks something
+WRAPPERS = "rpath_wrappers"  # under --rpath, EasyBuild puts a folder of this one on the PATH for each compiler
+SEARCHED = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH")
 SCRIPT = """#!/bin/sh
 folder={prefix}-${{1:-$SLURM_ARRAY_TASK_ID}}
-test -w "$folder/log" || exit 2
+test -w "$folder/log" || exit {refused}
 exec >> "$folder/log" 2>&1
 echo "{arrived} $SLURMD_NODENAME"
 for path in {paths}; do
     test -e "$path" && continue
     echo "$SLURMD_NODENAME cannot see $path. Put it on a shared file system, or name its folder with --stage"
-    exit 2
+    exit {refused}
+done
+for path in {searched}; do
+    test -e "$path" || echo "{remark}$SLURMD_NODENAME cannot see $path, which is on a search path of the tests"
 done
 exec {python} -I -c {code} "$folder" "$@"
 """
@@ -31,14 +38,24 @@ exec {python} -I -c {code} "$folder" "$@"
 def copy(request: Request, stage: Path) -> Request:
     """Returns the request with its paths in the copies."""
     shutil.rmtree(stage, ignore_errors=True)
+    on_the_path = (Path(folder).parent for folder in request.environ.get("PATH", "").split(":"))
+    wrappers = sorted({folder for folder in on_the_path if folder.name == WRAPPERS and folder.is_dir()})
     copies = {str(folder): str(stage / str(number)) for number, folder in enumerate(request.temporary)}
+    # Under their own name, by which EasyBuild knows them.
+    copies.update({str(folder): str(stage / f"w{number}" / WRAPPERS) for number, folder in enumerate(wrappers)})
     for old, new in copies.items():
         shutil.copytree(old, new, symlinks=True, ignore=_unwanted(stage))
-    pattern = re.compile("|".join(rf"{re.escape(old)}(?![\w.-])" for old in sorted(copies, reverse=True)) or "(?!)")
+    pattern = re.compile(
+        "|".join(rf"{re.escape(old)}(?![\w-]|\.(?!\*))" for old in sorted(copies, reverse=True)) or "(?!)"
+    )
 
     def moved(text: str) -> str:
         return pattern.sub(lambda match: copies[match[0]], text)
 
+    # A wrapper names its own folder, those to keep out of the RPATH, and under --debug a log on this node.
+    for wrapper in (path for folder in wrappers for path in Path(copies[str(folder)]).glob("*_wrapper/*")):
+        text = re.sub(r">> '[^'\n]*/rpath_wrapper_[^'\n]*\.log'", ">> /dev/null", os.fsdecode(wrapper.read_bytes()))
+        wrapper.write_bytes(os.fsencode(moved(text)))
     return replace(
         request,
         source=Path(moved(str(request.source.resolve()))),
@@ -71,7 +88,18 @@ def script(request: Request, prefix: Path) -> str:
     return SCRIPT.format(
         prefix=shlex.quote(str(prefix)),
         arrived=ARRIVED,
-        paths=shlex.join(path for path in needed if os.path.isabs(path) and os.path.exists(path)),
+        remark=REMARK,
+        refused=REFUSED,
+        paths=_existing(needed),
+        searched=_existing(path for name in SEARCHED for path in env.get(name, "").split(":")),
         python=shlex.quote(sys.executable),
         code=shlex.quote(f"import sys; sys.path[:] = {own_path!r}; from torchgate import task; task.main()"),
     )
+
+
+def _existing(paths: Iterable[str]) -> str:
+    return shlex.join(path for path in dict.fromkeys(paths) if os.path.isabs(path) and os.path.exists(path))
+
+
+def remarks(log: str) -> list[str]:
+    return [line.removeprefix(REMARK) for line in log.splitlines() if line.startswith(REMARK)]
