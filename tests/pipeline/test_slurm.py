@@ -158,7 +158,7 @@ def test_a_file_that_appears_after_a_killed_runners_tasks_is_a_change(cluster, t
     (tree.state / "go").touch()
     wait_for(lambda: not cluster.jobs(), step=0.2)
     tree.write("data.txt", "")
-    assert "every suite ran again, after a change to data.txt" in tree.resume("--backend=local").json["notes"]
+    assert "every suite ran again, after a change to data.txt" in tree.resume().json["notes"]
 
 
 def test_a_mistake_is_named_and_leaves_no_job(cluster, tree):

@@ -1,11 +1,13 @@
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
-from easybuild.tools.filetools import find_eb_script
 from torchgate.config.request import Request
 from torchgate.slurm import stage
+
+SCRIPTS = Path(sysconfig.get_path("data"), "easybuild/scripts")
 
 
 def test_a_copied_rpath_wrapper_needs_nothing_of_the_first_node(tmp_path):
@@ -17,13 +19,13 @@ def test_a_copied_rpath_wrapper_needs_nothing_of_the_first_node(tmp_path):
     values = {
         "orig_cmd": compiler,
         "python": sys.executable,
-        "rpath_args_py": find_eb_script("rpath_args.py"),
+        "rpath_args_py": SCRIPTS / "rpath_args.py",
         "rpath_filter": f"{build}.*",
         "rpath_include": "/installed/lib",
         "rpath_wrapper_log": local / "tmp/rpath_wrapper_gcc.log",
         "wrapper_dir": folder,
     }
-    (folder / "gcc").write_text(Path(find_eb_script("rpath_wrapper_template.sh.in")).read_text() % values)
+    (folder / "gcc").write_text((SCRIPTS / "rpath_wrapper_template.sh.in").read_text() % values)
     compiler.write_text('#!/bin/sh\necho "$PATH" "$@"')
     for path in (folder / "gcc", compiler):
         path.chmod(0o755)
