@@ -120,7 +120,9 @@ def test_inside_an_allocation_a_bad_nodes_share_waits_for_the_good_one(cluster, 
 
 
 def test_tests_that_no_task_gets_through_are_not_run(cluster, tree):
-    cancel = "subprocess.run(['scancel', '--me', '--state=RUNNING'], env={'SLURM_CONF': os.environ['CONF']})"
+    cancel = (
+        "subprocess.run(['scancel', '--me', '--state=RUNNING'], env={**os.environ, 'SLURM_CONF': os.environ['CONF']})"
+    )
     tree.add(test_1="pass", test_2=f"count('2'); {cancel}; time.sleep(999)", test_3="pass")
     run = cluster.attach(tree).run("--slurm-resubmits", 1, "--jobs", 1, CONF=cluster.env["SLURM_CONF"])
     assert (run.code, run.tally(), tree.calls()) == (1, {"passed": 1, "not-run": 2}, ["2", "2"])

@@ -66,6 +66,6 @@ def test_jobs_for_another_cluster_are_followed_and_cancelled_there(slurm, tmp_pa
         assert "meant to go to the cluster other" in cluster.notes[0]
     cluster.start(TASK.job, "#!/bin/sh", [tmp_path])
     assert cluster.states([TASK]) == {TASK: State("PENDING", "JobHeldUser")}
-    assert (slurm.jobs(), TASK.job in slurm.jobs("--clusters=other")) == ([], True)
+    assert (slurm.jobs(), slurm.jobs("--clusters=other")) == ([], [TASK.job])
     cluster.cancel([TASK])
-    assert cluster.states([TASK])[TASK].name == "CANCELLED"
+    assert cluster.states([TASK])[TASK].has_ended and not slurm.jobs("--clusters=other")
