@@ -209,7 +209,7 @@ def test_our_easyconfigs_pass_check_contrib_and_a_dry_run(site):
 
 
 def test_dry_runs_give_the_build_commands_for_cuda_rocm_and_scikit_build(site):
-    (cuda,), (rocm,) = (ROOT.glob(f"easyconfigs/*{name}*.eb") for name in ("CUDA", "ROCm"))
+    (cuda,), (rocm,) = (ROOT.glob(f"easyconfigs/*{name}*.eb") for name in ("2.7.1*CUDA", "ROCm"))
     site.env["ROCM_PATH"] = "/opt/rocm"
     output = dry_run(site, [cuda])
     assert "USE_CUDA=1" in output and "TORCH_CUDA_ARCH_LIST=" in output and "build_amd.py" not in output
