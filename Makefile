@@ -3,7 +3,7 @@ WORK ?= work
 SUITE ?= forky
 BIN = .venv/bin
 
-.PHONY: demo lint quick test generated slurm real source benchmark survey
+.PHONY: demo lint quick test generated slurm real gpu source benchmark survey
 
 demo: .venv/eb
 	PYTHON=$(PYTHON) scripts/demo.sh $(WORK)/demo
@@ -35,6 +35,11 @@ real: .venv/test
 	$(BIN)/python scripts/fetch.py company $(WORK)/releases
 	scripts/slurm.sh
 	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod RELEASES=$(WORK)/releases scripts/offline.sh $(BIN)/pytest tests/real
+
+gpu: .venv/test
+	$(if $(TORCH),,$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.13.0)
+	TORCH_PYTHON=$(or $(TORCH),$(WORK)/releases/2.13.0/env/bin/python) $(BIN)/pytest tests/gpu -v -rs -o junit_logging=all \
+	    --junit-xml $(WORK)/gpu-check.xml; code=$$?; echo "Please send back $(WORK)/gpu-check.xml"; exit $$code
 
 source: .venv/test
 	PYTHON=$(BIN)/python scripts/source/build.sh $(WORK)/chroot

@@ -12,6 +12,7 @@ from tests.support.quick import Quick
 from tests.support.slurm import Slurm
 
 collect_ignore = ["standin", "released"] + ([] if "RELEASES" in os.environ else ["real"])
+collect_ignore += [] if "TORCH_PYTHON" in os.environ else ["gpu"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job it is ignored, by our children too

@@ -67,6 +67,11 @@ class Run:
         assert (self.out / "results.json").exists(), self.stderr
         return json.loads((self.out / "results.json").read_text())
 
+    @property
+    def notes(self):
+        """Apart from those on the catalogue, whose suites a tree like ours does not have."""
+        return [note for note in self.json["notes"] if "matched nothing (catalogue" not in note]
+
     def suite(self, name="test_a", variant=None):
         (suite,) = (each for each in self.json["suites"] if (each["name"], each["variant"]) == (name, variant))
         return suite
