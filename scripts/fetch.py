@@ -33,8 +33,10 @@ RELEASES = {
     "2.6.0": ("pip", f"numpy scipy optree xdoctest ninja pulp urllib3 {PYTEST}"),
     "2.7.1": ("cpu_mkl_py313_h58dab0e_103", f"scipy optree {PYTEST}"),
     "2.8.0": ("cpu_generic_py311_h63106fc_0", f"scipy optree {PYTEST}"),
+    "2.9.1": ("cpu_generic_py311_hf9f9d95_5", f"scipy optree {PYTEST}"),
     "2.13.0": ("pip", f"numpy {PYTEST}"),  # no tests are to be had, but our fault suites run on it
 }
+BORROWED_TREES = {"2.9.1": "2.8.0"}  # conda-forge's later packages have no tests
 # Kept out of the environments, where they would switch more of PyTorch's tests on.
 COMPANY = {"2.6.0": "torchvision==0.21.0 torchaudio==2.6.0", "2.13.0": "torchvision==0.28.0 torchaudio==2.11.0"}
 FOR_TRANSFORMERS = "huggingface-hub<1 regex requests safetensors tokenizers<0.22 tqdm"
@@ -96,13 +98,20 @@ def release(version: str, folder: Path) -> None:
         packages += f" torch==={version}"  # exactly: torchvision from the same index does not fit a "+cpu" build
     else:
         run("micromamba", "create", "-q", "-y", "-p", env, "-c", "conda-forge", f"pytorch={version}={origin}", "pip")
-        package = json.loads(next(env.glob(f"conda-meta/pytorch-{version}-*.json")).read_text())
-        shutil.copytree(Path(package["extracted_package_dir"], "info/test"), tree)
+        shutil.copytree(conda_tree(version, folder), tree)
     if version in DEBIAN_SUITES:
         tree.mkdir()
         run("tar", "xf", debian_archive(version, folder), "-C", tree, "--strip-components=1")
     run(env / "bin/python", "-m", "pip", "install", "--quiet", *COMMON.split(), *packages.split())
     (folder / "done").touch()
+
+
+def conda_tree(version: str, folder: Path) -> Path:
+    if lender := BORROWED_TREES.get(version):
+        release(lender, folder.with_name(lender))
+        return folder.with_name(lender) / "tree"
+    package = json.loads(next(folder.glob(f"env/conda-meta/pytorch-{version}-*.json")).read_text())
+    return Path(package["extracted_package_dir"], "info/test")
 
 
 def company(folder: Path) -> None:

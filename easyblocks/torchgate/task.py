@@ -31,7 +31,7 @@ class Survey(Local):
     async def execute(self) -> None:
         plan = self.plan
         loads = {suite.name: shares.load(suite, plan.machine) for suite in plan.suites} if plan else {}
-        for remark in plan.policy.remarks() if plan else ():
+        for remark in plan.remarks() if plan else ():
             self.journal.note(remark)
         (self.run.out / slurm.LOADS).write_text(json.dumps(loads))
 

@@ -20,3 +20,4 @@ def test_each_fault_is_counted_right(release, tmp_path, monkeypatch, version, fr
     for name in faults.FAULTS:
         faults.check(run, name)
     faults.check_whole(tree, run)
+    assert not [note for note in run.notes if "fork server" in note or "started in a new interpreter" in note]

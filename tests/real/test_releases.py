@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 from torchgate.config.host import Facts
 from torchgate.config.rules import patches
+from torchgate.kinds.pytorch import QUICK
 
 from benchmarks.peers import MIXED, differences
 from tests.support.eb import passed
@@ -35,6 +36,12 @@ def test_the_mixed_set_has_run_tests_outcomes(release):
     ours = release("2.6.0").torchgate(MIXED)
     assert ours.results["total"] == 4309
     assert differences(ours, release("2.6.0").run_test(MIXED)) == {}
+
+
+def test_the_quick_profile_of_the_2_8_tree_is_forked_on_2_9_and_has_run_tests_outcomes(release):
+    ours = release("2.9.1").torchgate(QUICK)
+    assert not [note for note in ours.results["notes"] if "fork server cannot" in note]
+    assert differences(ours, release("2.9.1").run_test(QUICK)) == {}
 
 
 @pytest.mark.parametrize("suite, total", [("test_fx", 1019), ("test_package", 132), ("test_public_bindings", 2)])

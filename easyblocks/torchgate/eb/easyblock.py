@@ -11,7 +11,7 @@ from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import build_option
 
 from torchgate import __version__
-from torchgate.eb import build, output, parameters, reprod, sanity, stock
+from torchgate.eb import build, output, parameters, reprod, runtest, sanity, stock
 from torchgate.eb.output import errors_for_easybuild
 from torchgate.tools import checks
 from torchgate.util.errors import UsageError
@@ -63,7 +63,9 @@ class EB_PyTorch(build.Build):
         if patches is not None or self.dry_run or not self._tests.will_run or not self._tests.is_ours:
             return
         try:
-            for warning in checks.before_build(self._recipe, self._tree(beginpath) / (self.cfg["start_dir"] or "")):
+            tree = self._tree(beginpath) / (self.cfg["start_dir"] or "")
+            args = runtest.arguments(f"{self._tests.command} {self.cfg.get_ref('testopts')}")
+            for warning in checks.before_build(self._recipe, tree, args):
                 self._tests.warn(warning)
         except UsageError as error:
             self.report_test_failure(f"torchgate: {output.harmless(error)}")

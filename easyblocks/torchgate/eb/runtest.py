@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -47,6 +48,16 @@ def is_ours(command: str, kind: str) -> bool:
     """Whether it ends with the one call of the kind's runner that it has. What came after would be run too early."""
     parts = _PROGRAMS[kind].split(command.replace("\\\n", " ").strip().rstrip(";"))
     return len(parts) == 4 and not re.search(r"&&|\|\||[;\n]", parts[-1])
+
+
+def arguments(command: str) -> list[str]:
+    """Those of run_test.py, as far as they can be told without the shell."""
+    rest = _PROGRAMS["pytorch"].split(command.replace("\\\n", " "))[-1]
+    try:
+        words = shlex.split(rest, comments=True)[1:]
+    except ValueError:  # the shell has the last word on its quotes
+        return []
+    return list(itertools.takewhile(lambda word: not re.match(r"[0-9&]?[|<>]", word), words))
 
 
 def capturing(command: str, kind: str, file: Path) -> str:

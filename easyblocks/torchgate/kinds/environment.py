@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import resource
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -69,6 +70,14 @@ def for_build(facts: Facts, jobs: int) -> dict[str, str]:
     return {"MAX_JOBS": str(jobs), **({"PYTORCH_TEST_WITH_ROCM": "1"} if rocm else {})}
 
 
+def gpu_shares(facts: Facts) -> float:
+    """What an ordinary suite holds of a GPU, as in PyTorch's own runs: a third, or a half before Ampere."""
+    if facts.accelerator == "rocm":
+        return GPU_SHARES  # sharing a GPU has hung AMD's driver
+    is_old = any(re.fullmatch("sm_[1-7][0-9]", arch) for arch in facts.gpu_arch or ())
+    return GPU_SHARES / 2 if is_old else 1
+
+
 def for_gpus(facts: Facts, inherited: Mapping[str, str], grant: Grant) -> dict[str, str]:
     """Put a worker's own GPU first. On CUDA the others stay visible, or tests that need two would quietly skip."""
     if not grant.gpus or grant.need.all_gpus:
@@ -82,4 +91,5 @@ def for_gpus(facts: Facts, inherited: Mapping[str, str], grant: Grant) -> dict[s
     order = [devices[own]] if accelerator == "rocm" else devices[own:] + devices[:own]
     env = {name: ",".join(order) for name in variables if name in inherited or name == variables[0]}
     # PyTorch's helpers then keep the process to its share of the GPU's memory.
-    return {**env, "NUM_PARALLEL_PROCS": str(GPU_SHARES)} if grant.need.gpu_shares < GPU_SHARES else env
+    sharers = round(GPU_SHARES / grant.need.gpu_shares)
+    return {**env, "NUM_PARALLEL_PROCS": str(sharers)} if sharers > 1 else env

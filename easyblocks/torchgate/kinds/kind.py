@@ -56,6 +56,10 @@ class Kind(ABC):
     def check(self, folder: Path, facts: Facts) -> None:  # noqa: B027 - most kinds have nothing to check
         """Raises if the tests are not for what is installed."""
 
+    def review(self, command: Command, facts: Facts) -> list[str]:
+        """Notes on what will not be as the user may expect. Raises for arguments that cannot be honoured."""
+        return []
+
     def profile(self, name: str, found: Suites) -> set[str] | None:
         """The suites of a profile. None stands for all."""
         return None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from torchgate.kinds.environment import gpu_shares
 from torchgate.kinds.kind import Kind, Site, Timings
 from torchgate.runner.model import Launch, Suite
 from torchgate.runner.schedule import Need
@@ -33,7 +34,7 @@ class Pytest(Kind):
             seconds, memory = timings.get(each["name"], (1 + each["size"] / 2000, 0))
             launch = Launch("with_pytest.run", replace(site.command, script=each["path"]))
             # Not split, since a project's tests may rely on those before them.
-            need = Need(memory=memory, gpu_shares=1)
+            need = Need(memory=memory, gpu_shares=gpu_shares(site.facts))
             made.append(
                 Suite(each["name"], launch, need, divisible=False, in_order=True, seconds=seconds, urgency=seconds)
             )

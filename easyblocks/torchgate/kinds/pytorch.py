@@ -7,10 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.version import Version
+
 from torchgate.config.host import Facts
 from torchgate.config.rules.conditions import release
 from torchgate.config.rules.excludes import DisabledTests
-from torchgate.kinds.environment import LEAST_THREADS
+from torchgate.kinds import run_test_options
+from torchgate.kinds.environment import LEAST_THREADS, gpu_shares
 from torchgate.kinds.kind import Kind, Site, Timings
 from torchgate.runner.model import Launch, Suite, with_urgency
 from torchgate.runner.schedule import GPU_SHARES, PORTS, Need
@@ -22,9 +25,15 @@ from torchgate.worker.protocol import Command, Suites, Table
 
 GB = 1 << 30
 RANKS = 4  # the usual world size of a distributed test
-# run_test.py's own means of retrying, sharding and reporting. Ours replace them.
-_OURS = re.compile(r"-x|-f|--subprocess|--print-items|--(reruns|shard-id|num-shards|sc|scs|rs|run-parallel)=.*")
 _FIXED_PORT = re.compile(r"MASTER_PORT|tcp://[\w.]+:[0-9]|port\w* ?= ?[\"']?[0-9]{4,5}\b", re.IGNORECASE)
+_BUILDS_IN_TREE = re.compile(r"""["']setup\.py["']|install_cpp_extension""")
+_REPORT_NAME = "TEST_REPORT_SOURCE_OVERRIDE"  # it only names the folder of PyTorch's own XML report
+NEWEST = "2.9.1"  # that the catalogue covers
+NO_GPU_VARIANTS = (
+    "the device-generic tests, such as those of the operators, ran on the CPU and not on the GPU: PyTorch makes no GPU "
+    "variants under SANDCASTLE=1, which the stock easyblock sets too. Set SANDCASTLE=0 to have both, for all suites or "
+    "in an env rule"
+)
 
 # Each major component, within three minutes on two cores. Suites that a release lacks are left out.
 QUICK = (
@@ -67,7 +76,7 @@ class PyTorch(Kind):
         threads = env["OMP_NUM_THREADS"].strip()
         env["OMP_NUM_THREADS"] = str(max(LEAST_THREADS, int(threads) if threads.isdecimal() else 0))
         # SANDCASTLE switches off tests that download things.
-        return {**env, "SANDCASTLE": "1", "SKIP_TEST_BOTTLENECK": "1", "PYTHONUNBUFFERED": "1"}
+        return {"SANDCASTLE": "1", **env, "SKIP_TEST_BOTTLENECK": "1", "PYTHONUNBUFFERED": "1"}
 
     def fork_server(self, command: Command) -> Launch:
         return Launch("pytorch.suite.serve", replace(command, flags=["-bb"]))  # the flag that run_test.py uses
@@ -79,6 +88,14 @@ class PyTorch(Kind):
             raise UsageError(
                 f"the tests in {folder.parent} are for PyTorch {tests}, but the torch to be tested is {torch}"
             )
+
+    def review(self, command: Command, facts: Facts) -> list[str]:
+        notes = run_test_options.review(Path(command.cwd), command.args, command.env)
+        if Version(release(facts.pytorch) or "0") > Version(NEWEST):
+            notes.append(f"torchgate knows the tests of PyTorch up to {NEWEST}, and not those of {facts.pytorch}")
+        if facts.gpus and command.env["SANDCASTLE"] == "1" and command.env.get("PYTORCH_TEST_REMOTE_GPU") != "1":
+            notes.append(NO_GPU_VARIANTS)
+        return notes
 
     def profile(self, name: str, found: Suites) -> set[str] | None:
         core = {suite["name"] for suite in found.suites if suite["core"]}
@@ -110,7 +127,12 @@ class _Handler:
 
     def parse(self, command: Command) -> Launch:
         env = {name: value for name, value in command.env.items() if name not in OWN_VARIABLES}
-        ours = replace(command, env=env, args=[arg for arg in command.args if not _OURS.fullmatch(arg)], may_fork=True)
+        ours = replace(
+            command,
+            env=env,
+            args=[arg for arg in command.args if not run_test_options.OURS.fullmatch(arg)],
+            may_fork=True,
+        )
         shard = " ".join(arg for arg in command.args if arg.startswith("--shard-id"))
         return _Launch("pytorch.suite.run", ours, "--subprocess" in command.args, shard)
 
@@ -127,7 +149,8 @@ class _Handler:
 
     def _traits(self, command: Command) -> list[str]:
         usual = self.site.command.env
-        changed = [f"{name}={value}" for name, value in sorted(command.env.items()) if usual.get(name) != value]
+        own = sorted(command.env.items() - usual.items())
+        changed = [f"{name}={value}" for name, value in own if name != _REPORT_NAME]
         changed += [f"no {name}" for name in sorted(usual.keys() - command.env.keys() - set(OWN_VARIABLES))]
         words = [*changed, *command.launcher, *command.flags, command.cwd, command.script, *command.args]
         return [re.sub(rf"{re.escape(str(self.site.scratch))}/[0-9]+/[^/]*", "TMP", word) for word in words]
@@ -136,7 +159,7 @@ class _Handler:
 def _suite(found: Table, site: Site, timing: Timing | None) -> Suite:
     path, handler = Path(site.command.cwd, f"{found['name']}.py"), _Handler(site)
     text = path.read_text(errors="replace") if path.is_file() else ""
-    need = _need(found, text, site.facts.accelerator == "rocm")
+    need = _need(found, text, site)
     return Suite(
         name=found["name"],
         start=handler.parse(Command(**found["launch"])) if found["launch"] else handler,
@@ -146,15 +169,17 @@ def _suite(found: Table, site: Site, timing: Timing | None) -> Suite:
     )
 
 
-def _need(found: Table, text: str, rocm: bool) -> Need:
+def _need(found: Table, text: str, site: Site) -> Need:
     """run_test.py runs its serial suites one at a time. Each kind has its own reason, and only that is kept."""
     if "distributed" in found["name"]:
         lock = PORTS if _FIXED_PORT.search(text) else None
         return Need(cores=RANKS, memory=4 * GB, gpu_shares=GPU_SHARES, all_gpus=True, lock=lock)
-    if not found["serial"]:
-        return Need(memory=GB, gpu_shares=GPU_SHARES if rocm else 1)  # sharing a GPU has hung AMD's driver
+    builds = found["name"].startswith("cpp_extensions/") or _BUILDS_IN_TREE.search(text)
+    if not found["serial"] and not builds:
+        checks_leaks = site.command.env.get("PYTORCH_TEST_CUDA_MEM_LEAK_CHECK") == "1"  # by the GPU's free memory
+        return Need(memory=GB, gpu_shares=GPU_SHARES if checks_leaks else gpu_shares(site.facts))
     # On ROCm a worker sees only the GPUs that it holds, and the serial suites are those that may want several.
-    need = Need(memory=2 * GB, gpu_shares=GPU_SHARES, all_gpus=rocm)
-    if found["needs_memory"] and not found["indivisible"]:
+    need = Need(memory=2 * GB, gpu_shares=GPU_SHARES, all_gpus=site.facts.accelerator == "rocm")
+    if found["needs_memory"] and not found["indivisible"] and not builds:
         return replace(need, memory=6 * GB)
     return replace(need, lock="tree")  # they build or write files in the tree

@@ -7,6 +7,7 @@ import itertools
 import os
 from pathlib import Path
 
+from torchgate.config.rules import lapsed
 from torchgate.kinds import environment
 from torchgate.pipeline import plan as planning
 from torchgate.pipeline import reference, resume
@@ -93,7 +94,9 @@ class Local(Backend):
             began=self.run.began,
         )
         await run_suites(context, plan.suites)
-        for remark in plan.policy.remarks():
+        rules = self.request.configuration.rules if self.run.kind.has_catalogue else ()
+        suites = (suite for suite in self.journal.results.suites.values() if suite.done)
+        for remark in [*plan.remarks(), *lapsed.notes(rules, plan.facts, suites)]:
             self.journal.note(remark)
         if not self.request.tests:
             timings.learn(plan.timings_file, self.journal.results)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchgate.config import host
 from torchgate.config.request import Request
-from torchgate.config.rules import labels
+from torchgate.config.rules import excludes, labels
 from torchgate.config.rules.model import Layer
 from torchgate.config.rules.names import Names
 from torchgate.config.rules.policy import Policy
@@ -37,6 +37,10 @@ class Plan:
     timings_file: Path
     build: str  # a digest of the tested torch
     surroundings: dict[str, str]  # digests of what else the results depend on
+    notes: Sequence[str] = ()
+
+    def remarks(self) -> list[str]:
+        return [*self.notes, *self.policy.remarks()]
 
     @property
     def machine(self) -> Machine:
@@ -73,7 +77,9 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
     settings = request.configuration.settings_for(facts)
     settings = replace(settings, jobs=(jobs := settings.jobs or host.cores()))
     extra = environment.for_build(facts, jobs)
+    notes = kind.review(command, facts)
     found = await probe.suites(replace(command, env=extra))
+    notes += found.notes
 
     names = [*(suite["name"] for suite in found.suites), *found.unselected]
     policy = _policy(request, facts, found, names)
@@ -85,7 +91,9 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
     suites = kind.suites(chosen, site, timings.load(*kind.shipped_timings, timings_file))
     arguments = fingerprint.of_text(" ".join([request.kind, *request.args]), request.temporary)
     surroundings = {**build.contents, **found.contents, "the arguments of the tests": arguments}
-    return Plan(facts, settings, policy, suites, excluded, names, command.env, timings_file, build.digest, surroundings)
+    return Plan(
+        facts, settings, policy, suites, excluded, names, command.env, timings_file, build.digest, surroundings, notes
+    )
 
 
 def _timings_file(request: Request, facts: host.Facts, folder: Path) -> Path:
@@ -99,6 +107,7 @@ def _policy(request: Request, facts: host.Facts, found: Suites, names: list[str]
     labelled = {suite["name"]: suite.get("labels", {}) for suite in found.suites}
     own = (rule for rule in held if kind.has_catalogue or rule.layer is not Layer.CATALOGUE)
     rules = [each for rule in own for each in labels.resolve(rule, labelled)]
+    rules = rules if found.excludes_by_prefix else list(map(excludes.exact, rules))
     return Policy(rules, names, kind.disabled(kind.folder(request.source), found))
 
 

@@ -18,7 +18,13 @@ NO_TESTS_RAN = 5  # unittest's and pytest's exit code when every test was skippe
 MISSING = Result(Outcome.NOT_RUN, message="A new process of the suite did not list this test; its name may vary.")
 # Ranks and C++ code report these as text only.
 SIGNS = {
-    Cause.MEMORY: re.compile(r"ended with signal 9 |out of memory|MemoryError|can't allocate memory", re.IGNORECASE),
+    Cause.MEMORY: re.compile(
+        r"ended with signal 9 |out of memory|MemoryError|can't allocate memory"
+        # The words of CUDA and HIP, and of their libraries, such as CUBLAS_STATUS_ALLOC_FAILED
+        r"|(?-i:ERROR_OUT_OF_MEMORY|ErrorOutOfMemory|status_memory_error)"
+        r"|(?-i:_ALLOC(ATION)?_FAILED|StatusAllocFailed|ErrorMemoryAllocation)",
+        re.IGNORECASE,
+    ),
     Cause.PORT: re.compile("address already in use", re.IGNORECASE),
 }
 

@@ -34,6 +34,7 @@ class Context:
     tests: list[str]  # globs; none means all
     began: float = field(default_factory=time.monotonic)
     progress: dict[str, float] = field(default_factory=dict)  # how much of each suite is done, from 0 to 1
+    fallbacks: dict[str, set[str]] = field(default_factory=dict)  # the suites that were not forked, by the reason
 
     @property
     def may_fork(self) -> bool:

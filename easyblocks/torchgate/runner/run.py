@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchgate.model.results import SuiteResult
+from torchgate.model.verdict import some
 from torchgate.runner import handler
 from torchgate.runner.context import Context, log_name
 from torchgate.runner.model import Launch, Suite
@@ -34,7 +35,9 @@ async def run_suites(context: Context, registered: Sequence[Suite]) -> None:
     due = [(suite, record) for suite, record in entries if record and not record.done]
     suites = [suite for suite, _ in due]
     if server := context.fork_server:
-        await server.prepare(_commonest(suites) if context.may_fork else None, context.settings.test_timeout)
+        launch = _commonest(suites) if context.may_fork else None
+        if reason := await server.prepare(launch, context.pool.machine.gpus, context.settings.test_timeout):
+            context.journal.note(f"the fork server cannot be used, so each suite imports everything itself: {reason}")
     with Progress(context, suites) as progress:
         async with Tasks() as tasks:
             for suite, record in due:
@@ -42,6 +45,8 @@ async def run_suites(context: Context, registered: Sequence[Suite]) -> None:
             while tasks:
                 await tasks.wait(1)
                 progress.show(time.monotonic())
+    for what, names in sorted(context.fallbacks.items()):
+        context.journal.note(f"{what}: {some(sorted(names))}" + f" ({len(names)} suites)" * (len(names) > 1))
 
 
 def _commonest(suites: Sequence[Suite]) -> Launch | None:

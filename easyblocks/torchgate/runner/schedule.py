@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-GPU_SHARES = 3  # run_test.py puts this many processes on one GPU
+GPU_SHARES = 3  # of a whole GPU; run_test.py puts at most this many processes on one
 PORTS = "ports"  # the only lock that is for something of the node's, not of the tree's
 
 
@@ -20,7 +20,7 @@ class Machine:
 class Need:
     cores: int = 1
     memory: int = 0
-    gpu_shares: int = 0
+    gpu_shares: float = 0
     all_gpus: bool = False
     lock: str | None = None  # no two holders run together
     alone: bool = False
@@ -55,7 +55,7 @@ class _Free:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.cores, self.memory = machine.cores, machine.memory
-        self.shares = [GPU_SHARES] * machine.gpus
+        self.shares: list[float] = [GPU_SHARES] * machine.gpus
         self.locks: set[str] = set()
 
     def place(self, need: Need) -> Grant:

@@ -26,6 +26,7 @@ class Spawner:
         self._server: Process | None = None  # the suite's own fork server
         self._spare: Process | None = None
         self._may_fork = context.may_fork and launch.command.may_fork
+        self._obstacle = ""  # why it has no fork server of its own
         self._listing_seconds = 0.0
         self.trouble = ""  # why the last process could not be had
 
@@ -39,19 +40,24 @@ class Spawner:
         return FORK_SECONDS if self.can_fork else self._listing_seconds
 
     def stop_forking(self) -> None:
+        if self.can_fork:
+            self._obstacle = "a process hung or did not start"
         self._may_fork = False
 
     async def open(self, grant: Grant, timeout: float) -> Listing:
         """Import the suite for the first time."""
         shared = self._context.fork_server
-        server = shared.process_for(self._launch) if shared and self._may_fork else None
+        server, reason = shared.process_for(self._launch) if shared and self._may_fork else (None, "")
         process, listing = await self._list(server, grant, 0, timeout)
         if server and isinstance(listing, Broken):
+            reason = listing.reason.strip().partition("\n")[0][:300]
             process, listing = await self._list(None, grant, 0, timeout)
+        if not isinstance(listing, Broken):
+            self._fall_back("started in a new interpreter", reason)
         if isinstance(listing, Listed) and listing.can_fork:
             self._server, process.idle_since = process, time.monotonic()
         elif isinstance(listing, Listed):
-            self._spare = process
+            self._spare, self._obstacle = process, listing.obstacle
         return listing
 
     async def get(self, grant: Grant, shard: int, timeout: float, new_interpreter: bool) -> Process | None:
@@ -63,6 +69,8 @@ class Spawner:
             await spare.stop()
         if self.can_fork and not new_interpreter:
             return self._start(self._server, grant, shard)
+        if not new_interpreter:
+            self._fall_back("a new interpreter for each further process", self._obstacle)
         process, listing = await self._list(None, grant, shard, timeout)
         self.trouble = "" if isinstance(listing, Listed) else listing.reason
         return process if isinstance(listing, Listed) else None
@@ -71,6 +79,10 @@ class Spawner:
         for process in filter(None, (self._server, self._spare)):
             await process.stop()
         self._server = self._spare = None
+
+    def _fall_back(self, what: str, reason: str) -> None:
+        if reason:
+            self._context.fallbacks.setdefault(f"{what} ({reason})", set()).add(self._record.label)
 
     async def _list(self, server: Process | None, grant: Grant, shard: int, timeout: float) -> tuple[Process, Listing]:
         began, process = time.monotonic(), self._start(server, grant, shard)

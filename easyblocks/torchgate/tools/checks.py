@@ -7,7 +7,7 @@ import functools
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Callable
@@ -19,7 +19,7 @@ from torchgate.config.rules import excludes, files, patches
 from torchgate.config.rules.conditions import Condition
 from torchgate.config.rules.model import Layer, Rule
 from torchgate.config.rules.names import Names
-from torchgate.kinds import pytorch
+from torchgate.kinds import pytorch, run_test_options
 from torchgate.pipeline import gate
 from torchgate.tools import gaps
 from torchgate.util.errors import UsageError, unknown
@@ -27,7 +27,7 @@ from torchgate.util.errors import UsageError, unknown
 SUITE_NAME = re.compile(r"[\w*?/-]+")
 
 
-def before_build(recipe: Recipe, tree: Path) -> list[str]:
+def before_build(recipe: Recipe, tree: Path, args: Sequence[str] = ()) -> list[str]:
     """Raises for what would make the test step fail. Returns warnings."""
     folder = pytorch.PyTorch().folder(tree)
     pytorch.PyTorch().check(folder, recipe.facts)
@@ -35,7 +35,7 @@ def before_build(recipe: Recipe, tree: Path) -> list[str]:
     rules = [rule for rule in recipe.rules if rule.when.unknowns(recipe.facts) is not None]
     for problem in _unknown_suites(filter(excludes.prefix_of, rules), folder):
         raise UsageError(problem)
-    return list(_unknown_suites(rules, folder))
+    return [*_unknown_suites(rules, folder), *run_test_options.review(folder, args, os.environ)]
 
 
 def _without_tests_in_source(rule: Rule, folder: Path) -> Rule:

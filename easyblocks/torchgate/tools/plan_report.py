@@ -37,7 +37,7 @@ def view(configuration: Configuration, plan: Plan | None, recipe: Recipe | None,
         "suites": _suites(plan) if plan else _named_suites(by_name),
         "rules": [_rule(rule, facts) for rule in rules if rule.when.unknowns(facts) is not None],
         "patches": [each.name for each in patches.select(recipe.skip_patches, built, recipe.patches)] if recipe else [],
-        "notes": plan.policy.remarks() if plan else [],
+        "notes": plan.remarks() if plan else [],
     }
 
 

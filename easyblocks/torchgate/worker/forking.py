@@ -12,10 +12,10 @@ from .channel import Channel, M
 from .protocol import Fork, Message
 
 
-def can_fork() -> bool:
-    """Whether a copy of this process would work. Neither threads (OpenMP's too) nor a GPU context survive a fork."""
+def obstacle() -> str:
+    """Why a copy of this process would not work. Neither threads (OpenMP's too) nor a GPU context survive a fork."""
     if gpus.are_open():
-        return False
+        return "the imports open a GPU"
     # Libraries that are ready for forks, such as OpenBLAS, stop their threads when one happens.
     child = _fork()
     if child == 0:
@@ -23,9 +23,9 @@ def can_fork() -> bool:
     os.waitpid(child, 0)
     for _ in range(3):  # a joined thread stays listed for a moment
         if len(os.listdir("/proc/self/task")) == 1:
-            return True
+            return ""
         time.sleep(0.01)
-    return False
+    return "the imports leave threads running"
 
 
 def serve(channel: Channel, expected: type[M]) -> tuple[Channel, M]:
@@ -52,5 +52,5 @@ def serve(channel: Channel, expected: type[M]) -> tuple[Channel, M]:
 
 def _fork() -> int:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about threads, which can_fork() has looked into
+        warnings.simplefilter("ignore")  # about threads, which obstacle() has looked into
         return os.fork()

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .protocol import Devices
+from .protocol import Devices, Table
 
 LISTERS = {
     "cuda": ["nvidia-smi", "--query-gpu=name,compute_cap", "--format=csv,noheader"],
@@ -23,14 +23,31 @@ def listed_by_vendor(accelerator: str) -> Devices:
     said = subprocess.run(command, capture_output=True, text=True).stdout if shutil.which(command[0]) else ""
     gpus = [{"model": arch, "arch": arch} for arch in re.findall(r"^gfx(?!000)\w+", said, re.MULTILINE)]
     gpus += [{"model": name, "arch": f"sm_{a}{b}"} for name, a, b in re.findall(r"(.+), ([0-9]+)\.([0-9])", said)]
-    visible = os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES"))
-    return Devices(gpus if visible is None else gpus[: len(re.findall(r"(?:^|,) *\w", visible))])
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if accelerator == "rocm":  # HIP chooses among those that the runtime below it shows
+        gpus = _visible(gpus, os.environ.get("ROCR_VISIBLE_DEVICES"))
+        listed = os.environ.get("HIP_VISIBLE_DEVICES", listed)
+    return Devices(_visible(gpus, listed))
+
+
+def _visible(gpus: list[Table], listed: str | None) -> list[Table]:
+    """As the drivers read such a list: up to its first entry that names no device."""
+    if listed is None:
+        return gpus
+    chosen = []
+    for at, name in enumerate(map(str.strip, listed.split(","))):
+        index = int(name) if name.isdecimal() else at if name.startswith(("GPU-", "MIG-")) else len(gpus)
+        if index >= len(gpus):
+            break
+        chosen.append(gpus[index])
+    return chosen
 
 
 def are_open() -> bool:
+    """A driver keeps its device files open from its first call on, well before there is a context."""
     for fd in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(OSError):
-            if os.readlink(fd).startswith(("/dev/nvidia", "/dev/kfd", "/dev/dri/")):
+            if os.readlink(fd).startswith(("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")):
                 return True
     return _has_context()
 

@@ -88,10 +88,15 @@ class Command(Message):
 
 
 @dataclass
-class Ready(Message):
-    """A fork server has finished its imports."""
+class Preload(Message):
+    """A fork server is to finish its imports, for the Command that follows."""
 
-    can_fork: bool
+    gpus: int
+
+
+@dataclass
+class Ready(Message):
+    obstacle: str  # why the server cannot be forked, if it cannot
 
 
 # Discovery: Probe, Build, Devices, Command, Suites
@@ -122,6 +127,8 @@ class Suites(Message):
     unselected: Mapping[str, str] = field(default_factory=dict)  # by the project's own runner, with the reason
     modes: Sequence[str] = ()  # that the tests run in, such as rocm
     contents: Mapping[str, str] = field(default_factory=dict)  # digests of code that its configuration brings in
+    excludes_by_prefix: bool = True  # whether a name in excluded_tests takes along all that start with it
+    notes: Sequence[str] = ()
 
 
 # A suite: Command, Listed or Declined, Batch, and then Next, Started and Ended for each test
@@ -133,6 +140,7 @@ class Listed(Message):
     serial: Sequence[str] = ()
     fixtures: Sequence[Sequence[int]] = ()  # the positions of the first and last test that use each shared one
     can_fork: bool = False
+    obstacle: str = ""  # why not, if it was allowed to
 
 
 @dataclass

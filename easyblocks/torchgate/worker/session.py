@@ -67,8 +67,9 @@ class Session:
         by_name = dict(zip(unique_names([test.name for test in tests]), tests))
         keeper.flush()
         serial = [name for name, test in by_name.items() if test.serial]
-        can_fork = self.command.may_fork and forking.can_fork()
-        self._channel.send(Listed(list(by_name), serial, _fixture_spans(tests), can_fork))
+        obstacle = forking.obstacle() if self.command.may_fork else ""
+        can_fork = self.command.may_fork and not obstacle
+        self._channel.send(Listed(list(by_name), serial, _fixture_spans(tests), can_fork, obstacle))
         self._channel, self.batch = forking.serve(self._channel, Batch)
         return self._requested(by_name)
 
@@ -111,7 +112,7 @@ class Session:
         outcome = next((each for each in WORST_FIRST if each in self._seen), "error")
         message = self._seen.get(outcome, "The test framework reported no result for this test.")
         if len(message) > MESSAGE_LIMIT:
-            message = f"{message[: MESSAGE_LIMIT // 2]}\n[...]\n{message[-MESSAGE_LIMIT // 2 :]}"
+            message = shortened(message, self.command.script)
         failed = outcome in FAILURES
         if failed and gpus.are_broken():
             self.stopped, self._cause = True, "crash"
@@ -138,6 +139,18 @@ class Session:
             print(f"[torchgate: {reason}]", flush=True)
         self._channel.send(Broken(reason))
         os._exit(0)
+
+
+def shortened(message: str, script: str) -> str:
+    """Its start, its end, and the test's own frame, which pytest's --full-trace puts after dozens of others."""
+    half, quarter = MESSAGE_LIMIT // 2, MESSAGE_LIMIT // 4
+    files = rf"test_[\w-]+\.py|{re.escape(os.path.basename(script))}"
+    frame = re.search(rf'(?<![\w-])(?:{files})(?::[0-9]+:|", line [0-9]+,).{{0,200}}(?:\n.{{0,200}})?', message)
+    if frame is None or frame.end() <= half:
+        return f"{message[:half]}\n[...]\n{message[-half:]}"
+    if frame.end() >= len(message) - half:
+        return f"{message[:quarter]}\n[...]\n{message[-half - quarter :]}"
+    return "\n[...]\n".join([message[:quarter], message[frame.end() - quarter : frame.end()], message[-half:]])
 
 
 def unique_names(names: Sequence[str]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ _PLATFORMS = (
 
 
 def from_excluded_tests(value: object) -> list[Rule]:
-    """A rule for each name. Like run_test.py's -x, a name takes along every suite that starts with it."""
+    """A rule for each name. Like -x of most releases, a name takes along every suite that starts with it."""
     if not isinstance(value, Mapping):
         raise UsageError(f"{EXCLUDED_TESTS} must be a dict, such as {{'': ['test_x']}}, not {value!r:.60}")
     rules = []
@@ -41,7 +42,12 @@ def from_excluded_tests(value: object) -> list[Rule]:
 
 
 def prefix_of(rule: Rule) -> str | None:
-    return rule.suites[0][:-1] if rule.origin.startswith(EXCLUDED_TESTS) else None
+    return rule.suites[0].removesuffix("*") if rule.origin.startswith(EXCLUDED_TESTS) else None
+
+
+def exact(rule: Rule) -> Rule:
+    """For a tree whose -x does not match by prefix."""
+    return replace(rule, suites=(name,)) if (name := prefix_of(rule)) else rule
 
 
 def _condition(key: str) -> dict[str, str]:

@@ -15,9 +15,9 @@ from typing import Any
 
 from .. import forking, script
 from ..channel import Channel
-from ..protocol import Call, Command, Ready
+from ..protocol import Call, Command, Preload, Ready
 from ..session import Session
-from . import ranks
+from . import driver, ranks
 
 TEST_HELPERS = "torch.testing._internal.common_utils"
 # Under SANDCASTLE=1 some suites ask for libraries by the names that they have in Meta's build system.
@@ -39,14 +39,18 @@ def serve(channel: Channel) -> None:
     """Import what nearly every suite imports, and then fork a worker for each suite."""
     gc.disable()
     _preload("torch", "torch._dynamo")  # these need not wait until the supervisor knows the suites' command line
-    command = channel.receive(Command)
+    gpus, command = channel.receive(Preload).gpus, channel.receive(Command)
     os.environ.update(command.env)
     sys.argv[:] = ["suite.py", *command.args]
-    _preload("pytest", TEST_HELPERS)
+    with driver.spared(gpus):
+        _preload("pytest", TEST_HELPERS)
+    limit_memory = driver.memory_limit(sys.modules.get(TEST_HELPERS) if gpus else None)
     gc.freeze()
     gc.enable()
-    channel.send(Ready(forking.can_fork()))
-    run(forking.serve(channel, Call)[0], is_preloaded=True)
+    channel.send(Ready(forking.obstacle()))
+    channel = forking.serve(channel, Call)[0]
+    limit_memory()
+    run(channel, is_preloaded=True)
 
 
 def _preload(*modules: str) -> None:
@@ -60,8 +64,9 @@ def _preload(*modules: str) -> None:
 
 def _adopt_preloaded(session: Session) -> None:
     """Make the server's imports look like the suite's own. Where that cannot be, it gets a new interpreter."""
-    # The helpers copied argv when the server imported them.
-    getattr(sys.modules.get(TEST_HELPERS), "UNITTEST_ARGS", [""])[0] = sys.argv[0]
+    # Up to 2.9 the helpers copied argv when the server imported them.
+    if copied := getattr(sys.modules.get(TEST_HELPERS), "UNITTEST_ARGS", None):
+        copied[0] = sys.argv[0]
     if any(module.name in sys.modules for module in pkgutil.iter_modules(sys.path[:1])):
         session.give_up("a file beside the suite has the name of an imported module")
 
@@ -72,7 +77,7 @@ def _adopt_preloaded(session: Session) -> None:
         # Up to the suite's first import of the helpers, what it changes was meant for torch's imports to see.
         if name.partition(".")[0] == "torch":
             if state != (sys.argv, dict(os.environ)):
-                session.give_up("it changes argv or the environment before it imports torch")
+                session.give_up("argv or the environment changes before torch is imported")
             if name.startswith("torch.testing._internal."):
                 builtins.__import__ = real_import
         return real_import(name, *args, **kwargs)

@@ -32,11 +32,41 @@ def has_torch() -> bool:
 
 def describe(command: Command) -> Suites:
     runner, options = _load(command)
-    selected = list(dict.fromkeys(str(name).split(".")[0] for name in runner.get_selected_tests(options)))
-    suites = [_describe_suite(runner, options, name) for name in selected]
+    shard, shards = getattr(options, "shard", None) or (1, 1)
+    options.shard = None  # old releases would deal the suites out themselves, by times that they download
+    selected = _selected(runner, options)
+    others = set(selected) - set(sorted(selected)[shard - 1 :: shards])
+    # Beside ROCm with one GPU or none, run_test.py has one process, and calls every suite serial for that reason alone.
+    runner.NUM_PROCS = 2
+    suites = [_describe_suite(runner, options, name) for name in selected if name not in others]
     switched_on = (name for name, value in os.environ.items() if name.startswith(MODE) and value == "1")
     unselected = {name: "run_test.py leaves it out for this build" for name in runner.TESTS if name not in selected}
-    return Suites(suites, unselected, modes=[name.removeprefix(MODE).lower() for name in switched_on])
+    unselected.update(dict.fromkeys(sorted(others), f"--shard {shard} {shards} leaves it to another shard"))
+    modes = [name.removeprefix(MODE).lower() for name in switched_on]
+    notes = [f"--shard {shard} {shards}: the verdict leaves out {len(others)} suites of other shards"] if others else []
+    if _is_serial(runner, "any suite"):
+        notes.append(
+            "all suites take turns, as TEST_CONFIG or PYTORCH_TEST_RUN_EVERYTHING_IN_SERIAL asks of run_test.py"
+        )
+    return Suites(suites, unselected, modes, excludes_by_prefix=_excludes_by_prefix(runner, selected), notes=notes)
+
+
+def _selected(runner: Any, options: Any) -> list[str]:
+    return list(dict.fromkeys(str(name).split(".")[0] for name in runner.get_selected_tests(options)))
+
+
+def _excludes_by_prefix(runner: Any, selected: list[str]) -> bool:
+    """Try it: the newest releases match -x exactly."""
+    if not selected:
+        return True
+    options = runner.parse_args()
+    options.include, options.exclude = selected[:1], [selected[0][:-1]]
+    options.shard = options.first = options.last = options.bring_to_front = None
+    return selected[0] not in _selected(runner, options)
+
+
+def _is_serial(runner: Any, name: str) -> bool:
+    return bool(runner.must_serial(name) if hasattr(runner, "must_serial") else name in runner.CUSTOM_HANDLERS)
 
 
 def _describe_suite(runner: Any, options: Any, name: str) -> Table:
@@ -47,7 +77,7 @@ def _describe_suite(runner: Any, options: Any, name: str) -> Table:
     return {
         "name": name,
         "launch": vars(launches[0]) if len(launches) == 1 else None,
-        "serial": runner.must_serial(name) if hasattr(runner, "must_serial") else name in runner.CUSTOM_HANDLERS,
+        "serial": _is_serial(runner, name),
         "needs_memory": name in getattr(runner, "CI_SERIAL_LIST", ()),
         "indivisible": name in getattr(runner, "RUN_PARALLEL_BLOCKLIST", ()),
         "core": name in getattr(runner, "CORE_TEST_LIST", ()),

@@ -19,11 +19,18 @@ if "STANDIN_IMPORTS" in os.environ:
 class _Cuda:
     in_use = False
     broken = False
+    fraction = 1
 
     def init(self):
         time.sleep(1000 * (_gpu == "hanging"))
         if _gpu == "unusable":
             raise RuntimeError("CUDA driver version is insufficient")
+
+    def is_available(self):
+        return _C._cuda_getDeviceCount() > 0
+
+    def set_per_process_memory_fraction(self, fraction):
+        self.in_use, self.fraction = True, fraction
 
     def is_initialized(self):
         return self.in_use
@@ -49,6 +56,11 @@ class _Tensor(int):
         return 2
 
 
+def _count_by_the_driver():
+    cuda.in_use |= _gpu in ("cuda", "rocm")
+    return _count * (_gpu in ("cuda", "rocm"))
+
+
 def ones(size, device):
     return _Tensor()
 
@@ -58,3 +70,4 @@ _cuda = os.environ.get("STANDIN_CUDA", "11.8")
 version = SimpleNamespace(cuda=_cuda if _gpu and _gpu != "rocm" else None, hip="6.2.41134" if _gpu == "rocm" else None)
 backends = SimpleNamespace(quantized=SimpleNamespace(supported_engines=["fbgemm"]))
 _C = SimpleNamespace(has_mkl=True, has_lapack=True, _cuda_getArchFlags=lambda: os.environ.get("STANDIN_ARCHS"))
+_C._cuda_getDeviceCount = _count_by_the_driver

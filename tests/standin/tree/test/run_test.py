@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
+NUM_PROCS = 3
 CUSTOM_HANDLERS = {}
 CORE_TEST_LIST = ["test_core"]
 RUN_PARALLEL_BLOCKLIST = ["test_indivisible"]
@@ -20,6 +21,9 @@ def parse_args():
     parser.add_argument("--continue-through-error", action="store_true")
     parser.add_argument("--pipe-logs", action="store_true")
     parser.add_argument("--inductor", action="store_true")
+    parser.add_argument("--shard", nargs=2, type=int)
+    parser.add_argument("--dry-run", action="store_true")
+    parser.add_argument("--enable-td", action="store_true")
     parser.add_argument("-x", "--exclude", nargs="+", default=[])
     return parser.parse_args()
 
@@ -30,7 +34,7 @@ def get_selected_tests(options):
 
 
 def must_serial(name):
-    return name in CUSTOM_HANDLERS or name in RUN_PARALLEL_BLOCKLIST
+    return name in CUSTOM_HANDLERS or name in RUN_PARALLEL_BLOCKLIST or NUM_PROCS == 1
 
 
 def can_run_in_pytest(name):

@@ -1,0 +1,52 @@
+"""Keeps the fork server away from the GPU's driver, which cannot be used again after a fork.
+
+Importing torch does not touch the driver. The test helpers do in two places: they ask whether there is a GPU, and they
+limit the memory of a process that shares one. The first is answered for them, and the second is left to each worker.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import inspect
+import sys
+import types
+from collections.abc import Iterator
+from typing import Callable
+from unittest import mock
+
+SHARERS = "NUM_PARALLEL_PROCS"
+
+
+@contextlib.contextmanager
+def spared(gpus: int) -> Iterator[None]:
+    """Have torch count the GPUs as the probe did.
+
+    PyTorch's own way, through NVML, holds the driver's files open, so that nothing could prove the process clean.
+    It also starts the driver after all for a MIG device, and in old releases.
+    """
+    torch = sys.modules["torch"]
+    counters = (
+        (torch._C, "_cuda_getDeviceCount"),
+        (torch.cuda, "_device_count_nvml"),
+        (torch.cuda, "_device_count_amdsmi"),
+    )
+    with contextlib.ExitStack() as stack:
+        for owner, name in counters:
+            if hasattr(owner, name):
+                stack.enter_context(mock.patch.object(owner, name, lambda: gpus))
+        yield
+    if hasattr(torch.cuda.device_count, "cache_clear"):  # in old releases; a worker may see fewer GPUs
+        torch.cuda.device_count.cache_clear()
+
+
+def memory_limit(helpers: types.ModuleType | None) -> Callable[[], None]:
+    """The helpers' own statement that keeps a process to its share of a GPU, to be run again in a forked worker."""
+    if helpers is None:
+        return lambda: None
+    statements = ast.parse(inspect.getsource(helpers)).body
+    limits: list[ast.stmt] = [
+        each for each in statements if isinstance(each, ast.If) and SHARERS in ast.dump(each.test)
+    ]
+    code = compile(ast.Module(limits, []), inspect.getfile(helpers), "exec", dont_inherit=True)
+    return lambda: exec(code, vars(helpers))
