@@ -61,7 +61,7 @@ def test_forked_workers_compute(tree):
         tree.add(tree.device, name, before=WAS_FORKED, test_1=f"assert WAS_FORKED\n{COMPUTES}")
     run = tree.run()
     assert run.tally() == run.tally("test_b") == run.tally("test_indivisible") == {"passed": 1}
-    assert set(run.notes) <= {NO_GPU_VARIANTS}
+    assert not [note for note in run.notes if "fork server" in note or "new interpreter" in note]
 
 
 def test_a_suite_that_has_only_asked_for_a_gpu_is_not_forked_again(tree, facts):

@@ -24,7 +24,7 @@ def parse_args():
     parser.add_argument("-c", "--coverage"), parser.add_argument("-core", "--core"), parser.add_argument('--dry-run')
     parser.add_argument("--continue-through-error", "--keep-going"), parser.add_argument("--shard", nargs=2)
     parser.add_argument("-k", "--pytest-k-expr"), parser.add_argument("--new-filter"), parser.add_argument("--new-loop")
-    parser.add_argument("--enable-timeout")
+    parser.add_argument("--enable-timeout"), parser.add_argument("--no-core")
 def get_selected_tests(options):
     options.core, options.new_filter, options.pytest_k_expr, options.enable_timeout
 def main():
@@ -39,7 +39,7 @@ def review(tmp_path):
 
 
 def test_options_that_work_pass_in_silence(review):
-    assert review("-vv --keep-going -core --new-filter=1 -kcuda --shard 2 2 --shard $N 4 -- --tb=short") == []
+    assert review("-vv --no-core --keep-going -core --new-filter=1 -kcuda --shard 2 2 --shard $N 4 -- --tb=short") == []
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ _BUILDS_IN_TREE = re.compile(r"""["']setup\.py["']|install_cpp_extension""")
 _REPORT_NAME = "TEST_REPORT_SOURCE_OVERRIDE"  # it only names the folder of PyTorch's own XML report
 NEWEST = "2.9.1"  # that the catalogue covers
 NO_GPU_VARIANTS = (
-    "the device-generic tests, such as those of the operators, ran on the CPU and not on the GPU: PyTorch makes no GPU "
+    "the device-generic tests, such as those of the operators, run on the CPU and not on the GPU: PyTorch makes no GPU "
     "variants under SANDCASTLE=1, which the stock easyblock sets too. Set SANDCASTLE=0 to have both, for all suites or "
     "in an env rule"
 )

@@ -57,7 +57,7 @@ def review(folder: Path, args: Sequence[str], environ: Mapping[str, str]) -> lis
                 raise UsageError(f"run_test.py's option {arg} cannot be used: {REFUSED[name]}")
             if name == "shard":
                 _check_shard(own[at + 1 : at + 3])
-            if name in IGNORED or name not in (*read, *TAKEN_OVER):
+            if name in IGNORED or not {name, name.removeprefix("no_")} & {*read, *TAKEN_OVER}:
                 why = IGNORED.get(name, "torchgate takes the place of the code that reads it")
                 warnings.append(f"run_test.py's option {arg} has no effect: {why}")
     return warnings

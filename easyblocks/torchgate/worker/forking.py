@@ -21,7 +21,7 @@ def obstacle() -> str:
     if child == 0:
         os._exit(0)
     os.waitpid(child, 0)
-    for _ in range(3):  # a joined thread stays listed for a moment
+    for _ in range(20):  # a joined thread stays listed for a moment, and for longer on a busy node
         if len(os.listdir("/proc/self/task")) == 1:
             return ""
         time.sleep(0.01)
