@@ -6,12 +6,12 @@ import sys
 
 import pytest
 from torchgate.config import host
-from torchgate.config.request import Request
-from torchgate.config.rules.files import Configuration
 from torchgate.kinds import environment
+from torchgate.kinds.registry import KINDS
 from torchgate.pipeline import probe
 from torchgate.runner.schedule import Grant, Need
 from torchgate.runner.workers import Workers
+from torchgate.worker.protocol import Command
 
 
 def lay_out(root, files):
@@ -79,11 +79,13 @@ def test_a_visible_gpu_that_torch_cannot_use_rejects_the_run(with_gpu):
 def test_a_hanging_driver_does_not_hang_the_probe(tree, monkeypatch):
     async def ask():
         async with Workers(sys.executable) as workers:
-            request = Request(tree.root, "python", tree.env | {"STANDIN_GPU": "hanging"}, Configuration())
-            return await probe.Probe(workers, request, request.environ, tree.root / "test").facts()
+            command = Command(env=tree.env | {"STANDIN_GPU": "hanging"}, cwd=str(tree.root / "test"))
+            asked = probe.Probe(workers, KINDS["pytorch"], command, None)
+            await asked.build()
+            return await asked.devices("cuda")
 
     monkeypatch.setattr(host, "DRIVER_PATIENCE", 1)
-    assert asyncio.run(ask())[1] == "the driver did not answer within 1 s"
+    assert asyncio.run(ask()).error == "the driver did not answer within 1 s"
     assert not tree.survivors()
 
 
@@ -96,11 +98,13 @@ def test_rocm_devices_are_found_by_their_files(tmp_path):
 
 def test_a_workers_own_gpu_comes_first_among_those_of_the_job():
     shared, whole = Grant(Need(gpu_shares=1), (1,)), Grant(Need(gpu_shares=3), (1,))
-    assert environment.for_gpus("cuda", 3, {"CUDA_VISIBLE_DEVICES": "4,6,7"}, shared) == {
+    assert environment.for_gpus(host.Facts(accelerator="cuda", gpus=3), {"CUDA_VISIBLE_DEVICES": "4,6,7"}, shared) == {
         "CUDA_VISIBLE_DEVICES": "6,7,4",
         "NUM_PARALLEL_PROCS": "3",
     }
-    assert environment.for_gpus("rocm", 2, {"ROCR_VISIBLE_DEVICES": "4,6"}, whole) == {"HIP_VISIBLE_DEVICES": "1"}
+    assert environment.for_gpus(host.Facts(accelerator="rocm", gpus=2), {"ROCR_VISIBLE_DEVICES": "4,6"}, whole) == {
+        "HIP_VISIBLE_DEVICES": "1"
+    }
 
 
 def test_on_rocm_the_trees_blocklist_and_environment_apply(tree):
