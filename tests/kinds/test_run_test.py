@@ -11,8 +11,6 @@ from torchgate.pipeline import gate
 from torchgate.util.errors import UsageError
 from torchgate.worker import session
 
-from tests.support.eb import passed
-
 SOURCE = """
 def parse_args():
     parser.add_argument(
@@ -69,7 +67,8 @@ def test_the_arguments_are_found_in_runtest():
 def test_under_eb_options_are_refused_or_warned_about_before_the_build(site):
     done = site.install("testopts = '--dry-run'")
     assert done.returncode and "--dry-run cannot be used" in done.stdout and not site.built
-    assert "--enable-td has no effect" in passed(site.install("testopts = '--enable-td'", "--stop=patch"))
+    done = site.install("testopts = '--enable-td'\nprebuildopts = preinstallopts = 'false && '")
+    assert "--enable-td has no effect" in done.stdout and not site.built
 
 
 def test_shards_share_the_suites_out_and_say_so(tree):

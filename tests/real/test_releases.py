@@ -39,9 +39,13 @@ def test_the_mixed_set_has_run_tests_outcomes(release):
 
 
 def test_the_quick_profile_of_the_2_8_tree_is_forked_on_2_9_and_has_run_tests_outcomes(release):
-    ours = release("2.9.1").torchgate(QUICK)
-    assert not [note for note in ours.results["notes"] if "fork server cannot" in note]
-    assert differences(ours, release("2.9.1").run_test(QUICK)) == {}
+    ours, theirs = release("2.9.1").torchgate(QUICK), release("2.9.1").run_test(QUICK)
+    assert not [note for note in ours.results["notes"] if "fork server" in note or "new interpreter" in note]
+    assert theirs.outcomes.items() <= ours.outcomes.items()
+    # Without a pytest.ini, run_test.py does not find its place again after a failure, and ends the suite.
+    for suite in {suite for suite, _ in differences(ours, theirs)}:
+        theirs.outcomes.update(release("2.9.1").script(suite, "--use-pytest", "-p", "no:xdist").outcomes)
+    assert differences(ours, theirs) == {}
 
 
 @pytest.mark.parametrize("suite, total", [("test_fx", 1019), ("test_package", 132), ("test_public_bindings", 2)])
