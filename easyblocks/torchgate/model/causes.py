@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import functools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from torchgate.model.results import Results, SuiteResult
+from torchgate.model import crashes
+from torchgate.model.failures import WRAPPER, Diagnosis, Kind, diagnose
+from torchgate.model.results import Result, Results, SuiteResult
 
 LONGEST_LINE = 300
+MOST_DTYPES = 4  # in a group's line
+NOUNS = {Kind.WRONG: "wrong result", Kind.NEAR: "near miss"}
+_Miss = tuple[Diagnosis, SuiteResult, str]
 _AFTER_FRAMES = re.compile(r'^  File ".*", line [0-9]+(?:, in .*)?\n(?:  (?!File ").*\n)*(\w.*)', re.MULTILINE)
 _EXCEPTION = re.compile(
     r"^(?:E +(?=[\w.]+: |assert )|(?:E +)?(?=[\w.]*(?:Error|Exception|Exit|Failed)(?::|$)))(.*)", re.MULTILINE
 )
-_WRAPPER = "Exception: Caused by "  # what PyTorch's operator tests put around any failure
 _PATH = r"(?<![\w.+-])[\w.+-]*(?:/[\w.+:/-]*)"
 _ADDRESS = r"0x[0-9a-f]+|(?<=\[)[0-9a-f]*:[0-9a-f:]*|\b(?=[a-f]*[0-9])[0-9a-f]{8,}\b"
 _VARYING = re.compile(rf"{_PATH}|{_ADDRESS}|[-+]?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?")
@@ -46,10 +50,16 @@ WELL_KNOWN = {
 
 @dataclass
 class Group:
-    line: str  # of the example
+    line: str  # of the example; for wrong results and near misses, as "sin is wrong for float32 on the CPU"
     name: str = ""  # if it is well known
     advice: str = ""
     tests: list[tuple[SuiteResult, str]] = field(default_factory=list)
+    kind: Kind = Kind.OTHER
+    # Of wrong results and near misses, whose tests come the worst first
+    operator: str = ""
+    device: str = ""
+    dtypes: Counter[str] = field(default_factory=Counter)
+    worst: str = ""  # the size of the example's miss, in words
 
     @property
     def size(self) -> int:
@@ -65,28 +75,74 @@ class Group:
 
 
 def group(results: Results) -> list[Group]:
-    """The largest first."""
-    causes: dict[str, Group] = {}
+    """Each failure is in one. Wrong results come first and near misses last, and otherwise the largest first."""
+    causes: dict[tuple[str, ...], Group] = {}
+    misses: dict[tuple[Kind, str, str], list[_Miss]] = defaultdict(list)
     for suite in results.suites.values():
         for test, result in suite.failures().items():
+            found = diagnose(test, result)
+            if found.mismatch:
+                misses[found.kind, found.subject.operator, found.subject.device].append((found, suite, test))
+                continue
             line = headline(result.message) or f"{result.outcome.value}, with no message"
-            key = _VARYING.sub(_placeholder, line)
+            key = found.kind.value, *_key(line, result.message)
             if key not in causes:
-                causes[key] = Group(line, *_well_known(line))
+                causes[key] = Group(line, *_well_known(line), kind=found.kind)
             causes[key].tests.append((suite, test))
-    return sorted(causes.values(), key=lambda cause: -cause.size)
+    groups = [*causes.values(), *(_of_operator(*key, each) for key, each in misses.items())]
+    return sorted(groups, key=lambda cause: (cause.kind is not Kind.WRONG, cause.kind is Kind.NEAR, -cause.size))
+
+
+def _of_operator(kind: Kind, operator: str, device: str, misses: list[_Miss]) -> Group:
+    misses.sort(key=lambda miss: -miss[0].excess)
+    dtypes = Counter(found.subject.dtype for found, _, _ in misses if found.subject.dtype)
+    named = [dtype for dtype, _ in dtypes.most_common(MOST_DTYPES)]
+    line = f"{operator} {'is wrong' if kind is Kind.WRONG else 'just misses its tolerance'}"
+    line += f" for {', '.join(named)}" * bool(named) + f" and {len(dtypes) - len(named)} more" * (
+        len(dtypes) > len(named)
+    )
+    line += " on the CPU" if device == "cpu" else f" on {device.upper()}" * bool(device)
+    tests = [(suite, test) for _, suite, test in misses]
+    return Group(line, "", "", tests, kind, operator, device, dtypes, misses[0][0].size)
 
 
 def last_exception(message: str) -> str:
     lines = _AFTER_FRAMES.findall(message) or _EXCEPTION.findall(message)
-    return "".join(([line for line in lines if not line.startswith(_WRAPPER)] or lines)[-1:])[:LONGEST_LINE]
+    return "".join(([line for line in lines if not line.startswith(WRAPPER)] or lines)[-1:])[:LONGEST_LINE]
 
 
 @functools.lru_cache(maxsize=1024)
 def headline(message: str) -> str:
-    """One line of a message: the exception if it is a traceback, and otherwise the first."""
-    text = message.partition("\nIts output ended with:")[0]
-    return last_exception(text) or text.strip().partition("\n")[0][:LONGEST_LINE]
+    """One line of a message: the exception if it is a traceback, and otherwise the first.
+
+    For a process that crashed or hung it goes on to say where that was, and what the process wrote last.
+    """
+    own_words = message.partition(crashes.OUTPUT)[0]
+    if exception := last_exception(own_words):
+        return exception
+    line = own_words.strip().partition("\n")[0][:LONGEST_LINE]
+    if frames := crashes.frames(message):
+        line += f" At {', from '.join(frames)[:LONGEST_LINE]}."
+    words = crashes.last_words(message)[:LONGEST_LINE]
+    return f"{line} Last words: {words}" if words else line
+
+
+def summary(test: str, result: Result) -> str:
+    """One line for a test that has failed: the size of its miss if that is known, and otherwise the headline."""
+    found = diagnose(test, result)
+    return f"{NOUNS[found.kind]}: {found.size}" if found.mismatch else headline(result.message)
+
+
+def missing_package(message: str) -> str:
+    """The package whose import ended it. A missing part of a package that is there has another cause."""
+    found = re.search(r"No module named '?(\w+)(?:'|$)", last_exception(message) or headline(message))
+    return found[1] if found else ""
+
+
+def _key(line: str, message: str) -> tuple[str, ...]:
+    """Crashes with one top frame are one cause, whichever tests led there."""
+    frames = crashes.frames(message) if " At " in line else []
+    return _VARYING.sub(_placeholder, line.replace(", from ".join(frames), "", 1)), *frames[:1]
 
 
 def _placeholder(match: re.Match[str]) -> str:

@@ -1,0 +1,139 @@
+"""Reads the figures of a failed comparison, as PyTorch and NumPy word it, and measures the miss. Pure."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import NamedTuple
+
+WRONG_FROM = 30  # times the tolerance; docs/reports.rst has the evidence
+# atol and rtol of torch.testing, for a comparison that gives 0 or nothing. Other types get those of float32.
+DEFAULT_TOLERANCES = {
+    "float16": (1e-5, 1e-3),
+    "bfloat16": (1e-5, 1.6e-2),
+    "float32": (1e-5, 1.3e-6),
+    "float64": (1e-7, 1e-7),
+    "complex32": (1e-5, 1e-3),
+    "complex128": (1e-7, 1e-7),
+}
+LONGEST_ERROR = 1500  # characters, within which its figures stand
+
+_NUMBER = r"([-+]?(?:[0-9]+(?:\.[0-9]+|\.(?= |$))?(?:e[-+]?[0-9]+)?|nan|inf))"
+_ALLOWED = rf"(?:.*\(up to {_NUMBER} allowed\))?"
+_HEADING = re.compile(
+    r" are not '?(?:close|equal)'?!| failed to compare as equal!|\A\s*(?:Not equal to tolerance|Arrays are not .*equal)"
+)
+_RAISED = re.compile(r"(?:E +)?(?:\w+\.)*\w*(?:Error|Exception):")
+_OUTPUT = re.compile(r"\n(?:-+ Captured |Its output ended with:|Stdout:\n|Stderr:\n)")
+
+
+class Mismatch(NamedTuple):
+    absolute: float  # the greatest difference among the elements that differ
+    relative: float | None = None
+    atol: float = 0.0
+    rtol: float = 0.0
+    elements: tuple[int, int] | None = None  # how many differ, and of how many
+    integers: bool = False
+
+    def excess(self, dtype: str = "") -> float:
+        """How many times its tolerance the worst element is off, at most.
+
+        An element may differ by atol + rtol * |expected|, and |expected| is its absolute over its relative difference.
+        """
+        if self.integers or not math.isfinite(self.absolute):
+            return math.inf
+        atol, rtol = DEFAULT_TOLERANCES.get(dtype, DEFAULT_TOLERANCES["float32"])
+        if not self.absolute:
+            return 0.0
+        share = (self.atol or atol) / self.absolute
+        if self.relative and math.isfinite(self.relative):
+            share += (self.rtol or rtol) / self.relative
+        return 1 / share if share > 0 else math.inf
+
+    def describe(self, dtype: str = "") -> str:
+        """off by 1.9, 190000 times the tolerance, in 3 of 20 elements"""
+        if not math.isfinite(self.absolute):
+            size = "NaN" if math.isnan(self.absolute) else "off by infinity"
+        elif self.integers:
+            size = f"integers off by {self.absolute:g}"
+        else:
+            size = f"off by {self.absolute:.3g}, {float(f'{self.excess(dtype):.2g}'):g} times the tolerance"
+        return size + (", in {} of {} elements".format(*self.elements) if self.elements else "")
+
+
+def error(message: str) -> str:
+    """The text of the comparison error that ended a test, or directly caused what did. Empty if there is none.
+
+    What a test prints, what it has caught, and source code that a traceback quotes may all look like one.
+    """
+    if not any(sign in message for sign in (" are not ", "Not equal to tolerance", "failed to compare")):
+        return ""
+    lines = _OUTPUT.split(message, 1)[0].rpartition("\nDuring handling of the above exception")[2].split("\n")
+    for at in reversed(range(len(lines))):
+        if _RAISED.match(lines[at]):
+            text = "\n".join(line.removeprefix("E ").strip() for line in lines[at : at + 20])
+            text = text.partition(":")[2][:LONGEST_ERROR]
+            if _HEADING.search("\n".join(text.split("\n", 2)[:2])):
+                return text
+    return ""
+
+
+def figures(text: str) -> Mismatch | None:
+    """Of an error's text."""
+    return _of_torch(text) or _of_numpy(text) or _of_old_torch(text)
+
+
+def _of_torch(text: str) -> Mismatch | None:
+    """torch.testing, and assertEqual from 1.12."""
+    absolute = re.search(rf"^(?:Greatest a|A)bsolute difference: {_NUMBER}{_ALLOWED}", text, re.MULTILINE)
+    relative = re.search(rf"^(?:Greatest r|R)elative difference: {_NUMBER}{_ALLOWED}", text, re.MULTILINE)
+    if not absolute or not (relative or _is_whole(absolute[1])):
+        return None
+    atol, rtol = float(absolute[2] or 0), float(relative and relative[2] or 0)
+    integers = _is_whole(absolute[1]) and not atol and not rtol
+    return Mismatch(float(absolute[1]), relative and float(relative[1]), atol, rtol, _elements(text), integers)
+
+
+def _of_numpy(text: str) -> Mismatch | None:
+    atol = rtol = 0.0
+    if stated := re.search(rf"to tolerance rtol={_NUMBER}, atol={_NUMBER}", text):
+        rtol, atol = float(stated[1]), float(stated[2])
+    elif decimals := re.search(r"almost equal to ([0-9]{1,2}) decimals", text):
+        atol = 1.5 * 10 ** -int(decimals[1])
+    if odd := re.search(r"^(?:x and y )?[-+]?(nan|inf) location mismatch", text, re.MULTILINE):
+        return Mismatch(float(odd[1]))
+    found = dict(re.findall(rf"^Max (absolute|relative) difference[a-z ]*: {_NUMBER}", text, re.MULTILINE))
+    if "absolute" not in found:
+        return None
+    integers = _is_whole(found["absolute"]) and not atol and not rtol
+    relative = float(found["relative"]) if "relative" in found else None
+    return Mismatch(float(found["absolute"]), relative, atol, rtol, _elements(text), integers)
+
+
+def _of_old_torch(text: str) -> Mismatch | None:
+    """assertEqual up to 1.11, which gives the two values in place of a relative difference."""
+    if "is nan and the other isn't" in text or re.search(r"including [1-9][0-9]* nan comparisons", text):
+        return Mismatch(math.nan)
+    counted = re.search(r"ound ([0-9]{1,18}) (?:different )?element\(s\) \(out of ([0-9]{1,18})\)", text)
+    elements = (int(counted[1]), int(counted[2])) if counted else None
+    if whole := re.search(rf"with the greatest difference of {_NUMBER}", text):
+        return Mismatch(float(whole[1]), elements=elements, integers=True)
+    stated = re.search(rf"ith rtol={_NUMBER} and atol={_NUMBER}", text)
+    if tensors := re.search(rf"greatest difference was {_NUMBER} \(\S+ vs\. {_NUMBER}\)", text):
+        difference, expected = tensors.groups()
+    elif scalars := re.search(rf" and {_NUMBER} gives a difference of {_NUMBER}", text):
+        expected, difference = scalars.groups()
+    if not stated or not (tensors or scalars):
+        return None
+    relative = float(difference) / abs(float(expected)) if float(expected) else math.inf
+    return Mismatch(float(difference), relative, float(stated[2]), float(stated[1]), elements, _is_whole(difference))
+
+
+def _is_whole(number: str) -> bool:
+    """Python writes every float with a point or an exponent."""
+    return number.isdigit()
+
+
+def _elements(text: str) -> tuple[int, int] | None:
+    found = re.search(r"^Mismatched elements: ([0-9]{1,18}) / ([0-9]{1,18})", text, re.MULTILINE)
+    return (int(found[1]), int(found[2])) if found else None

@@ -1,0 +1,83 @@
+"""Tells what kind each failure is. Only its stored message is read, so results of any origin will do. Pure."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from enum import Enum
+from typing import NamedTuple
+
+from torchgate.model import comparisons, operators
+from torchgate.model.comparisons import Mismatch
+from torchgate.model.operators import Subject
+from torchgate.model.results import Outcome, Result, Results, SuiteResult
+
+CUT = "\n[...]\n"  # where the middle of a long message was
+WRAPPER = "Exception: Caused by "  # what PyTorch's operator tests put around any failure
+# assertEqual words two counts as it words two results. These, in the line that failed or its remark, tell them apart.
+_COUNTING = re.compile(r"\blen\(|count(?!_nonzero)|\bcnts?\b|calls|stats|metrics|memory|(?:exit|return).?code", re.I)
+
+
+class Kind(str, Enum):
+    WRONG = "wrong"  # a result far past its tolerance
+    NEAR = "near"  # one just past it
+    UNREAD = "unread"  # it may be either, but the figures were cut from its message
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    OTHER = "other"
+
+
+class Diagnosis(NamedTuple):
+    kind: Kind
+    mismatch: Mismatch | None = None  # of a wrong result or a near miss
+    subject: Subject = Subject("")  # likewise
+
+    @property
+    def excess(self) -> float:
+        return self.mismatch.excess(self.subject.dtype) if self.mismatch else 0.0
+
+    @property
+    def size(self) -> str:
+        """Of the miss, in words."""
+        return self.mismatch.describe(self.subject.dtype) if self.mismatch else ""
+
+
+_BY_OUTCOME = {Outcome.CRASHED: Kind.CRASH, Outcome.TIMEOUT: Kind.TIMEOUT}
+
+
+def diagnose(test: str, result: Result) -> Diagnosis:
+    """A test that passed in the end is of no kind but OTHER."""
+    if result.outcome in (Outcome.FAILED, Outcome.ERROR):
+        return _read(test, result.message)
+    return Diagnosis(_BY_OUTCOME.get(result.outcome, Kind.OTHER))
+
+
+def of_kind(results: Results, kind: Kind) -> Iterator[tuple[SuiteResult, str]]:
+    for suite in results.suites.values():
+        yield from ((suite, test) for test, result in suite.failures().items() if diagnose(test, result).kind is kind)
+
+
+@functools.lru_cache(maxsize=1 << 17)  # the verdict and each report ask again
+def _read(test: str, message: str) -> Diagnosis:
+    text = comparisons.error(message)
+    mismatch = comparisons.figures(text) if text else None
+    if not mismatch:
+        return Diagnosis(Kind.UNREAD if _lost_its_figures(message, text) else Kind.OTHER)
+    subject = operators.subject(test, message)
+    if mismatch.integers and not mismatch.elements and _compares_counts(message, text):
+        return Diagnosis(Kind.OTHER)
+    is_wrong = mismatch.excess(subject.dtype) >= comparisons.WRONG_FROM
+    return Diagnosis(Kind.WRONG if is_wrong else Kind.NEAR, mismatch, subject)
+
+
+def _lost_its_figures(message: str, error: str) -> bool:
+    if error:
+        return "\n" not in message or CUT.strip() in error
+    head, cut, tail = message.partition(CUT)
+    return bool(cut) and WRAPPER in message and not re.search(r"^(?:E +)?[\w.]*Error\b", head + tail, re.MULTILINE)
+
+
+def _compares_counts(message: str, error: str) -> bool:
+    assertions = re.findall(r"^[ >]+self\.assert.*", message, re.MULTILINE)
+    return any(map(_COUNTING.search, [*assertions[-1:], error.partition("To execute this test")[0]]))

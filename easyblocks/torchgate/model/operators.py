@@ -1,0 +1,32 @@
+"""What a test of PyTorch's is about, from its name and its traceback. Pure."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+_DTYPE = r"bool|(?:b?float|complex|q?u?int)[0-9]+(?:_e[0-9]m[0-9][a-z]*)?"
+_DEVICE = r"cpu|cuda|xpu|mps|meta"
+# The device comes last but for the types, of which there may be several.
+_NAME = re.compile(rf"(.*?)(?:_({_DEVICE}))?(?:_({_DTYPE})(?:_(?:{_DTYPE})){{0,3}})?")
+_FUNCTION = re.compile(r"(?: in|def) (test\w+)")
+_FOR_EACH_OPERATOR = "test_wrapper"  # the frame that @ops and @modules put around a test
+LONGEST_NAME = 200
+
+
+class Subject(NamedTuple):
+    operator: str  # or, for a test that is not generated for each operator, its name without "test_"
+    dtype: str = ""
+    device: str = ""
+
+
+def subject(test: str, message: str) -> Subject:
+    """A generated name is FUNCTION_OPERATOR_DEVICE_DTYPE, and only the traceback shows where the function ends."""
+    method = test.partition("[")[0].rpartition(".")[2].partition("#")[0][:LONGEST_NAME]
+    parts = _NAME.fullmatch(method)
+    name, device, dtype = parts.groups("") if parts else (method, "", "")
+    functions = set(_FUNCTION.findall(message))
+    function = max((each for each in functions if f"{name}_".startswith(f"{each}_")), key=len, default=name)
+    if _FOR_EACH_OPERATOR in functions and function != name:
+        return Subject(name[len(function) + 1 :].removeprefix("_refs_"), dtype, device)
+    return Subject(function.removeprefix("test_") or test[:LONGEST_NAME], dtype, device)
