@@ -18,7 +18,7 @@ DEFAULT_TOLERANCES = {
 }
 LONGEST_ERROR = 1500  # characters, within which its figures stand
 
-_NUMBER = r"([-+]?(?:[0-9]+(?:\.[0-9]+|\.(?= |$))?(?:e[-+]?[0-9]+)?|nan|inf))"
+_NUMBER = r"([-+]?(?:[0-9]+(?:\.[0-9]+|\.(?= |$))?(?:e[-+]?[0-9]+)?|nan|inf))(?![0-9]|\.?\[)"
 _ALLOWED = rf"(?:.*\(up to {_NUMBER} allowed\))?"
 _HEADING = re.compile(
     r" are not '?(?:close|equal)'?!| failed to compare as equal!|\A\s*(?:Not equal to tolerance|Arrays are not .*equal)"

@@ -73,7 +73,7 @@ def _read(test: str, message: str) -> Diagnosis:
 
 def _lost_its_figures(message: str, error: str) -> bool:
     if error:
-        return "\n" not in message or CUT.strip() in error
+        return "\n" not in message or CUT.strip() in error or bool(re.search("are not (close|equal)!", error))
     head, cut, tail = message.partition(CUT)
     return bool(cut) and WRAPPER in message and not re.search(r"^(?:E +)?[\w.]*Error\b", head + tail, re.MULTILINE)
 
