@@ -17,7 +17,7 @@ HELPER = "import unittest\nclass Imported(unittest.TestCase):\n    def test_x(se
 def failing_run(tree):
     tree.write("helper.py", HELPER)
     tree.write("other/namesake.py", HELPER)
-    tree.add(GENERATED, test_1="os.abort()", test_2="pass")
+    tree.add(GENERATED, test_1="self.fail()", test_2="pass")
     run = tree.run("--retries", 0)
     assert run.json["failed"] == 3
     return run

@@ -1,4 +1,4 @@
-"""Write rules or a patch that skip a run's failures."""
+"""Write rules or a patch for a run's failures."""
 
 import sys
 from argparse import ArgumentParser, Namespace

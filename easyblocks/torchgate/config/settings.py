@@ -159,6 +159,9 @@ class Settings:
     max_flaky: int | None = _setting(
         count, None, "N", "reject the run above this many flaky tests", parameter="max_flaky", limit="max_flaky"
     )
+    max_wrong: int | None = _setting(
+        count, None, "N", "reject the run above this many wrong results", parameter="max_wrong", limit="max_wrong"
+    )
     test_timeout: float = _setting(
         duration,
         20 * 60,

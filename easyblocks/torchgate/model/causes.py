@@ -8,12 +8,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from torchgate.model import crashes
-from torchgate.model.failures import WRAPPER, Diagnosis, Kind, diagnose
+from torchgate.model.failures import NOUNS, WRAPPER, Diagnosis, Kind, diagnose
 from torchgate.model.results import Result, Results, SuiteResult
 
 LONGEST_LINE = 300
 MOST_DTYPES = 4  # in a group's line
-NOUNS = {Kind.WRONG: "wrong result", Kind.NEAR: "near miss"}
 _Miss = tuple[Diagnosis, SuiteResult, str]
 _AFTER_FRAMES = re.compile(r'^  File ".*", line [0-9]+(?:, in .*)?\n(?:  (?!File ").*\n)*(\w.*)', re.MULTILINE)
 _EXCEPTION = re.compile(
@@ -96,14 +95,22 @@ def group(results: Results) -> list[Group]:
 def _of_operator(kind: Kind, operator: str, device: str, misses: list[_Miss]) -> Group:
     misses.sort(key=lambda miss: -miss[0].excess)
     dtypes = Counter(found.subject.dtype for found, _, _ in misses if found.subject.dtype)
-    named = [dtype for dtype, _ in dtypes.most_common(MOST_DTYPES)]
-    line = f"{operator} {'is wrong' if kind is Kind.WRONG else 'just misses its tolerance'}"
-    line += f" for {', '.join(named)}" * bool(named) + f" and {len(dtypes) - len(named)} more" * (
-        len(dtypes) > len(named)
-    )
-    line += " on the CPU" if device == "cpu" else f" on {device.upper()}" * bool(device)
+    line = _sentence(kind, operator, [dtype for dtype, _ in dtypes.most_common()], device)
     tests = [(suite, test) for _, suite, test in misses]
     return Group(line, "", "", tests, kind, operator, device, dtypes, misses[0][0].size)
+
+
+def _sentence(kind: Kind, operator: str, dtypes: list[str], device: str) -> str:
+    """Floating types come first, since an operator that promotes its integers is wrong for those only in their wake."""
+    dtypes = sorted(dtypes, key=lambda dtype: "float" not in dtype)
+    words = [operator, "is wrong" if kind is Kind.WRONG else "just misses its tolerance"]
+    if dtypes:
+        words.append(f"for {', '.join(dtypes[:MOST_DTYPES])}")
+    if dtypes[MOST_DTYPES:]:
+        words.append(f"and {len(dtypes) - MOST_DTYPES} more")
+    if device:
+        words.append("on the CPU" if device == "cpu" else f"on {device.upper()}")
+    return " ".join(words)
 
 
 def last_exception(message: str) -> str:
@@ -130,7 +137,9 @@ def headline(message: str) -> str:
 def summary(test: str, result: Result) -> str:
     """One line for a test that has failed: the size of its miss if that is known, and otherwise the headline."""
     found = diagnose(test, result)
-    return f"{NOUNS[found.kind]}: {found.size}" if found.mismatch else headline(result.message)
+    return (
+        f"{NOUNS[found.kind]}: {found.subject.operator}: {found.size}" if found.mismatch else headline(result.message)
+    )
 
 
 def missing_package(message: str) -> str:

@@ -50,14 +50,23 @@ class Mismatch(NamedTuple):
             share += (self.rtol or rtol) / self.relative
         return 1 / share if share > 0 else math.inf
 
+    @property
+    def is_absurd(self) -> bool:
+        """Whether the figures lie well within the stated tolerance, so that the comparison itself went wrong."""
+        return bool(self.atol and self.rtol) and self.excess() < 0.5
+
     def describe(self, dtype: str = "") -> str:
         """off by 1.9, 190000 times the tolerance, in 3 of 20 elements"""
         if not math.isfinite(self.absolute):
             size = "NaN" if math.isnan(self.absolute) else "off by infinity"
         elif self.integers:
-            size = f"integers off by {self.absolute:g}"
-        else:
+            size = f"integers off by {abs(self.absolute):g}"
+        elif self.is_absurd:
+            size = f"called unequal at {self.absolute:.3g} apart, where {self.atol:g} is allowed"
+        elif (self.atol or self.rtol) and self.excess(dtype) >= 1:
             size = f"off by {self.absolute:.3g}, {float(f'{self.excess(dtype):.2g}'):g} times the tolerance"
+        else:
+            size = f"off by {self.absolute:.3g}"
         return size + (", in {} of {} elements".format(*self.elements) if self.elements else "")
 
 
@@ -90,7 +99,7 @@ def _of_torch(text: str) -> Mismatch | None:
     if not absolute or not (relative or _is_whole(absolute[1])):
         return None
     atol, rtol = float(absolute[2] or 0), float(relative and relative[2] or 0)
-    integers = _is_whole(absolute[1]) and not atol and not rtol
+    integers = _is_whole(absolute[1])
     return Mismatch(float(absolute[1]), relative and float(relative[1]), atol, rtol, _elements(text), integers)
 
 
@@ -105,7 +114,7 @@ def _of_numpy(text: str) -> Mismatch | None:
     found = dict(re.findall(rf"^Max (absolute|relative) difference[a-z ]*: {_NUMBER}", text, re.MULTILINE))
     if "absolute" not in found:
         return None
-    integers = _is_whole(found["absolute"]) and not atol and not rtol
+    integers = _is_whole(found["absolute"])
     relative = float(found["relative"]) if "relative" in found else None
     return Mismatch(float(found["absolute"]), relative, atol, rtol, _elements(text), integers)
 
@@ -131,7 +140,7 @@ def _of_old_torch(text: str) -> Mismatch | None:
 
 def _is_whole(number: str) -> bool:
     """Python writes every float with a point or an exponent."""
-    return number.isdigit()
+    return number.lstrip("-").isdigit()
 
 
 def _elements(text: str) -> tuple[int, int] | None:

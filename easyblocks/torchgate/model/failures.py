@@ -11,9 +11,9 @@ from typing import NamedTuple
 from torchgate.model import comparisons, operators
 from torchgate.model.comparisons import Mismatch
 from torchgate.model.operators import Subject
-from torchgate.model.results import Outcome, Result, Results, SuiteResult
+from torchgate.model.results import Outcome, Result, Results
+from torchgate.worker.messages import CUT
 
-CUT = "\n[...]\n"  # where the middle of a long message was
 WRAPPER = "Exception: Caused by "  # what PyTorch's operator tests put around any failure
 # assertEqual words two counts as it words two results. These, in the line that failed or its remark, tell them apart.
 _COUNTING = re.compile(r"\blen\(|count(?!_nonzero)|\bcnts?\b|calls|stats|metrics|memory|(?:exit|return).?code", re.I)
@@ -43,6 +43,7 @@ class Diagnosis(NamedTuple):
         return self.mismatch.describe(self.subject.dtype) if self.mismatch else ""
 
 
+NOUNS = {Kind.WRONG: "wrong result", Kind.NEAR: "near miss"}
 _BY_OUTCOME = {Outcome.CRASHED: Kind.CRASH, Outcome.TIMEOUT: Kind.TIMEOUT}
 
 
@@ -53,9 +54,10 @@ def diagnose(test: str, result: Result) -> Diagnosis:
     return Diagnosis(_BY_OUTCOME.get(result.outcome, Kind.OTHER))
 
 
-def of_kind(results: Results, kind: Kind) -> Iterator[tuple[SuiteResult, str]]:
+def diagnoses(results: Results) -> Iterator[Diagnosis]:
+    """Of all the failures that have a name."""
     for suite in results.suites.values():
-        yield from ((suite, test) for test, result in suite.failures().items() if diagnose(test, result).kind is kind)
+        yield from (diagnose(test, result) for test, result in suite.failures().items())
 
 
 @functools.lru_cache(maxsize=1 << 17)  # the verdict and each report ask again
@@ -67,6 +69,8 @@ def _read(test: str, message: str) -> Diagnosis:
     subject = operators.subject(test, message)
     if mismatch.integers and not mismatch.elements and _compares_counts(message, text):
         return Diagnosis(Kind.OTHER)
+    if mismatch.is_absurd:
+        return Diagnosis(Kind.WRONG, mismatch, subject._replace(operator="isclose"))
     is_wrong = mismatch.excess(subject.dtype) >= comparisons.WRONG_FROM
     return Diagnosis(Kind.WRONG if is_wrong else Kind.NEAR, mismatch, subject)
 
@@ -74,8 +78,9 @@ def _read(test: str, message: str) -> Diagnosis:
 def _lost_its_figures(message: str, error: str) -> bool:
     if error:
         return "\n" not in message or CUT.strip() in error or bool(re.search("are not (close|equal)!", error))
-    head, cut, tail = message.partition(CUT)
-    return bool(cut) and WRAPPER in message and not re.search(r"^(?:E +)?[\w.]*Error\b", head + tail, re.MULTILINE)
+    if message.startswith(f"{NOUNS[Kind.WRONG]}: "):  # read back from a summary
+        return True
+    return CUT in message and WRAPPER in message and not re.search(r"^(?:E +)?[\w.]*Error\b", message, re.MULTILINE)
 
 
 def _compares_counts(message: str, error: str) -> bool:

@@ -144,6 +144,7 @@ class Results:
     max_failed_tests: int = 10
     allowed_broken: int | None = 0  # None: any number
     max_flaky: int | None = None
+    max_wrong: int | None = None
     interrupted: str = KILLED  # empty after a run that came to its end
     gpu_error: str = ""
     seconds: float = 0.0

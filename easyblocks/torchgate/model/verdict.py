@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
+from torchgate.model import failures
 from torchgate.model.results import EXIT, Outcome, Results, Status, SuiteResult
 
 MANY_FLAKY = 20
@@ -39,7 +40,7 @@ def judge(results: Results) -> Verdict:
     too_broken = results.allowed_broken is not None and len(broken) > results.allowed_broken
     unlisted = f"{plural(len(broken), 'broken suite')} may hide any number of failures: {some(broken)}"
 
-    reasons = []
+    reasons = _too_wrong(results)
     if results.interrupted:
         reasons.append(f"the run was interrupted: {results.interrupted}")
     if results.gpu_error:
@@ -65,6 +66,24 @@ def judge(results: Results) -> Verdict:
     return Verdict(reasons, warnings + _warnings(results), sum(suite.total for suite in suites), failed)
 
 
+def _too_wrong(results: Results) -> list[str]:
+    """A failure whose figures are not in the input may be a wrong result too."""
+    if results.max_wrong is None:
+        return []
+    found = list(failures.diagnoses(results))
+    operators = Counter(sorted(each.subject.operator for each in found if each.kind is failures.Kind.WRONG))
+    wrong, limit = sum(operators.values()), f"max_wrong = {results.max_wrong}"
+    if wrong > results.max_wrong:
+        return [
+            f"{plural(wrong, 'wrong result')}, more than {limit}: {some([op for op, _ in operators.most_common()])}"
+        ]
+    unread = sum(each.kind is failures.Kind.UNREAD for each in found)
+    unread += sum(suite.unnamed_failures for suite in results.suites.values())
+    if wrong + unread > results.max_wrong:
+        return [f"the figures of {plural(unread, 'failure')} are not at hand, so wrong results may exceed {limit}"]
+    return []
+
+
 def _ran_a_test(suite: SuiteResult) -> bool:
     idle = (Outcome.NOT_RUN, Outcome.SKIPPED)
     named = any(result.outcome not in idle and name != EXIT for name, result in suite.tests.items())
@@ -72,12 +91,12 @@ def _ran_a_test(suite: SuiteResult) -> bool:
 
 
 def _warnings(results: Results) -> list[str]:
-    failures = [(suite, suite.failed - suite.tally()[Outcome.NOT_RUN]) for suite in results.suites.values()]
-    total = sum(count for _, count in failures)
+    failed = [(suite, suite.failed - suite.tally()[Outcome.NOT_RUN]) for suite in results.suites.values()]
+    total = sum(count for _, count in failed)
     warnings = [
         f"{count} of the {total} failures are in {suite.label}, which has {suite.total} tests: "
         "that suggests a broken feature rather than unlucky tests"
-        for suite, count in failures
+        for suite, count in failed
         if count >= CONCENTRATED and 5 * count >= min(total, suite.total)
     ]
     flaky = results.tally()[Outcome.FLAKY]

@@ -16,9 +16,9 @@ from typing import Any, Callable, NamedTuple
 
 from . import forking, gpus, keeper
 from .channel import Channel
+from .messages import shorten
 from .protocol import Batch, Broken, Command, Declined, Ended, Listed, Missing, Next, Started
 
-MESSAGE_LIMIT = 8000
 RARE_COLLECTIONS = 200_003  # imports and listing make little garbage, yet spend a seventh of their time looking for it
 WORST_FIRST = ("timeout", "crashed", "failed", "error", "xfailed", "skipped", "passed")
 FAILURES = WORST_FIRST[:4]
@@ -110,9 +110,7 @@ class Session:
             return
         seconds = round(monotonic() - self._started if seconds is None else seconds, 4)
         outcome = next((each for each in WORST_FIRST if each in self._seen), "error")
-        message = self._seen.get(outcome, "The test framework reported no result for this test.")
-        if len(message) > MESSAGE_LIMIT:
-            message = shortened(message, self.command.script)
+        message = shorten(self._seen.get(outcome, "The test framework reported no result for this test."))
         failed = outcome in FAILURES
         if failed and gpus.are_broken():
             self.stopped, self._cause = True, "crash"
@@ -139,18 +137,6 @@ class Session:
             print(f"[torchgate: {reason}]", flush=True)
         self._channel.send(Broken(reason))
         os._exit(0)
-
-
-def shortened(message: str, script: str) -> str:
-    """Its start, its end, and the test's own frame, which pytest's --full-trace puts after dozens of others."""
-    half, quarter = MESSAGE_LIMIT // 2, MESSAGE_LIMIT // 4
-    files = rf"test_[\w-]+\.py|{re.escape(os.path.basename(script))}"
-    frame = re.search(rf'(?<![\w-])(?:{files})(?::[0-9]+:|", line [0-9]+,).{{0,200}}(?:\n.{{0,200}})?', message)
-    if frame is None or frame.end() <= half:
-        return f"{message[:half]}\n[...]\n{message[-half:]}"
-    if frame.end() >= len(message) - half:
-        return f"{message[:quarter]}\n[...]\n{message[-half - quarter :]}"
-    return "\n[...]\n".join([message[:quarter], message[frame.end() - quarter : frame.end()], message[-half:]])
 
 
 def unique_names(names: Sequence[str]) -> Iterator[str]:

@@ -9,8 +9,8 @@ from pathlib import Path
 from torchgate.model import causes
 from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
 from torchgate.util.errors import UsageError
+from torchgate.worker.messages import shorten
 
-LONGEST_MESSAGE = 8000
 MESSAGE_ROOM = 32 << 20  # characters in all; after that a failure keeps one line
 MOST_TESTS = 1_000_000  # PyTorch has about a quarter of that
 MOST_SUITES = 20_000
@@ -42,8 +42,7 @@ class Builder:
         return numbered(name, same_name.setdefault(test, len(same_name) + 1))
 
     def result(self, outcome: Outcome, message: str = "", seconds: float = 0) -> Result:
-        if len(message) > LONGEST_MESSAGE:
-            message = f"{message[: LONGEST_MESSAGE // 2]}\n[...]\n{message[-LONGEST_MESSAGE // 2 :]}"
+        message = shorten(message)
         self._text += len(message)
         return Result(outcome, seconds, message if self._text < MESSAGE_ROOM else causes.headline(message), 1)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchgate.model import causes
+from torchgate.model.failures import NOUNS, Kind, diagnose
 from torchgate.model.results import Result, Results, SuiteResult
 from torchgate.model.verdict import judge
 
@@ -14,17 +15,19 @@ FORMAT = 1
 
 
 def render(results: Results) -> Iterator[str]:
-    verdict = judge(results)
+    verdict, groups = judge(results), causes.group(results)
     head = {
         "format": FORMAT,
         "verdict": verdict.word,
         "reasons": verdict.reasons,
         "warnings": verdict.warnings,
+        "wrong": sum(cause.size for cause in groups if cause.kind is Kind.WRONG),
+        "near_misses": sum(cause.size for cause in groups if cause.kind is Kind.NEAR),
         **results.fields("notes", "inexact"),
         "total": verdict.total,
         "failed": verdict.failed,
-        **results.fields("max_failed_tests", "max_flaky", "seconds", "facts", "reference"),
-        "causes": [_cause(cause) for cause in causes.group(results)],
+        **results.fields("max_failed_tests", "max_flaky", "max_wrong", "seconds", "facts", "reference"),
+        "causes": [_cause(cause) for cause in groups],
     }
     yield json.dumps(head)[:-1] + ', "suites": ['
     for index, suite in enumerate(results.suites.values()):
@@ -33,7 +36,8 @@ def render(results: Results) -> Iterator[str]:
 
 
 def _cause(cause: causes.Group) -> dict[str, Any]:
-    fields = {name: getattr(cause, name) for name in ("line", "name", "advice", "size", "suites")}
+    of_miss = ("operator", "device", "dtypes", "worst") if cause.operator else ()
+    fields = {name: getattr(cause, name) for name in ("line", "kind", "name", "advice", "size", "suites", *of_miss)}
     return {**fields, "example": [cause.example[0].label, cause.example[1]]}
 
 
@@ -45,6 +49,8 @@ def _suite(suite: SuiteResult) -> dict[str, Any]:
 def _test(name: str, result: Result) -> dict[str, Any]:
     test = {"id": name, "outcome": result.outcome, "seconds": result.seconds}
     test.update((key, value) for key in ("message", "node", "cause") if (value := getattr(result, key)))
+    if (found := diagnose(name, result)).kind in NOUNS:
+        test.update(kind=found.kind, operator=found.subject.operator, miss=found.size)
     if result.attempts > 1:
         test["attempts"] = result.attempts
     return test

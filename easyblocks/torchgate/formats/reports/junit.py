@@ -10,6 +10,7 @@ from xml.sax.saxutils import quoteattr
 
 from torchgate.formats.reports.wording import printable, printable_lines
 from torchgate.model import causes
+from torchgate.model.failures import Kind, diagnose
 from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import judge
 
@@ -24,7 +25,7 @@ def render(results: Results) -> Iterator[str]:
     reasons = judge(results).reasons
     limits = {key: value for key, value in vars(results).items() if key.startswith("max_")}
     once: dict[str, object] = {RUN: {"reasons": reasons, **limits, **results.fields("inexact", "facts")}}
-    for suite in results.suites.values():
+    for suite in sorted(results.suites.values(), key=lambda suite: not _has_wrong_result(suite)):
         ids = {number: name for number, name in enumerate(suite.tests) if not name.isprintable()}
         fields = {"name": suite.name, "variant": suite.variant, "max_failed": suite.max_failed, "ids": ids}
         yield from _suite(suite.label, list(_entries(suite)), {**once, SUITE: fields})
@@ -32,6 +33,10 @@ def render(results: Results) -> Iterator[str]:
     if reasons:
         yield from _suite(VERDICT[0], [(VERDICT[1], Result(Outcome.ERROR, message="; ".join(reasons)))], once)
     yield "</testsuites>\n"
+
+
+def _has_wrong_result(suite: SuiteResult) -> bool:
+    return any(diagnose(*failure).kind is Kind.WRONG for failure in suite.failures().items())
 
 
 def _entries(suite: SuiteResult) -> Iterator[tuple[str, Result]]:
@@ -64,7 +69,7 @@ def _tag(result: Result) -> str:
 def _case(label: str, name: str, result: Result) -> Element:
     case = Element("testcase", classname=label, name=printable(name), time=f"{result.seconds:.3f}")
     if tag := _tag(result):
-        detail = SubElement(case, tag, message=printable(causes.headline(result.message)) or result.outcome.value)
+        detail = SubElement(case, tag, message=printable(causes.summary(name, result)) or result.outcome.value)
         detail.set("type", result.outcome.value)
         if result.outcome.counts:
             detail.text = printable_lines(result.message)

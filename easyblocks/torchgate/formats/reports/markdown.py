@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from torchgate.formats.reports import wording
 from torchgate.model import causes
-from torchgate.model.results import Outcome, Results, Status
+from torchgate.model.failures import Kind
+from torchgate.model.results import Outcome, Results, Status, SuiteResult
 from torchgate.model.verdict import judge, plural
 
 ROOM = 60_000  # bytes; a comment on GitHub has 65,536
-LONGEST_CELL = 400
+LONGEST_CELL, LONGEST_REASON = 400, 200
 Row = tuple[int, list[str]]  # how many tests or suites it stands for, and its cells
 
 
 def render(results: Results, room: int = ROOM) -> Iterator[str]:
-    """Drops rows until it fits. What they counted stays."""
-    head, tables = list(_head(results)), _tables(results)
+    """Drops rows until it fits. What they counted stays. The room that is left goes to the names of the tests."""
+    groups = causes.group(results)
+    head, tables = list(_head(results)), _tables(results, groups)
     for most in (50, 20, 10, 5, 2, 0):
-        lines = [*head, *(line for table in tables for line in _table(*table, most))]
-        text = "\n".join(lines) + "\n"
+        text = _joined([*head, *(line for table in tables for line in _table(*table, most))])
         if len(text.encode()) <= room:
             break
-    yield text
+    yield text + _tests(results, groups, room - len(text.encode()))
+
+
+def _joined(lines: Iterable[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
 
 
 def code(text: str) -> str:
@@ -45,17 +50,24 @@ def _head(results: Results) -> Iterator[str]:
         yield f"- Machine: {code(machine)}"
 
 
-def _tables(results: Results) -> list[tuple[list[str], str, list[Row]]]:
+def _tables(results: Results, groups: list[causes.Group]) -> list[tuple[list[str], str, list[Row]]]:
     suites = sorted(results.suites.values(), key=lambda suite: (-suite.failed, suite.label))
     remarks = [(1, [code(text)]) for text in (*results.inexact, *judge(results).warnings)]
     broken = [(1, [code(s.label), code(wording.why_broken(s))]) for s in suites if s.status is Status.BROKEN]
     failing = [(s.failed, [code(s.label), wording.failures_of(s), str(s.total)]) for s in suites if s.failed]
     flaky = [(count, [code(s.label), str(count)]) for s in suites if (count := s.tally()[Outcome.FLAKY])]
+    wrong, near = ([_miss(each) for each in groups if each.kind is kind] for kind in (Kind.WRONG, Kind.NEAR))
     return [
+        (["Wrong result", "Tests", "At worst", "Example"], "failed test", wrong),
         (["Warning"], "warning", remarks),
         (["Broken suite", "Reason"], "broken suite", broken),
         (["Failing suite", "Failed", "Tests"], "failed test", failing),
-        (["Cause", "Tests", "Suites", "Example"], "failed test", [_cause(each) for each in causes.group(results)]),
+        (
+            ["Cause", "Tests", "Suites", "Example"],
+            "failed test",
+            [_cause(each) for each in groups if not each.operator],
+        ),
+        (["Near miss", "Tests", "At worst", "Example"], "failed test", near),
         (["Suite", "Flaky tests"], "flaky test", flaky),
     ]
 
@@ -67,6 +79,35 @@ def _cause(cause: causes.Group) -> Row:
     return cause.size, [what, str(cause.size), suites + more, code(cause.example[1])]
 
 
+def _miss(cause: causes.Group) -> Row:
+    return cause.size, [code(cause.line), str(cause.size), cause.worst, code(cause.example[1])]
+
+
+def _tests(results: Results, groups: list[causes.Group], room: int) -> str:
+    """The failing tests in the order of their causes, and then the flaky. Reasons are dropped before any test is."""
+    tests = [(suite, test) for each in groups for suite, test in each.tests]
+    tests = [(suite, test) for suite, test in tests if suite.tests[test].outcome is not Outcome.NOT_RUN]
+    for suite in results.suites.values():
+        tests += [(suite, test) for test, result in suite.tests.items() if result.outcome is Outcome.FLAKY]
+    titles, spare = ["Test", "Suite", "Outcome", "Reason"], 150  # for the titles, and the row that counts the rest
+    for width in (4, 3):
+        rows, left = [], room - spare
+        for cells in (_test(*each)[:width] for each in tests):
+            if (left := left - len(_row(cells).encode()) - 1) < 0:
+                break
+            rows.append(cells)
+        if len(rows) == len(tests):
+            break
+    rest = [[f"{len(tests) - len(rows)} more, in the JSON report"]] if len(rows) < len(tests) else []
+    return _joined(["", *map(_row, [titles[:width], ["---"] * width, *rows, *rest])]) if rows else ""
+
+
+def _test(suite: SuiteResult, test: str) -> list[str]:
+    result = suite.tests[test]
+    outcome = result.outcome.value + wording.on_reference(suite, test)
+    return [code(test), code(suite.label), outcome, code(causes.summary(test, result)[:LONGEST_REASON])]
+
+
 def _table(titles: list[str], noun: str, rows: Sequence[Row], most: int) -> Iterator[str]:
     if not rows:
         return
@@ -74,5 +115,8 @@ def _table(titles: list[str], noun: str, rows: Sequence[Row], most: int) -> Iter
     if rest := rows[most:]:
         shown.append([f"{len(rest)} more, with {plural(sum(count for count, _ in rest), noun)}"])
     yield ""
-    for cells in (titles, ["---"] * len(titles), *shown):
-        yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+    yield from map(_row, (titles, ["---"] * len(titles), *shown))
+
+
+def _row(cells: list[str]) -> str:
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"

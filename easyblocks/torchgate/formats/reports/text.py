@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from torchgate.formats.reports import wording
 from torchgate.model import causes
+from torchgate.model.failures import Kind, diagnose
 from torchgate.model.results import EXIT, LISTING, Outcome, Results, Status, SuiteResult
 from torchgate.model.verdict import judge, plural, short
 
 MOST_LINES, BRIEF_LINES, MOST_CAUSES = 100, 20, 10  # in each list; the JSON report has the rest
+LONGEST_REASON = 240
 
 
 def render(results: Results, brief: bool = False) -> Iterator[str]:
@@ -24,11 +26,15 @@ def _lines(results: Results, brief: bool) -> Iterator[str]:
     yield from [f"REJECTED: {reason}" for reason in verdict.reasons][:most] or ["ACCEPTED"]
     yield wording.counts(results, verdict)
     yield from filter(None, [wording.against_reference(results)])
+    groups = causes.group(results)
+    yield from section("Wrong results", [_miss(cause) for cause in groups if cause.kind is Kind.WRONG], most)
+    yield from [""] if verdict.warnings and groups and groups[0].kind is Kind.WRONG else []
     yield from (f"WARNING: {warning}" for warning in verdict.warnings[:most])
     yield from section("Why the count is not exact", results.inexact, most)
     yield from section("Broken suites", [_broken(suite) for suite in suites if suite.status is Status.BROKEN], most)
     yield from section("Failing suites", [_failing(suite) for suite in suites if suite.failed], most)
-    yield from section("Causes", [_cause(cause) for cause in causes.group(results)], MOST_CAUSES)
+    yield from section("Causes", [_cause(cause) for cause in groups if not cause.operator], MOST_CAUSES)
+    yield from section("Near misses", [_miss(cause) for cause in groups if cause.kind is Kind.NEAR], MOST_CAUSES)
     yield from section("Failing tests", _tests(suites, failures), most)
     flaky = _tests(suites, [Outcome.FLAKY])
     yield from section("Flaky tests, which passed when retried", flaky, most if brief else len(flaky))
@@ -64,13 +70,18 @@ def _cause(cause: causes.Group) -> str:
     return f"{where}: {cause.line}{advice}"
 
 
+def _miss(cause: causes.Group) -> str:
+    suite, test = cause.example
+    return f"{cause.line}: {plural(cause.size, 'test')}; at worst {cause.worst} ({suite.label} {short(test)})"
+
+
 def _tests(suites: Iterable[SuiteResult], outcomes: Sequence[Outcome]) -> list[str]:
+    """Wrong results first."""
+    tests = [(suite, *item) for suite in suites for item in suite.tests.items() if item[1].outcome in outcomes]
     return [
-        f"{suite.label} {short(name)}: {result.outcome.value}: {causes.headline(result.message)[:160]}"
+        f"{suite.label} {short(name)}: {result.outcome.value}: {causes.summary(name, result)[:LONGEST_REASON]}"
         + wording.on_reference(suite, name)
-        for suite in suites
-        for name, result in suite.tests.items()
-        if result.outcome in outcomes
+        for suite, name, result in sorted(tests, key=lambda test: diagnose(*test[1:]).kind is not Kind.WRONG)
     ]
 
 

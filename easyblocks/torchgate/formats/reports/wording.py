@@ -74,6 +74,10 @@ def failures_of(suite: SuiteResult) -> str:
 
 def why_broken(suite: SuiteResult) -> str:
     first, last = suite.reason.partition("\n")[0][:200], causes.last_exception(suite.reason)
+    if package := causes.missing_package(suite.reason):
+        return f"It needs the Python package {package}: {last or first}"
+    if not last and "\n" in suite.reason:
+        return causes.headline(suite.reason)
     return first if last in first else f"{first} {last}"
 
 

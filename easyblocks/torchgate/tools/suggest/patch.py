@@ -18,8 +18,8 @@ from pathlib import Path
 from torchgate.config.rules.conditions import release
 from torchgate.formats.reports.wording import machine, printable, why_broken
 from torchgate.kinds import pytorch
-from torchgate.model.results import Results, Status
-from torchgate.tools.suggest import rules
+from torchgate.model.results import Results
+from torchgate.tools.suggest import remedies, rules
 from torchgate.util.errors import UsageError
 
 BLOCK = """\
@@ -63,20 +63,22 @@ Entry = tuple[str, str, str]  # class, test, reason
 
 def _entries(results: Results, folder: Path) -> tuple[dict[Path, list[Entry]], list[str]]:
     entries: dict[Path, list[Entry]] = defaultdict(list)
-    broken = [suite for suite in results.suites.values() if suite.status is Status.BROKEN]
-    refused = [*rules.unskippable(results), *(f"{suite.label}: it is broken: {why_broken(suite)}" for suite in broken)]
+    refused = list(rules.unskippable(results))
+    refused += [f"{suite.label}: it is broken: {why_broken(suite)}" for suite in remedies.broken(results)]
     messages = {
         (suite.name, test): result.message
         for suite in results.suites.values()
         for test, result in suite.failures().items()
     }
-    for (suite, reason), tests in rules.skippable(results).items():
+    for (suite, remedy), tests in remedies.of_tests(results).items():
         for test in tests:
             try:
+                if remedy.objection:
+                    raise UsageError(remedy.objection)
                 if re.search(r"\b(setUp|tearDown)(Class|Module)\b", f"{test} {messages[suite, test]}"):
                     raise UsageError("it fails in a fixture that would run all the same")
                 cls, method = _split(test)
-                entries[_defining_file(folder, suite, cls, messages[suite, test])].append((cls, method, reason))
+                entries[_defining_file(folder, suite, cls, messages[suite, test])].append((cls, method, remedy.reason))
             except UsageError as why:
                 refused.append(f"{suite} {test}: {why}")
     return entries, refused

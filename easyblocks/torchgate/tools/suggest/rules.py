@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from collections import defaultdict
+import textwrap
 from collections.abc import Iterator
 
 from torchgate.config.rules import files
 from torchgate.config.rules.conditions import release
-from torchgate.formats.reports.wording import printable, why_broken
-from torchgate.model import causes
-from torchgate.model.results import EXIT, Outcome, Results, Status
+from torchgate.formats.reports.wording import printable
+from torchgate.model.results import EXIT, Outcome, Results
+from torchgate.tools.suggest import remedies
 
 FIXTURE = re.compile(r"\.(setUp|tearDown)(Class|Module)$")  # which unittest names in place of its tests
 
@@ -21,11 +21,10 @@ def render(results: Results) -> Iterator[str]:
     when = conditions(results)
     if not when:
         yield "# These results do not say which machine they come from, so add a when to each rule.\n"
-    for suite in results.suites.values():
-        if suite.status is Status.BROKEN and not results.interrupted:
-            yield _rule(suite.name, [], when, why_broken(suite))
-    for (name, reason), tests in skippable(results).items():
-        yield _rule(name, tests, when, reason)
+    for (name, remedy), tests in remedies.of_tests(results).items():
+        yield _rule(name, [] if remedy.whole_suite else tests, when, remedy)
+    for suite in () if results.interrupted else remedies.broken(results):
+        yield _rule(suite.name, [], when, remedies.of_broken(suite))
     yield from (f"\n# No rule for {printable(line)}\n" for line in unskippable(results))
 
 
@@ -36,18 +35,6 @@ def conditions(results: Results) -> dict[str, object]:
         when["gpus"] = "0"
     version = {"pytorch": f"=={release(facts['pytorch'])}"} if facts.get("pytorch") else {}
     return {**version, **{key: value for key, value in when.items() if value}}
-
-
-def skippable(results: Results) -> dict[tuple[str, str], list[str]]:
-    """The failed tests of each suite and cause. One that failed under several variants is there once."""
-    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
-    seen = set()
-    for cause in causes.group(results):
-        for suite, test in cause.tests:
-            if test != EXIT and suite.tests[test].outcome is not Outcome.NOT_RUN and (suite.name, test) not in seen:
-                seen.add((suite.name, test))
-                groups[suite.name, cause.line].append(test)
-    return groups
 
 
 def unskippable(results: Results) -> Iterator[str]:
@@ -65,11 +52,16 @@ def quote(value: object) -> str:
     return json.dumps(printable(value) if isinstance(value, str) else value, ensure_ascii=False)
 
 
-def _rule(suite: str, tests: list[str], when: dict[str, object], reason: str) -> str:
+def _rule(suite: str, tests: list[str], when: dict[str, object], remedy: remedies.Remedy) -> str:
+    """One that there is an objection to is a comment."""
     # In a pattern, ? is the narrowest way to write a * or a character that a file cannot hold.
     patterns = ["".join(c if c.isprintable() and c != "*" else "?" for c in test) for test in tests]
     patterns = [FIXTURE.sub(".*", pattern) for pattern in patterns]
     listed = "".join(f"    {quote(pattern)},\n" for pattern in patterns)
     pairs = ", ".join(f"{key} = {quote(value)}" for key, value in when.items())
     lines = [f"suite = {quote(suite)}", listed and f"tests = [\n{listed}]", pairs and f"when = {{ {pairs} }}"]
-    return "\n".join(["\n[[rule]]", *filter(None, lines), 'action = "skip"', f"reason = {quote(reason)}\n"])
+    lines += [f"action = {quote(remedy.action)}", f'timeout = "{remedy.timeout}s"' if remedy.timeout else ""]
+    text = "\n".join(["[[rule]]", *filter(None, lines), f"reason = {quote(remedy.reason)}\n"])
+    if remedy.objection:
+        return f"\n# {printable(remedy.objection)}.\n# To go on regardless:\n{textwrap.indent(text, '# ')}"
+    return f"\n{text}"

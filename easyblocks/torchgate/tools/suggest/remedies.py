@@ -1,0 +1,84 @@
+"""Chooses what to do about each cause of a run's failures. Pure."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchgate.formats.reports.wording import why_broken
+from torchgate.model import causes
+from torchgate.model.failures import Kind
+from torchgate.model.results import EXIT, Outcome, Results, Status, SuiteResult
+
+MORE_TIME = 3  # times the limit that was reached
+UNKNOWN_LIMIT = 1200  # seconds, for a log that does not state its own
+_LIMIT = re.compile(r"Still running at the (test|suite)'s limit of ([0-9]{1,7}(?:\.[0-9]+)?) s")
+_WRONG = "WARNING: a wrong result. A skip would install a build that computes wrongly"
+_CRASH = "WARNING: a crash. A skip would install a build that can crash its users' programs"
+OBJECTIONS = {
+    Kind.WRONG: _WRONG,
+    Kind.CRASH: _CRASH,
+    Kind.UNREAD: "WARNING: this may be a wrong result, but the input lacks its figures",
+}
+
+
+class Remedy(NamedTuple):
+    action: str  # of a rule
+    reason: str
+    objection: str = ""  # why the rule should not be used
+    timeout: int = 0  # seconds
+    whole_suite: bool = False
+
+
+def of_tests(results: Results) -> dict[tuple[str, Remedy], list[str]]:
+    """The failed tests of each suite and remedy, wrong results first. A test is there once for all its variants."""
+    groups = causes.group(results)
+    wrong = {cause.operator for cause in groups if cause.kind is Kind.WRONG}
+    chosen: dict[tuple[str, str], Remedy] = {}
+    for cause in groups:
+        for suite, test in cause.tests:
+            if test != EXIT and suite.tests[test].outcome is not Outcome.NOT_RUN:
+                remedy = _remedy(cause, suite.tests[test].message, cause.operator in wrong)
+                if (earlier := chosen.get((suite.name, test))) is None or (remedy.objection and not earlier.objection):
+                    chosen[suite.name, test] = remedy
+    tests: dict[tuple[str, Remedy], list[str]] = {}
+    for (name, test), remedy in chosen.items():
+        tests.setdefault((name, remedy), []).append(test)
+    return tests
+
+
+def of_broken(suite: SuiteResult) -> Remedy:
+    reason = why_broken(suite)
+    if _LIMIT.match(suite.reason):
+        return _more_time(reason, suite.reason)
+    has_crashed = " ended with signal " in suite.reason.partition("\n")[0]
+    return Remedy("skip", reason, _dependency(suite.reason) or (_CRASH if has_crashed else ""), whole_suite=True)
+
+
+def broken(results: Results) -> Iterator[SuiteResult]:
+    return (suite for suite in results.suites.values() if suite.status is Status.BROKEN)
+
+
+def _remedy(cause: causes.Group, message: str, operator_is_wrong: bool) -> Remedy:
+    if cause.kind is Kind.TIMEOUT:
+        return _more_time(cause.line, message)
+    reason = f"{cause.line}: at worst {cause.worst}" if cause.worst else cause.line
+    if cause.kind is Kind.NEAR:
+        objection = f"WARNING: {cause.operator} has wrong results too, which may well have the same cause"
+        return Remedy("xfail", reason, objection if operator_is_wrong else "")
+    if cause.kind is Kind.CRASH and cause.name:
+        return Remedy("skip", reason, f"WARNING: a crash; {cause.name}. {cause.advice.rstrip('.')}")
+    return Remedy("skip", reason, OBJECTIONS.get(cause.kind) or _dependency(message))
+
+
+def _more_time(reason: str, message: str) -> Remedy:
+    limit = _LIMIT.match(message)
+    seconds = math.ceil(MORE_TIME * (float(limit[2]) if limit else UNKNOWN_LIMIT))
+    return Remedy("timeout", reason, timeout=seconds, whole_suite=bool(limit and limit[1] == "suite"))
+
+
+def _dependency(message: str) -> str:
+    package = causes.missing_package(message)
+    return package and f"Add the Python package {package} to the easyconfig's builddependencies"

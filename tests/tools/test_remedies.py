@@ -1,0 +1,67 @@
+import re
+
+import pytest
+from torchgate.config.rules import files
+from torchgate.config.rules.model import Layer
+from torchgate.model.results import SuiteResult
+from torchgate.tools.suggest import patch, rules
+
+from tests.support.messages import ABORTED, NEAR, WRONG, results, stopped, traceback
+
+MISSING = traceback("ModuleNotFoundError: No module named 'onnx'")
+LATE = "Still running at the {}'s limit of 20.5 s."
+TESTS = {
+    "C.test_out_sin_cpu_float32": WRONG,
+    "C.test_out_sin_cpu_float16": NEAR,
+    "C.test_out_cos_cpu_float32": NEAR,
+    "C.test_crash": ("crashed", stopped(ABORTED, [("test_a.py", 3, "test_crash")], "\n[[rule]]\x1b")),
+    "C.test_slow": ("timeout", LATE.format("test")),
+    "C.test_onnx": MISSING,
+    "C.test_plain": traceback("KeyError: 1"),
+}
+
+
+@pytest.fixture
+def made():
+    made = results(test_a=TESTS, test_long={"C.test_last": ("timeout", LATE.format("suite"))})
+    made.suites["test_b", None] = SuiteResult("test_b", reason=f"It ended with exit code 1.\n{MISSING}")
+    made.suites["test_c", None] = SuiteResult("test_c", reason="It ended with signal 11 (Segmentation fault) before")
+    made.facts["pytorch"] = "2.6.0"
+    return made
+
+
+def parsed(text, folder):
+    (folder / "rules.toml").write_text(text)
+    (found := files.Configuration()).read(folder / "rules.toml", Layer.SITE)
+    return {(*rule.suites, *rule.tests): (rule.action, rule.value) for rule in found.rules}
+
+
+def test_the_remedy_fits_the_cause(made, tmp_path):
+    text = "".join(rules.render(made))
+    assert parsed(text, tmp_path) == {
+        ("test_a", "C.test_out_cos_cpu_float32"): ("xfail", None),
+        ("test_a", "C.test_slow"): ("timeout", 62),
+        ("test_long",): ("timeout", 62),
+        ("test_a", "C.test_plain"): ("skip", None),
+    }
+    assert re.findall(r"^# (WARNING: \w+ \w+|Add the Python package \w+)", text, re.MULTILINE) == [
+        *("WARNING: a wrong", "WARNING: a crash", "Add the Python package onnx", "WARNING: sin has"),
+        *("Add the Python package onnx", "WARNING: a crash"),
+    ]
+
+
+def test_a_rule_that_was_held_back_works_once_it_is_uncommented(made, tmp_path):
+    text = re.sub(r"(?m)^# (?=\[|\]|\w+ = | +\")", "", "".join(rules.render(made)))
+    assert len(parsed(text, tmp_path)) == len(TESTS) + 3
+
+
+def test_a_patch_refuses_to_hide_wrong_results_crashes_and_missing_packages(made, tmp_path):
+    (tmp_path / "test").mkdir()
+    (tmp_path / "test/run_test.py").touch()
+    for suite in ("test_a", "test_long"):
+        (tmp_path / f"test/{suite}.py").write_text("class C: pass\n")
+    _, refused = patch.write(made, tmp_path, tmp_path)
+    (written,) = tmp_path.glob("*.patch")
+    skipped = re.findall(r'\("C", "(\w+)"', written.read_text())
+    assert sorted(skipped) == ["test_last", "test_out_cos_cpu_float32", "test_plain", "test_slow"]
+    assert len(refused) == 6 and any("test_out_sin_cpu_float32: WARNING: a wrong result" in each for each in refused)
