@@ -3,7 +3,7 @@ WORK ?= work
 SUITE ?= forky
 BIN = .venv/bin
 
-.PHONY: demo lint quick test generated slurm real gpu source benchmark survey
+.PHONY: demo lint quick test generated slurm real gpu source benchmark seeded survey
 
 demo: .venv/eb
 	PYTHON=$(PYTHON) scripts/demo.sh $(WORK)/demo
@@ -49,6 +49,11 @@ benchmark: .venv/test
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.simulate $(WORK)/releases/2.6.0
 	scripts/offline.sh $(BIN)/python -m benchmarks.speed $(WORK)/releases/2.6.0
+
+seeded: .venv/test
+	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0 2.7.1 2.8.0
+	scripts/offline.sh $(BIN)/python -m benchmarks.seeded $(WORK)/seeded --spoil $(WORK)/releases/2.8.0 \
+	    --sound $(addprefix $(WORK)/releases/,2.6.0 2.7.1 2.8.0) $(ARGS)
 
 survey: .venv/test
 	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0

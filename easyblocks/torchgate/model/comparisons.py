@@ -23,7 +23,8 @@ _ALLOWED = rf"(?:.*\(up to {_NUMBER} allowed\))?"
 _HEADING = re.compile(
     r" are not '?(?:close|equal)'?!| failed to compare as equal!|\A\s*(?:Not equal to tolerance|Arrays are not .*equal)"
 )
-_RAISED = re.compile(r"(?:E +)?(?:\w+\.)*\w*(?:Error|Exception):")
+_RAISED = re.compile(r"\n(?:E +)?(?:\w+\.)*\w*(?:Error|Exception):")
+_MARGIN = re.compile(r"\n(?:E(?= |\n))? *")
 _OUTPUT = re.compile(r"\n(?:-+ Captured |Its output ended with:|Stdout:\n|Stderr:\n)")
 
 
@@ -77,13 +78,11 @@ def error(message: str) -> str:
     """
     if not any(sign in message for sign in (" are not ", "Not equal to tolerance", "failed to compare")):
         return ""
-    lines = _OUTPUT.split(message, 1)[0].rpartition("\nDuring handling of the above exception")[2].split("\n")
-    for at in reversed(range(len(lines))):
-        if _RAISED.match(lines[at]):
-            text = "\n".join(line.removeprefix("E ").strip() for line in lines[at : at + 20])
-            text = text.partition(":")[2][:LONGEST_ERROR]
-            if _HEADING.search("\n".join(text.split("\n", 2)[:2])):
-                return text
+    own = _OUTPUT.split(message, maxsplit=1)[0].rpartition("\nDuring handling of the above exception")[2]
+    for raised in reversed(list(_RAISED.finditer(f"\n{own}"))):
+        text = _MARGIN.sub("\n", own[raised.end() - 1 :][:LONGEST_ERROR].partition("\nThe above exception")[0])
+        if _HEADING.search("\n".join(text.split("\n", 2)[:2])):
+            return text
     return ""
 
 

@@ -9,7 +9,7 @@ _DTYPE = r"bool|(?:b?float|complex|q?u?int)[0-9]+(?:_e[0-9]m[0-9][a-z]*)?"
 _DEVICE = r"cpu|cuda|xpu|mps|meta"
 # The device comes last but for the types, of which there may be several.
 _NAME = re.compile(rf"(.*?)(?:_({_DEVICE}))?(?:_({_DTYPE})(?:_(?:{_DTYPE})){{0,3}})?")
-_FUNCTION = re.compile(r"(?: in|def) (test\w+)")
+_FUNCTION = re.compile(r" test(?:(?<= in test)|(?<=def test))\w+")  # a plain start makes the search fast
 # Signs of a test that is made for each operator or module: in Python's tracebacks a frame, and in pytest's the source.
 _FOR_EACH = (" in test_wrapper\n", "@ops(", "@modules(", "\nop = ", "\nmodule_info = ", "Caused by sample input")
 LONGEST_NAME = 200
@@ -26,7 +26,7 @@ def subject(test: str, message: str) -> Subject:
     method = test.partition("[")[0].rpartition(".")[2].partition("#")[0][:LONGEST_NAME]
     parts = _NAME.fullmatch(method)
     name, device, dtype = parts.groups("") if parts else (method, "", "")
-    functions = _FUNCTION.findall(message)
+    functions = [each.strip() for each in _FUNCTION.findall(message)]
     function = max((each for each in functions if f"{name}_".startswith(f"{each}_")), key=len, default=name)
     if function != name and any(sign in message for sign in _FOR_EACH):
         return Subject(name[len(function) + 1 :].removeprefix("_refs_"), dtype, device)
