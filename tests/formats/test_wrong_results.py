@@ -9,7 +9,7 @@ from torchgate.model.verdict import judge
 from torchgate.store import any_results
 
 from tests.support.harness import ROOT, Tree, torchgate
-from tests.support.messages import NEAR, WRONG, results, tensors, traceback
+from tests.support.messages import NEAR, WRONG, as_pytest, results, tensors, traceback
 
 LINE = "sin is wrong for float32 on the CPU"
 MADE = results(
@@ -52,6 +52,18 @@ def test_a_stock_log_gets_the_same_analysis(tmp_path):
     log = f"F.\n{'=' * 70}\n{heading}\n{'-' * 70}\n{WRONG}\n\n{'-' * 70}\nRan 2 tests in 0.1s\n\nFAILED (failures=1)\n"
     (tmp_path / "log").write_text(log)
     assert judge(replace(any_results.load(tmp_path / "log"), max_wrong=0)).reasons[0].endswith("max_wrong = 0: sin")
+
+
+def test_the_figures_in_a_log_of_pytests_are_taken_from_its_tracebacks(tmp_path):
+    printed = f"{traceback('KeyError: 1')}\n---- Captured stdout call ----\n{WRONG}"
+    tests = {"test_out_sin_cpu": as_pytest(tensors(9.0, 2.0)), "test_out_cos_cpu": NEAR, "test_other": printed}
+    lines = ["=== test session starts ===", "collected 4 items", "test_ops.py FFF. [100%]", "=== FAILURES ==="]
+    lines += [f"____ C.{test} ____\n_ _ _ _ _\n{message}" for test, message in tests.items()]
+    lines += ["=== short test summary info ===", *(f"FAILED test_ops.py::C::{test} - Asser..." for test in tests)]
+    (tmp_path / "log").write_text("\n".join([*lines, "=== 3 failed, 1 passed in 0.1s ===\n"]))
+    found = json.loads(rendered(json_report, any_results.load(tmp_path / "log")))["causes"]
+    expected = ["sin is wrong on the CPU", "KeyError: 1", "cos just misses its tolerance on the CPU"]
+    assert [cause["line"] for cause in found] == expected
 
 
 @pytest.mark.parametrize("count, listed", [(150, 300), (600, 1200), (5000, None)])

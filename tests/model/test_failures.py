@@ -129,6 +129,12 @@ def test_the_figures_outlast_the_cut_of_a_long_message(before, after, chain):
     assert len(message) < LIMIT + 20 and kind(message) == chain[1]
 
 
+def test_the_operator_outlasts_the_cut_of_a_long_message():
+    frames = '  File "pluggy.py", line 1, in f\n    g()\n' * 300
+    message = shorten(frames + traceback(frames + tensors(9.0, 2.0)))
+    assert diagnose(SIN, Result(Outcome.FAILED, 0, message)).subject.operator == "sin"
+
+
 @given(st.integers(0, len(WRONG)), st.text("0123456789.-+einaf[]\n ", max_size=12), st.integers(0, 30))
 def test_damaged_figures_never_raise(at, noise, lost):
     assert len(causes.group(results(a={SIN: WRONG[:at] + noise + WRONG[at + lost :]}))) == 1
@@ -185,6 +191,8 @@ def test_max_wrong_is_off_unless_set_and_leaves_the_count_alone():
         WRONG[:-150] + "\n[...]\n" + traceback(SAMPLE),
         WRONG[:80] + "\n[...]\n" + traceback(SAMPLE),
         WRONG.replace("999.0", "9[hidden]"),
+        "Asser...",
+        SAMPLE,
         None,
     ],
 )

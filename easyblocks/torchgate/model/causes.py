@@ -95,7 +95,7 @@ def group(results: Results) -> list[Group]:
 def _of_operator(kind: Kind, operator: str, device: str, misses: list[_Miss]) -> Group:
     misses.sort(key=lambda miss: -miss[0].excess)
     dtypes = Counter(found.subject.dtype for found, _, _ in misses if found.subject.dtype)
-    line = _sentence(kind, operator, [dtype for dtype, _ in dtypes.most_common()], device)
+    line = _sentence(kind, operator, sorted(dtypes, key=lambda dtype: (-dtypes[dtype], dtype)), device)
     tests = [(suite, test) for _, suite, test in misses]
     return Group(line, "", "", tests, kind, operator, device, dtypes, misses[0][0].size)
 

@@ -78,8 +78,8 @@ def _read(test: str, message: str) -> Diagnosis:
 def _lost_its_figures(message: str, error: str) -> bool:
     if error:
         return "\n" not in message or CUT.strip() in error or bool(re.search("are not (close|equal)!", error))
-    if message.startswith(f"{NOUNS[Kind.WRONG]}: "):  # read back from a summary
-        return True
+    if "\n" not in message:  # all that a summary, torchgate's or pytest's, has kept
+        return not message or message.endswith("...") or message.startswith((WRAPPER, f"{NOUNS[Kind.WRONG]}: "))
     return CUT in message and WRAPPER in message and not re.search(r"^(?:E +)?[\w.]*Error\b", message, re.MULTILINE)
 
 

@@ -11,7 +11,7 @@ _DEVICE = r"cpu|cuda|xpu|mps|meta"
 _NAME = re.compile(rf"(.*?)(?:_({_DEVICE}))?(?:_({_DTYPE})(?:_(?:{_DTYPE})){{0,3}})?")
 _FUNCTION = re.compile(r" test(?:(?<= in test)|(?<=def test))\w+")  # a plain start makes the search fast
 # Signs of a test that is made for each operator or module: in Python's tracebacks a frame, and in pytest's the source.
-_FOR_EACH = (" in test_wrapper\n", "@ops(", "@modules(", "\nop = ", "\nmodule_info = ", "Caused by sample input")
+_FOR_EACH = (" test_wrapper", "@ops(", "@modules(", "\nop = ", "\nmodule_info = ", "Caused by sample input")
 LONGEST_NAME = 200
 
 

@@ -6,20 +6,26 @@ import re
 
 LIMIT = 8000
 CUT = "\n[...]\n"
-LONGEST_LINE = 180  # of an error that is kept from the middle
+LONGEST_LINE, MOST_FRAMES = 180, 4  # of what is kept from the middle, so that it takes less than half
+_TEST_FRAME = re.compile(r"^(?: +def test\w+\(|.{0,500} in test\w+$)", re.MULTILINE)
 _ERROR = re.compile(r"^(?:E +)?(?:\w+\.)*\w*Error:.*(?:\n.*){0,9}", re.MULTILINE)
-_HANDLED = "\nDuring handling of the above exception, another exception occurred:"
+_HANDLED = "During handling of the above exception, another exception occurred:"
 
 
 def shorten(message: str) -> str:
-    """Keeps both ends, and the last error if it lies between them, as it does when another is wrapped around it."""
+    """Keeps both ends, and from between them the frames of tests and the last error, which another may wrap."""
     if len(message) <= LIMIT:
         return message
-    last = max(_ERROR.finditer(message), key=lambda error: error.start(), default=None)
-    end = LIMIT // 2
-    handled = _HANDLED if last and _HANDLED in message[last.start() :] else ""
-    if not last or last.start() >= len(message) - end or (last.end() <= end and not handled):
-        return CUT.join([message[:end], message[-end:]])
-    middle = "\n".join(line[:LONGEST_LINE] for line in last[0].split("\n")) + handled
+    frames = dict.fromkeys(_TEST_FRAME.findall(message, LIMIT // 4, len(message) - LIMIT // 4))
+    lines = [frame[-LONGEST_LINE:] for frame in list(frames)[:MOST_FRAMES]]
+    middle = "\n".join([*lines, *_last_error(message)])
     end = (LIMIT - len(middle)) // 2
-    return CUT.join([message[:end], middle, message[-end:]])
+    return CUT.join(filter(None, [message[:end], middle, message[-end:]]))
+
+
+def _last_error(message: str) -> list[str]:
+    """Unless it is safely within the last quarter of what is kept."""
+    last = max(_ERROR.finditer(message), key=lambda error: error.start(), default=None)
+    if not last or last.start() >= len(message) - LIMIT // 4:
+        return []
+    return [line[:LONGEST_LINE] for line in last[0].split("\n")] + [_HANDLED] * (_HANDLED in message[last.start() :])

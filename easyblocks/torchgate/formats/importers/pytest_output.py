@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Callable
 
 from torchgate.formats.importers.builder import NO_BEGINNING, Builder, numbered
+from torchgate.formats.importers.pytest_tracebacks import Tracebacks
 from torchgate.model.results import Outcome, Result, SuiteResult
 
 UNSEEN = Result(Outcome.PASSED)  # listed, and not among the failures
@@ -51,6 +52,7 @@ class _Session:
     """What has been seen since the last summary."""
 
     words: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # by suite, test and what was said of it
+    tracebacks: Tracebacks = field(default_factory=Tracebacks)
     stop: str = ""
     collected: int = 0
     marks: int = 0
@@ -79,6 +81,7 @@ class PytestOutput:
 
     def take(self, line: str) -> bool:
         """Returns whether that was a summary."""
+        self.session.tracebacks.take(line)
         if self.alone:
             self._follow(line)
         if stop := _STOP.match(line[:1000]):
@@ -172,13 +175,14 @@ class PytestOutput:
         known = [end for end in ends if (suite.label, self._test(file, rest[:end])[1], "started") in self.session.words]
         end = known[-1] if known else ends[0]
         name = self._test(file, rest[:end])[1]
+        traceback = self.session.tracebacks.pop(rest[:end].replace("::", ".")) if word != "ERROR" else ""
         if word != "SUBFAIL":  # pytest says each of these once of a test, so a repeat is another test
             number = self._count(suite, name, word if len(known or ends) == 1 else "FAILED")
             self._named[Outcome.PASSED] -= self.session.words.pop((suite.label, name, "around"), 0)
             name = numbered(name, number)
         elif self._count(suite, name, word) == 1 and not self.session.words[suite.label, name, "PASSED"]:
             self._named[Outcome.PASSED] += self._count(suite, name, "around")  # pytest counts it as a pass
-        self._builder.put(suite, name, self._builder.result(outcome, rest[end + 3 :]))
+        self._builder.put(suite, name, self._builder.result(outcome, traceback or rest[end + 3 :]))
 
     def _after_retries(self, suite: SuiteResult, test: str, failed: bool) -> None:
         self.retried.add(suite.name)
