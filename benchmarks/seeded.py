@@ -32,7 +32,7 @@ def run(release, out, options, faults=()):
     """The count is no limit here, so that only wrong results reject."""
     env = {**release.env, "CONDA_PREFIX": str(Path(release.python).parents[1])}  # conda-forge's test_ops needs it
     chosen = [f"--suite={suite}" for suite in options.suite or SUITES]
-    tests = options.test or ([f"*_{name}_cpu*" for name in (*faults, *UNTOUCHED)] if options.narrow and faults else [])
+    tests = options.test or ([f"*_{name}_*cpu*" for name in (*faults, *UNTOUCHED)] if options.narrow and faults else [])
     limits = ["--max-wrong=0", "--max-failed-tests=1000000", "--retries=1", f"--jobs={options.jobs}"]
     with tempfile.TemporaryDirectory() as scratch:
         if faults:
@@ -62,17 +62,15 @@ def seeded(release, out, options, faults):
     """Returns whether max_wrong rejected the run, and each fault's operator is among the wrong results."""
     results = run(release, out / "+".join(faults), options, faults)
     causes = wrong_causes(results)
-    operators = [cause["operator"].removeprefix("linalg_") for cause in causes]
     print(f"{', '.join(faults)}: {headline(results)}")
-    for name in faults:
-        if name in operators:
-            cause = causes[place := operators.index(name)]
-            print(f"  {FAULTS[name]}: line {place + 1}, {cause['size']} tests: {cause['line']} ({cause['worst']})")
-        else:
-            print(f"  {FAULTS[name]}: MISSED")
-    if others := sorted({*operators} - {*faults}):
+    places = {name: [at for at, cause in enumerate(causes) if name in cause["operator"].split("_")] for name in faults}
+    for name, found in places.items():
+        shown = [f"line {at + 1}, {causes[at]['size']} tests: {causes[at]['line']}" for at in found]
+        print(f"  {name} ({FAULTS[name]}): {'; '.join(shown) or 'NO WRONG RESULT under its name'}")
+    named = {at for found in places.values() for at in found}
+    if others := [cause["operator"] for at, cause in enumerate(causes) if at not in named]:
         print(f"  also called wrong: {', '.join(others)}")
-    return any("more than max_wrong" in reason for reason in results["reasons"]) and {*faults} <= {*operators}
+    return any("more than max_wrong" in reason for reason in results["reasons"]) and all(places.values())
 
 
 def sound(release, out, options):
