@@ -17,7 +17,7 @@ from torchgate.model.results import Results
 from tests.support.harness import ROOT
 
 REQUIRED = {"run": ["--source=.", "--out=."], "plan": [], "smoke": [], "report": ["."]}
-EXAMPLES = ["7", "core", "slurm", "sh"]
+EXAMPLES = ["7", "core", "slurm", "sh", "lapack"]
 
 
 def table(page, heading):
@@ -64,7 +64,7 @@ def test_the_easyblock_page_has_each_parameter_with_its_default_and_marks_those_
 
 def test_the_synopsis_of_report_has_each_limit_and_results_hold_it():
     synopsis = re.search(r"torchgate report (.*?)torchgate", (ROOT / "docs/reference.rst").read_text(), re.DOTALL)[1]
-    assert set(re.findall(r"--[\w-]+", synopsis)) == {"--format", *map(settings.option, settings.LIMITS)}
+    assert set(re.findall(r"--[\w-]+", synopsis)) == {"--format", "--baseline", *map(settings.option, settings.LIMITS)}
     assert Settings().limits().items() <= {each.name: each.default for each in fields(Results)}.items()
 
 

@@ -10,7 +10,9 @@ from torchgate.config import settings
 from torchgate.formats.reports import html, json_report, junit, markdown, text
 from torchgate.model.results import Results
 from torchgate.model.verdict import judge
+from torchgate.pipeline import baseline
 from torchgate.store import any_results
+from torchgate.util.errors import UsageError
 
 FORMATS = {"text": text, "markdown": markdown, "json": json_report, "junit": junit, "html": html}
 
@@ -18,6 +20,7 @@ FORMATS = {"text": text, "markdown": markdown, "json": json_report, "junit": jun
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("path", type=Path, metavar="PATH", help=any_results.KINDS)
     parser.add_argument("--format", type=str.lower, choices=FORMATS, default="text")
+    common.add_settings(parser, "report")
     for name in settings.LIMITS:
         parser.add_argument(
             settings.option(name), metavar=settings.SETTINGS[name].metavar, help="judge with this limit"
@@ -25,8 +28,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> int:
-    limits = {settings.LIMITS[name]: value for name, value in common.given_settings(options).items()}
-    return show(replace(any_results.load(options.path), **limits), options.format)
+    given, results = common.given_settings(options), any_results.load(options.path)
+    if source := given.pop("baseline", None):
+        results.baseline = baseline.compare(baseline.read(source), results, source)
+    if "max_lost" in given and not results.baseline:
+        raise UsageError("--max-lost needs --baseline")
+    return show(replace(results, **{settings.LIMITS[name]: value for name, value in given.items()}), options.format)
 
 
 def show(results: Results, form: str = "text") -> int:

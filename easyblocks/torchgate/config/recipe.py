@@ -9,14 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from torchgate.config import host, settings
+from torchgate.config.promises import DEPENDENCIES
 from torchgate.config.rules import conditions, excludes, patches
 from torchgate.config.rules.files import Configuration
 from torchgate.config.rules.model import Layer, Override, Rule, parse_rule
 from torchgate.config.rules.patches import SkipPatch
 from torchgate.util.errors import UsageError, prefixed
-
-ROCM_SOFTWARE = ("ROCm", "ROCm-LLVM", "rocm-compilers", "rompi", "rfbf", "rfoss")
-CUDA_TOOLCHAINS = ("fosscuda", "gcccuda", "gompic", "intelcuda")
 
 
 @dataclass(frozen=True)
@@ -28,6 +26,7 @@ class Recipe:
     skip_patches: list[SkipPatch]  # its own, then the shipped ones
     from_wheel: bool
     is_pytorch: bool
+    software: Sequence[str] = ()  # the toolchain, and then the dependencies
 
     def add_to(self, configuration: Configuration) -> Configuration:
         return Configuration([*configuration.rules, *self.rules], [*configuration.overrides, self.override])
@@ -51,7 +50,7 @@ def parse(values: Mapping[str, Any], software: Mapping[str, str], name: str, is_
     version = str(values["version"]) if is_pytorch else software.get("PyTorch") or ""
     facts = _facts(version, software, wheel and is_pytorch)
     override = Override(Layer.EASYCONFIG, name, converted)
-    return Recipe(facts, rules, override, file_names(values.get("patches")), skips, wheel, is_pytorch)
+    return Recipe(facts, rules, override, file_names(values.get("patches")), skips, wheel, is_pytorch, list(software))
 
 
 def file_names(specs: object) -> list[str]:
@@ -70,8 +69,8 @@ def _entries(values: Mapping[str, Any], key: str) -> list[tuple[object, str]]:
 
 
 def _facts(version: str, software: Mapping[str, str], wheel: bool) -> host.Facts:
-    rocm = next((name for name in ROCM_SOFTWARE if name in software), None)
-    cuda = "CUDA" in software or any(name in software for name in CUDA_TOOLCHAINS)
+    rocm = next((name for name in DEPENDENCIES["rocm"].split() if name in software), None)
+    cuda = any(name in software for name in DEPENDENCIES["cuda"].split())
     if cuda and rocm:
         raise UsageError(f"PyTorch cannot be built for both CUDA and ROCm, and this one has CUDA and {rocm}")
     # A wheel brings its own toolkit, and only says which once it is installed.

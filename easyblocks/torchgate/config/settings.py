@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Callable
 
 from torchgate.util.errors import UsageError, prefixed, unknown
+from torchgate.worker.pytorch.facts import ALL_FEATURES, GPU_ARCH
 
 MOST_TASKS = 1000  # Slurm's default MaxArraySize allows 1001
 PREFIX = "TORCHGATE_"
@@ -83,6 +84,14 @@ def names(value: object) -> tuple[str, ...]:
     if not all(isinstance(text, str) for text in texts):
         raise UsageError(f"expected a list of names, not {value!r:.60}")
     return tuple(",".join(map(str, texts)).replace(",", " ").split())
+
+
+def features(value: object) -> tuple[str, ...]:
+    given = tuple(map(str.lower, names(value)))
+    for name in (name.removeprefix("no-") for name in given):
+        if not re.fullmatch(GPU_ARCH, name):
+            word(name, "feature", ALL_FEATURES)
+    return given
 
 
 def neighbours(value: object) -> tuple[str, ...]:
@@ -161,6 +170,34 @@ class Settings:
     )
     max_wrong: int | None = _setting(
         count, None, "N", "reject the run above this many wrong results", parameter="max_wrong", limit="max_wrong"
+    )
+    baseline: str | None = _setting(
+        path, None, "RESULTS", "results of an earlier, good run", commands=["run", "report"], parameter="test_baseline"
+    )
+    max_lost: int | None = _setting(
+        count,
+        None,
+        "N",
+        "reject the run above this many tests of the baseline that no longer run",
+        "a hundredth",
+        parameter="max_lost",
+        limit="max_lost",
+    )
+    max_regressions: int | None = _setting(
+        count,
+        None,
+        "N",
+        "reject the run above this many failures that pass in the baseline or on the reference",
+        parameter="max_regressions",
+        limit="max_regressions",
+    )
+    expect: tuple[str, ...] = _setting(
+        features,
+        (),
+        "FEATURE",
+        "features that torch must have; no-FEATURE takes back what the easyconfig asks for",
+        repeatable=True,
+        parameter="expect_features",
     )
     test_timeout: float = _setting(
         duration,

@@ -19,7 +19,7 @@ from easybuild.tools.config import build_option
 from easybuild.tools.systemtools import det_parallelism
 from packaging.version import Version
 
-from torchgate.config import host
+from torchgate.config import host, promises
 from torchgate.config.request import Request
 from torchgate.config.rules import excludes, files
 from torchgate.config.rules.model import Layer, Override
@@ -27,7 +27,7 @@ from torchgate.eb import failed_logs, output, parameters, runtest, stock, testre
 from torchgate.formats.reports import text
 from torchgate.model.results import Results
 from torchgate.model.verdict import judge
-from torchgate.pipeline import gate
+from torchgate.pipeline import baseline, gate
 from torchgate.pipeline.run import Interrupted
 from torchgate.slurm.cluster import Cluster
 from torchgate.store.folder import Mode
@@ -68,6 +68,8 @@ class TestStep:
     def check(self) -> None:
         """What would otherwise show only after the build."""
         cfg, settings = self._block.cfg, self.settings
+        if self.command and not build_option("skip_test_step"):
+            baseline.load(settings)
         given = [name for name in parameters.FOR_RUNNER if name in cfg and cfg.get_ref(name) is not None]
         if given and self.command and not self.is_ours:
             runner = "run_test.py" if self._kind == "pytorch" else self._kind
@@ -115,6 +117,7 @@ class TestStep:
             captured.request(self.configuration, self._kind),
             assumed=self._assumed(),
             known=self.recipe.facts,
+            promises=self._promises(),
             command=None if self.is_ours else self._resolved,
             temporary=[Path(folder).resolve() for folder in temporary if folder],
         )
@@ -132,6 +135,14 @@ class TestStep:
         if reasons := "; ".join(self._report(results)):
             message = f"{self._block.name}'s tests were rejected: {reasons}. See {self.folder}. {advice}"
             raise EasyBuildError(output.harmless(message))
+
+    def _promises(self) -> dict[str, str]:
+        """The stock easyblock has added its own options to prebuildopts and the environment by now."""
+        recipe, cfg = self.recipe, self._block.cfg
+        if not recipe.is_pytorch:
+            return {}
+        commands = " ".join([*cfg.get_ref("custom_opts"), cfg.get_ref("prebuildopts")])
+        return promises.of_easyconfig(recipe.software, commands, os.environ, recipe.facts, recipe.from_wheel)
 
     def _assumed(self) -> dict[str, Any]:
         facts = self.recipe.facts

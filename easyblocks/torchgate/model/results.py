@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 EXIT, LISTING = "<exit>", "<listing>"
+ARGUMENTS = "the arguments of the tests"  # a key of Results.environment
 KILLED = "the runner was killed, or is still running"
 
 
@@ -139,14 +140,35 @@ class SuiteResult:
         return Counter(result.outcome for result in self.tests.values()) + self.unnamed
 
 
+class Loss(TypedDict):
+    suite: str
+    reason: str
+    tests: list[str]
+
+
+class Baseline(TypedDict):
+    """How a run differs from an earlier, good one."""
+
+    source: str
+    ran: int  # the tests that ran there, of those that are selected here
+    lost: list[Loss]  # the largest first
+    regressions: dict[str, list[str]]  # by suite
+
+
 @dataclass
 class Results:
     max_failed_tests: int = 10
     allowed_broken: int | None = 0  # None: any number
     max_flaky: int | None = None
     max_wrong: int | None = None
+    max_lost: int | None = None  # None: a hundredth of those that ran in the baseline
+    max_regressions: int | None = None
     interrupted: str = KILLED  # empty after a run that came to its end
     gpu_error: str = ""
+    missing: list[str] = field(default_factory=list)  # features that the build should have
+    baseline: Baseline | None = None
+    names: list[str] = field(default_factory=list)  # of all the project's suites, selected or not
+    left_out: list[str] = field(default_factory=list)  # those that its own runner does not run for this build
     seconds: float = 0.0
     repeat: str = ""  # the start of a command that runs a test again
     source: str = ""  # the tree that was tested

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torchgate.model import failures
@@ -40,11 +41,9 @@ def judge(results: Results) -> Verdict:
     too_broken = results.allowed_broken is not None and len(broken) > results.allowed_broken
     unlisted = f"{plural(len(broken), 'broken suite')} may hide any number of failures: {some(broken)}"
 
-    reasons = _too_wrong(results)
+    reasons = [*_cannot_start(results), *_too_wrong(results)]
     if results.interrupted:
         reasons.append(f"the run was interrupted: {results.interrupted}")
-    if results.gpu_error:
-        reasons.append(f"PyTorch cannot initialise a GPU that is visible here: {results.gpu_error}")
     if failed > results.max_failed_tests:
         reasons.append(f"{plural(failed, 'failed test')}, more than max_failed_tests = {results.max_failed_tests}")
     reasons += [
@@ -59,11 +58,52 @@ def judge(results: Results) -> Verdict:
     unfinished = [suite.label for suite in suites if results.wanted and not suite.done]
     if unfinished and not results.interrupted:
         reasons.append(f"{plural(len(unfinished), 'suite')} did not finish: {some(unfinished)}")
-    if not any(map(_ran_a_test, suites)):
+    reasons += [*_too_many_lost(results), *_too_many_regressions(results)]
+    if not any(map(_ran_a_test, suites)) and not results.missing:
         reasons.append("no test ran at all")
 
     warnings = [f"{unlisted} (allowed by allow_missing_failures)"] if broken and not too_broken else []
     return Verdict(reasons, warnings + _warnings(results), sum(suite.total for suite in suites), failed)
+
+
+def _cannot_start(results: Results) -> Iterator[str]:
+    if results.missing:
+        yield f"torch lacks {', '.join(results.missing)}"
+    if results.gpu_error:
+        yield f"PyTorch cannot initialise a GPU that is visible here: {results.gpu_error}"
+
+
+def _too_many_lost(results: Results) -> Iterator[str]:
+    if not (baseline := results.baseline):
+        return
+    lost = sum(len(loss["tests"]) for loss in baseline["lost"])
+    limit = baseline["ran"] // 100 if results.max_lost is None else results.max_lost
+    if not baseline["ran"] and not results.interrupted:
+        yield "none of the selected tests ran in the baseline, so it shows nothing"
+    if lost > limit:
+        where = some(list(dict.fromkeys(loss["suite"] for loss in baseline["lost"])))
+        yield f"{plural(lost, 'test')} of the baseline no longer ran, more than max_lost = {limit}: {where}"
+
+
+def regressions(results: Results) -> list[str]:
+    """The failures that pass in the baseline or on the reference."""
+    new = results.baseline["regressions"] if results.baseline else {}
+    found = [(label, test) for label, tests in new.items() for test in tests]
+    for suite in results.suites.values():
+        found += [(suite.label, test) for test in suite.failures() if suite.reference.get(test) is Outcome.PASSED]
+    return [f"{label} {short(test)}" for label, test in dict.fromkeys(found)]
+
+
+def _too_many_regressions(results: Results) -> Iterator[str]:
+    """Without a baseline, a failure that the reference did not try may be one too."""
+    if (limit := results.max_regressions) is None:
+        return
+    new, suites = regressions(results), () if results.baseline else results.suites.values()
+    untried = sum(suite.failed - len(suite.reference.keys() & suite.failures()) for suite in suites)
+    if len(new) > limit:
+        yield f"{plural(len(new), 'regression')}, more than max_regressions = {limit}: {some(new)}"
+    elif len(new) + untried > limit:
+        yield f"{plural(untried, 'failure')} met neither baseline nor reference, so max_regressions is in doubt"
 
 
 def _too_wrong(results: Results) -> list[str]:
@@ -102,6 +142,10 @@ def _warnings(results: Results) -> list[str]:
     flaky = results.tally()[Outcome.FLAKY]
     if flaky >= MANY_FLAKY:
         warnings.append(f"{flaky} tests passed only when retried: suspect test pollution or a faulty machine")
+    if results.facts.get("accelerator") in ("cuda", "rocm") and results.facts.get("gpus") == 0 and results.suites:
+        warnings.insert(
+            0, f"this is a {results.facts['accelerator']} build and it met no GPU, so no GPU code was tested"
+        )
     return warnings
 
 

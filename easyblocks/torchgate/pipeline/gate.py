@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 from pathlib import Path
 
+from torchgate.config.host import Facts
 from torchgate.config.request import Request
 from torchgate.config.rules.names import Names
 from torchgate.kinds.registry import KINDS
 from torchgate.model.results import Results
+from torchgate.pipeline import baseline
 from torchgate.pipeline import plan as planning
 from torchgate.pipeline.command import AsWritten
 from torchgate.pipeline.local import Local
@@ -37,9 +39,11 @@ def run(request: Request, out: Path, mode: Mode = Mode.NEW) -> Results:
 
 async def _work(run: Run) -> None:
     request, journal = run.request, run.journal
-    backend = BACKENDS[request.early_settings.backend] if request.command is None else AsWritten
+    early = request.early_settings
+    old = baseline.load(early)  # first, since the run may overwrite it
+    backend = BACKENDS[early.backend] if request.command is None else AsWritten
     if backend is not Slurm and has_tasks(run.out):  # of a runner that was killed
-        run.stopper.set_deadline(request.early_settings.deadline)
+        run.stopper.set_deadline(early.deadline)
         async with Slurm(run) as earlier:
             await earlier.adopt()
     try:
@@ -47,6 +51,10 @@ async def _work(run: Run) -> None:
     finally:
         if run.has_begun and journal.results.files:
             journal.run(written=fingerprint.written(run.inputs(), journal.results.files))
+    settings = request.configuration.settings_for(Facts(**journal.results.facts))
+    if settings.baseline and journal.results.suites:
+        old = old if old and settings.baseline == early.baseline else baseline.read(settings.baseline)
+        journal.run(baseline=baseline.compare(old, journal.results, settings.baseline))
     listed = Names(test for suite in journal.results.suites.values() for test in suite.tests if any(request.tests))
     for glob in (glob for glob in request.tests if glob and not listed.select(glob)):
         journal.note(f"no listed test is called {glob}")

@@ -11,7 +11,7 @@ from torchgate.config.rules import lapsed
 from torchgate.kinds import environment
 from torchgate.pipeline import plan as planning
 from torchgate.pipeline import reference, resume
-from torchgate.pipeline.plan import GpuError, Plan
+from torchgate.pipeline.plan import Plan, Unfit
 from torchgate.pipeline.run import Backend, Run
 from torchgate.runner.context import Context
 from torchgate.runner.fork_server import ForkServer
@@ -28,7 +28,7 @@ class Local(Backend):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self.workers = Workers(run.request.python)
-        self.plan: Plan | None = None  # it stays None if the GPUs cannot be used
+        self.plan: Plan | None = None  # it stays None for a build that is unfit
         self._fork_server: ForkServer | None = None
 
     async def __aexit__(self, *_: object) -> None:
@@ -39,13 +39,14 @@ class Local(Backend):
         self._fork_server = self.start_fork_server()
         try:
             self.plan = plan = await self.make_plan()
-        except GpuError as trouble:
+        except Unfit as trouble:
             if self.journal.results.suites:
                 raise
-            self.run.begin(trouble.facts, gpu_error=trouble.error)
+            self.run.begin(trouble.facts, **trouble.fields)
             return
         files, surroundings = self.fingerprint(plan)
-        self.run.begin(plan.facts, build=plan.build, wanted=plan.wanted, tests=list(self.request.tests))
+        suites = {"wanted": plan.wanted, "names": plan.names, "left_out": list(plan.left_out)}
+        self.run.begin(plan.facts, build=plan.build, tests=list(self.request.tests), **suites)
         resume.prepare(self.journal, plan, files, surroundings)
         for remark in environment.remarks(self.request.environ):
             self.journal.note(remark)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from torchgate.config import host
+from torchgate.config import host, promises
 from torchgate.config.request import Request
 from torchgate.config.rules import excludes, labels
 from torchgate.config.rules.model import Layer
@@ -16,13 +17,15 @@ from torchgate.config.settings import Settings
 from torchgate.kinds import environment
 from torchgate.kinds.kind import Site
 from torchgate.kinds.registry import KINDS
+from torchgate.model.results import ARGUMENTS, Results
+from torchgate.model.verdict import judge
 from torchgate.pipeline.probe import Probe, facts_from
 from torchgate.runner.model import Suite
 from torchgate.runner.schedule import Machine
 from torchgate.runner.workers import Workers
 from torchgate.store import fingerprint, timings
 from torchgate.util.errors import UsageError, unknown
-from torchgate.worker.protocol import Command, Suites
+from torchgate.worker.protocol import Command, Suites, Table
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Plan:
     build: str  # a digest of the tested torch
     surroundings: dict[str, str]  # digests of what else the results depend on
     notes: Sequence[str] = ()
+    left_out: Sequence[str] = ()  # by the project's own runner, for this build
 
     def remarks(self) -> list[str]:
         return [*self.notes, *self.policy.remarks()]
@@ -51,10 +55,12 @@ class Plan:
         return [*self.excluded, *(suite.name for suite in self.suites)]
 
 
-class GpuError(UsageError):
-    def __init__(self, facts: host.Facts, error: str) -> None:
-        super().__init__(f"PyTorch cannot initialise a GPU that is visible here: {error}")
-        self.facts, self.error = facts, error
+class Unfit(UsageError):
+    """No test need run to reject this build. The fields of Results say why."""
+
+    def __init__(self, facts: host.Facts, **fields: Any) -> None:
+        super().__init__(judge(Results(interrupted="", **fields)).reasons[0])
+        self.facts, self.fields = facts, fields
 
 
 def base(request: Request, workers: Workers) -> Command:
@@ -69,11 +75,7 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
     kind, command = KINDS[request.kind], base(request, workers)
     probe = Probe(workers, kind, command, request.assumed.get("accelerator"))
     build = await probe.build()
-    kind.check(Path(command.cwd), facts_from(build.facts, []))
-    devices = await probe.devices(build.facts["accelerator"])
-    if devices.error:
-        raise GpuError(facts_from(build.facts, devices.gpus), devices.error)
-    facts = replace(facts_from(build.facts, devices.gpus), **request.assumed)
+    facts = await _facts(request, probe, build.facts, command)
     settings = request.configuration.settings_for(facts)
     settings = replace(settings, jobs=(jobs := settings.jobs or host.cores()))
     extra = environment.for_build(facts, jobs)
@@ -90,10 +92,34 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
     site = Site(replace(command, env={**command.env, **extra}), workers.scratch, facts)
     suites = kind.suites(chosen, site, timings.load(*kind.shipped_timings, timings_file))
     arguments = fingerprint.of_text(" ".join([request.kind, *request.args]), request.temporary)
-    surroundings = {**build.contents, **found.contents, "the arguments of the tests": arguments}
+    surroundings = {**build.contents, **found.contents, ARGUMENTS: arguments}
     return Plan(
-        facts, settings, policy, suites, excluded, names, command.env, timings_file, build.digest, surroundings, notes
+        facts,
+        settings,
+        policy,
+        suites,
+        excluded,
+        names,
+        command.env,
+        timings_file,
+        build.digest,
+        surroundings,
+        notes,
+        found.left_out,
     )
+
+
+async def _facts(request: Request, probe: Probe, build: Table, command: Command) -> host.Facts:
+    """Raises if the build is not for these tests, lacks a feature or cannot use its GPUs."""
+    KINDS[request.kind].check(Path(command.cwd), facts_from(build, []))
+    devices = await probe.devices(build["accelerator"])
+    real = facts_from(build, devices.gpus)
+    facts = replace(real, **request.assumed)
+    expect = request.configuration.settings_for(facts).expect
+    missing = promises.missing(request.promises or {}, expect, real, command.env)
+    if missing or devices.error:
+        raise Unfit(real, missing=missing, gpu_error=devices.error)
+    return facts
 
 
 def _timings_file(request: Request, facts: host.Facts, folder: Path) -> Path:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from torchgate.config.request import Request
+from torchgate.config.rules.model import Layer, Override
 from torchgate.model.results import EXIT, LISTING, Outcome, Results, Status, SuiteResult
 from torchgate.store.journal import Journal
 
@@ -15,7 +16,10 @@ def request_for(request: Request, python: str, results: Results) -> Request | No
     if not asked:
         return None
     suites, tests = sorted({name for name, _ in asked}), sorted({test for _, tests in asked for test in tests})
-    return replace(request, python=python, environ=_apart(request.environ), assumed={}, suites=suites, tests=tests)
+    anything = Override(Layer.COMMAND_LINE, "reference", {"expect": ()})  # the other PyTorch promised nothing
+    configuration = replace(request.configuration, overrides=[*request.configuration.overrides, anything])
+    other = replace(request, python=python, environ=_apart(request.environ), configuration=configuration)
+    return replace(other, assumed={}, promises=None, suites=suites, tests=tests)
 
 
 def mark(journal: Journal, theirs: Results) -> None:

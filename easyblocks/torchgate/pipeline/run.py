@@ -62,7 +62,9 @@ class Run:
             "source": str(request.source.absolute()),
             "repeat": _repeat_command(request),
         }
-        journal.run(**{"interrupted": KILLED, "gpu_error": "", "notes": [], **start, **fields})
+        journal.run(
+            **{"interrupted": KILLED, "gpu_error": "", "missing": [], "baseline": None, "notes": [], **start, **fields}
+        )
         self.has_begun = True
         for override in (each for each in request.configuration.overrides_for(facts) if each.layer is Layer.SITE):
             values = ", ".join(f"{name} = {value}" for name, value in override.values.items())

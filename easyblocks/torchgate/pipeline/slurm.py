@@ -88,7 +88,10 @@ class Slurm(Backend):
     async def prepare(self) -> None:
         await self.adopt()
         journal, surveyed = self.journal, await self._survey()
-        self.run.begin(Facts(**surveyed.facts), **surveyed.fields("gpu_error", "build", "wanted", "tests"))
+        self.run.begin(
+            Facts(**surveyed.facts),
+            **surveyed.fields("gpu_error", "missing", "build", "wanted", "names", "left_out", "tests"),
+        )
         for name in journal.results.by_name().keys() - surveyed.by_name().keys():
             journal.replace(name)
         journal.take(surveyed)

@@ -129,6 +129,7 @@ class Suites(Message):
     contents: Mapping[str, str] = field(default_factory=dict)  # digests of code that its configuration brings in
     excludes_by_prefix: bool = True  # whether a name in excluded_tests takes along all that start with it
     notes: Sequence[str] = ()
+    left_out: Sequence[str] = ()  # those of the unselected that the build is the reason for, and not the arguments
 
 
 # A suite: Command, Listed or Declined, Batch, and then Next, Started and Ended for each test

@@ -41,7 +41,7 @@ class Test(NamedTuple):
 class Session:
     def __init__(self, channel: Channel) -> None:
         self.command = channel.receive(Command)
-        self.before_tests: Callable[[], None] = lambda: None
+        self.before_tests: list[Callable[[], None]] = []
         self.run_elsewhere: Callable[[str], list[tuple[str, str]]] | None = None  # gives outcomes and messages
         self.listed = False
         self.stopped = False
@@ -60,7 +60,8 @@ class Session:
 
     def offer(self, tests: list[Test]) -> Iterator[Any]:
         """List the tests. Returns, perhaps in a forked process, the handles of those to run."""
-        self.before_tests()
+        for prepare in self.before_tests:
+            prepare()
         if gc.get_threshold()[0] == RARE_COLLECTIONS:  # or else the suite has set its own
             gc.set_threshold(self._gc_threshold)
         self.listed = True

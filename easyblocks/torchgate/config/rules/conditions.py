@@ -16,14 +16,15 @@ from torchgate.config import settings
 from torchgate.config.host import CPU_VENDORS, VISIBLE_DEVICES, Facts
 from torchgate.config.rules.names import matches
 from torchgate.util.errors import UsageError, prefixed, refuse_unknown
-from torchgate.worker.pytorch.facts import CPP_TESTS, FEATURES, QUANTIZED_ENGINES
+from torchgate.worker.pytorch import facts as torch_facts
+from torchgate.worker.pytorch.facts import ALL_FEATURES
 
 Predicate = Callable[[Any], bool]
 
 # The kernel's names, and EasyBuild's.
 CPU_ARCHS = {name: name for name in ("x86_64", "aarch64", "ppc64le", "riscv64")}
 CPU_ARCHS |= {"power": "ppc64le", "risc-v-64": "riscv64", "aarch32": "armv7l", "risc-v-32": "riscv32"}
-GPU_ARCH = re.compile(r"sm_[0-9]{2,3}|gfx[0-9]{1,2}[0-9a-f]{2}")
+GPU_ARCH = re.compile(torch_facts.GPU_ARCH)
 CPU_FEATURES = {feature for cpu in archspec.cpu.TARGETS.values() for feature in cpu.features} | {"sve", "sve2", "vsx"}
 
 
@@ -177,7 +178,7 @@ KEYS = {
     "python": Key(_versions, _version),
     "accelerator": _one_of(VISIBLE_DEVICES),
     "toolkit": Key(_versions, _version),
-    "features": _all_of([*FEATURES, *QUANTIZED_ENGINES, CPP_TESTS]),
+    "features": _all_of(ALL_FEATURES),
     "packages": Key(_packages, _installed),
     "cpu_arch": Key(lambda value: set(_cpu_archs(value)).__contains__, lambda text: _cpu_archs(text)[0]),
     "cpu_vendor": _one_of([*CPU_VENDORS.values(), "arm"]),

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from torchgate.model import causes
+from torchgate.model import causes, untested
 from torchgate.model.failures import NOUNS, Kind, diagnose
 from torchgate.model.results import Result, Results, SuiteResult
 from torchgate.model.verdict import judge
@@ -27,6 +27,8 @@ def render(results: Results) -> Iterator[str]:
         "total": verdict.total,
         "failed": verdict.failed,
         **results.fields("max_failed_tests", "max_flaky", "max_wrong", "seconds", "facts", "reference"),
+        **results.fields("missing", "max_lost", "max_regressions", "baseline"),
+        "not_tested": [each._asdict() for each in untested.reasons(results, most=20)],
         "causes": [_cause(cause) for cause in groups],
     }
     yield json.dumps(head)[:-1] + ', "suites": ['

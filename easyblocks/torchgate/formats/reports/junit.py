@@ -24,7 +24,9 @@ def render(results: Results) -> Iterator[str]:
     yield '<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="torchgate">\n'
     reasons = judge(results).reasons
     limits = {key: value for key, value in vars(results).items() if key.startswith("max_")}
-    once: dict[str, object] = {RUN: {"reasons": reasons, **limits, **results.fields("inexact", "facts")}}
+    once: dict[str, object] = {
+        RUN: {"reasons": reasons, **limits, **results.fields("inexact", "facts", "missing", "baseline")}
+    }
     for suite in sorted(results.suites.values(), key=lambda suite: not _has_wrong_result(suite)):
         ids = {number: name for number, name in enumerate(suite.tests) if not name.isprintable()}
         fields = {"name": suite.name, "variant": suite.variant, "max_failed": suite.max_failed, "ids": ids}

@@ -9,7 +9,7 @@ from torchgate.formats.reports import wording
 from torchgate.model import causes
 from torchgate.model.failures import Kind
 from torchgate.model.results import Outcome, Results, Status, SuiteResult
-from torchgate.model.verdict import judge, plural
+from torchgate.model.verdict import judge, plural, regressions
 
 ROOM = 60_000  # bytes; a comment on GitHub has 65,536
 LONGEST_CELL, LONGEST_REASON = 400, 200
@@ -60,6 +60,8 @@ def _tables(results: Results, groups: list[causes.Group]) -> list[tuple[list[str
     return [
         (["Wrong result", "Tests", "At worst", "Example"], "failed test", wrong),
         (["Warning"], "warning", remarks),
+        (["No longer run"], "group", [(1, [code(text)]) for text in wording.losses(results)]),
+        (["Regression"], "regression", [(1, [code(text)]) for text in regressions(results)]),
         (["Broken suite", "Reason"], "broken suite", broken),
         (["Failing suite", "Failed", "Tests"], "failed test", failing),
         (
@@ -69,6 +71,7 @@ def _tables(results: Results, groups: list[causes.Group]) -> list[tuple[list[str
         ),
         (["Near miss", "Tests", "At worst", "Example"], "failed test", near),
         (["Suite", "Flaky tests"], "flaky test", flaky),
+        (["Not tested"], "reason", [(1, [code(text)]) for text in wording.not_tested(results)]),
     ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -22,15 +23,18 @@ def without(results: Results, values: Iterable[str]) -> Results:
     pattern = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))))
     long_forms = [form for form in forms if len(form) > FRAGMENT]
 
+    @functools.lru_cache(maxsize=1024)
     def hide(text: str) -> str:
         return "\n".join(_hide_ends(line, long_forms) for line in pattern.sub(MARK, text).split("\n"))
 
     def fact(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: fact(each) for key, each in value.items()}
         return hide(value) if isinstance(value, str) else list(map(fact, value)) if isinstance(value, list) else value
 
     def test(number: int, name: str, result: Result) -> tuple[str, Result]:
-        if not result.has_failed:
-            return name, result  # no summary names it
+        if not result.has_failed:  # no summary names it, but one may give the reason for a skip
+            return name, result._replace(message=hide(result.message)) if result.message else result
         # Numbered, since two names may differ only in what is hidden.
         return f"{hide(name)}#{number}" if pattern.search(name) else name, result._replace(message=hide(result.message))
 
@@ -43,7 +47,9 @@ def without(results: Results, values: Iterable[str]) -> Results:
     return replace(
         results,
         interrupted=hide(results.interrupted),
-        facts={key: fact(value) for key, value in results.facts.items()},
+        facts=fact(results.facts),
+        baseline=fact(results.baseline),
+        missing=fact(results.missing),
         gpu_error=hide(results.gpu_error),
         repeat=hide(results.repeat),
         notes=list(map(hide, results.notes)),

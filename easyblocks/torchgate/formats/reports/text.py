@@ -9,7 +9,7 @@ from torchgate.formats.reports import wording
 from torchgate.model import causes
 from torchgate.model.failures import Kind, diagnose
 from torchgate.model.results import EXIT, LISTING, Outcome, Results, Status, SuiteResult
-from torchgate.model.verdict import judge, plural, short
+from torchgate.model.verdict import judge, plural, regressions, short
 
 MOST_LINES, BRIEF_LINES, MOST_CAUSES = 100, 20, 10  # in each list; the JSON report has the rest
 LONGEST_REASON = 240
@@ -30,6 +30,8 @@ def _lines(results: Results, brief: bool) -> Iterator[str]:
     yield from section("Wrong results", [_miss(cause) for cause in groups if cause.kind is Kind.WRONG], most)
     yield from [""] if verdict.warnings and groups and groups[0].kind is Kind.WRONG else []
     yield from (f"WARNING: {warning}" for warning in verdict.warnings[:most])
+    yield from section("Tests of the baseline that no longer ran", wording.losses(results), min(most, BRIEF_LINES))
+    yield from section("Regressions, which pass in the baseline or on the reference", regressions(results), most)
     yield from section("Why the count is not exact", results.inexact, most)
     yield from section("Broken suites", [_broken(suite) for suite in suites if suite.status is Status.BROKEN], most)
     yield from section("Failing suites", [_failing(suite) for suite in suites if suite.failed], most)
@@ -38,6 +40,7 @@ def _lines(results: Results, brief: bool) -> Iterator[str]:
     yield from section("Failing tests", _tests(suites, failures), most)
     flaky = _tests(suites, [Outcome.FLAKY])
     yield from section("Flaky tests, which passed when retried", flaky, most if brief else len(flaky))
+    yield from section("Not tested", wording.not_tested(results), most)
     yield from section("Notes", results.notes, most)
     yield from section("To repeat a failure", _repeat(results, suites), most)
     yield ""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 
-from torchgate.model import causes
+from torchgate.model import causes, untested
 from torchgate.model.results import Outcome, Results, Status, SuiteResult
-from torchgate.model.verdict import Verdict, plural
+from torchgate.model.verdict import Verdict, plural, short
 
 NOUNS = {
     Outcome.FAILED: ("failure", "failures"),
@@ -61,6 +61,17 @@ def against_reference(results: Results) -> str:
     tried = [(suite, test) for suite in results.suites.values() for test in suite.failures() if test in suite.reference]
     shared = sum(suite.fails_on_reference(test) for suite, test in tried)
     return f"Failures that the reference, {results.reference}, has too: {shared} of {len(tried)}" if tried else ""
+
+
+def losses(results: Results) -> list[str]:
+    return [
+        f"{loss['suite']}: {plural(len(loss['tests']), 'test')}, such as {short(loss['tests'][0])}: {loss['reason']}"
+        for loss in (results.baseline["lost"] if results.baseline else ())
+    ]
+
+
+def not_tested(results: Results) -> list[str]:
+    return [f"{plural(each.number, each.noun)}: {each.reason}" for each in untested.reasons(results, most=6)]
 
 
 def _at_least(results: Results) -> str:

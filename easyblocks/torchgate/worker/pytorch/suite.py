@@ -11,6 +11,7 @@ import os
 import pkgutil
 import sys
 import types
+import unittest
 from typing import Any
 
 from .. import forking, script
@@ -32,6 +33,7 @@ def run(channel: Channel, is_preloaded: bool = False) -> None:
     if session.command.launcher:
         session.run_elsewhere = functools.partial(ranks.run, session.command)
     _redirect_meta_libraries()
+    session.before_tests.append(_skip_without_ranks)
     script.run(session)
 
 
@@ -83,7 +85,21 @@ def _adopt_preloaded(session: Session) -> None:
         return real_import(name, *args, **kwargs)
 
     builtins.__import__ = watching_import
-    session.before_tests = lambda: setattr(builtins, "__import__", real_import)
+    session.before_tests.append(lambda: setattr(builtins, "__import__", real_import))
+
+
+def _skip_without_ranks() -> None:
+    """A test with as many ranks as there are GPUs starts none where there is no GPU, and would pass."""
+    base = getattr(sys.modules.get("torch.testing._internal.common_distributed"), "MultiProcessTestCase", None)
+    if base is None or (real_start := getattr(base, "_start_processes", None)) is None:
+        return
+
+    def start(test: Any, *args: Any, **kwargs: Any) -> Any:
+        if int(test.world_size) < 1:
+            raise unittest.SkipTest("Its world size is 0, so it would start no rank")
+        return real_start(test, *args, **kwargs)
+
+    base._start_processes = start
 
 
 def _redirect_meta_libraries() -> None:

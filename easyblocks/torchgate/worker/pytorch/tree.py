@@ -48,11 +48,17 @@ def describe(command: Command) -> Suites:
         notes.append(
             "all suites take turns, as TEST_CONFIG or PYTORCH_TEST_RUN_EVERYTHING_IN_SERIAL asks of run_test.py"
         )
-    return Suites(suites, unselected, modes, excludes_by_prefix=_excludes_by_prefix(runner, selected), notes=notes)
+    by_prefix, left_out = _excludes_by_prefix(runner, selected), _left_out(runner, selected)
+    return Suites(suites, unselected, modes, excludes_by_prefix=by_prefix, notes=notes, left_out=left_out)
 
 
 def _selected(runner: Any, options: Any) -> list[str]:
     return list(dict.fromkeys(str(name).split(".")[0] for name in runner.get_selected_tests(options)))
+
+
+def _left_out(runner: Any, selected: list[str]) -> list[str]:
+    with mock.patch.object(sys, "argv", sys.argv[:1]):
+        return sorted(set(runner.TESTS) - {*selected, *_selected(runner, runner.parse_args())})
 
 
 def _excludes_by_prefix(runner: Any, selected: list[str]) -> bool:

@@ -1,0 +1,76 @@
+"""The features that an easyconfig asks for, and those of them that a build lacks. Pure."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from torchgate.config.host import Facts
+
+Promises = dict[str, str]  # each feature, and what asked for it
+# What brings a feature along, if the build finds it.
+DEPENDENCIES = {
+    "cuda": "CUDA fosscuda gcccuda gompic intelcuda",
+    "rocm": "ROCm ROCm-LLVM rocm-compilers rompi rfbf rfoss",
+    "cudnn": "cuDNN",
+    "nccl": "NCCL RCCL",
+    "magma": "magma",
+}
+ONLY_FROM_SOURCE = {
+    "lapack": "FlexiBLAS OpenBLAS imkl foss fosscuda gfbf intel intelcuda iimkl rfbf rfoss",
+    "mkl": "imkl intel intelcuda iimkl",
+    "mpi": "OpenMPI MPICH impi foss fosscuda gompi gompic intel intelcuda iimpi rompi rfoss",
+}
+# Each is switched by USE_NAME. A feature is off unless one of those behind it is on.
+OPTIONS = ("lapack", "mkl", "mkldnn", "openmp", "distributed", "gloo", "mpi", "nccl", "cuda", "rocm", "cudnn", "magma")
+NEEDS = {"cudnn": ["cuda"], "nccl": ["cuda", "rocm"], "magma": ["cuda", "rocm"]}
+BACKENDS = ("gloo", "mpi", "nccl")
+# What a CPU needs for PyTorch to use each level. Before 2.1 AVX-512 was not always used.
+VECTOR_LEVELS = {"avx2": {"avx2", "fma"}, "avx512": {"avx512vl", "avx512bw", "avx512dq", "fma"}}
+_ASSIGNMENT = re.compile(r"""\b(USE_\w+|TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH)=("[^"]*"|'[^']*'|\S*)""")
+
+
+def of_easyconfig(
+    software: Collection[str], commands: str, environ: Mapping[str, str], facts: Facts, from_wheel: bool
+) -> Promises:
+    """The software is the toolchain, and then the dependencies. The commands are those before the build."""
+    own = {name: text.strip("\"'") for name, text in _ASSIGNMENT.findall(commands)}
+    options = own if from_wheel else {**environ, **own}
+    said = {name: options.get(f"USE_{name.upper()}", "").upper() for name in OPTIONS}
+    on = (name for name, text in said.items() if text in ("1", "ON", "TRUE", "YES") and f"USE_{name.upper()}" in own)
+    promises = {name: f"USE_{name.upper()}={said[name]}" for name in on}
+    toolchain = next(iter(software))
+    for name, providers in {**DEPENDENCIES, **({} if from_wheel else ONLY_FROM_SOURCE)}.items():
+        for each in (each for each in software if each in providers.split()):
+            promises[name] = f"the {'toolchain' if each == toolchain else 'dependency'} {each}"
+    if not from_wheel and toolchain.lower() != "system":  # whose compiler and libraries are anyone's guess
+        promises = {**dict.fromkeys(_defaults(facts), f"a source build with {toolchain}"), **promises}
+    off = {name for name, text in said.items() if text in ("0", "OFF", "FALSE", "NO")}
+    off.update(BACKENDS if "distributed" in off else ())
+    off.update(name for name, needs in NEEDS.items() if not (promises.keys() - off).intersection(needs))
+    promises = {name: source for name, source in promises.items() if name not in off}
+    return promises if from_wheel else {**promises, **_architectures(promises, options)}
+
+
+def _defaults(facts: Facts) -> list[str]:
+    has_avx512 = [int(part) for part in (facts.pytorch or "0").split(".")] >= [2, 1]
+    on_x86 = ["mkldnn", "avx2", *["avx512"] * has_avx512] if facts.cpu_arch == "x86_64" else []
+    return ["lapack", "openmp", "distributed", "gloo", *on_x86]
+
+
+def _architectures(promises: Promises, options: Mapping[str, str]) -> Promises:
+    nvidia = re.findall(r"([0-9]+)\.([0-9])", options.get("TORCH_CUDA_ARCH_LIST", "")) if "cuda" in promises else []
+    amd = re.findall(r"gfx[0-9a-f]{3,4}\b", options.get("PYTORCH_ROCM_ARCH", "")) if "rocm" in promises else []
+    return {
+        **{f"sm_{major}{minor}": f"the compute capability {major}.{minor}" for major, minor in nvidia},
+        **dict.fromkeys(amd, "PYTORCH_ROCM_ARCH"),
+    }
+
+
+def missing(promises: Mapping[str, str], expect: Sequence[str], facts: Facts, environ: Mapping[str, str]) -> list[str]:
+    """Each with what promised it. In the setting, no-NAME takes a promise back."""
+    cpu = set() if "ATEN_CPU_CAPABILITY" in environ else set(facts.cpu_features or ())
+    wanted = {name: source for name, source in promises.items() if VECTOR_LEVELS.get(name, cpu) <= cpu}
+    wanted = {**{name: "the setting expect" for name in expect if not name.startswith("no-")}, **wanted}
+    lacking = (name for name in wanted if name not in (facts.features or ()) and f"no-{name}" not in expect)
+    return [f"{name} (asked for by {wanted[name]})" for name in lacking]

@@ -1,0 +1,41 @@
+"""What a run did not test, and why. Pure."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from torchgate.model.results import Outcome, Results, Status
+
+LONGEST_REASON = 200
+
+
+class Untested(NamedTuple):
+    number: int
+    noun: str  # such as "skipped test"
+    reason: str
+
+
+def reasons(results: Results, most: int) -> list[Untested]:
+    """The leading reasons for skipped tests, then for declined suites, and then for excluded ones."""
+    suites = results.suites.values()
+    skipped = Counter(each.message for s in suites for each in s.tests.values() if each.outcome is Outcome.SKIPPED)
+    skipped[""] += sum(suite.unnamed[Outcome.SKIPPED] for suite in suites)
+    found = _leading(+skipped, "skipped test", most)
+    for status in (Status.DECLINED, Status.EXCLUDED):
+        found += _leading(Counter(s.reason for s in suites if s.status is status), f"{status.value} suite", most // 2)
+    return found
+
+
+def first_line(text: str) -> str:
+    return text.strip().partition("\n")[0][:LONGEST_REASON] or "no reason is given"
+
+
+def _leading(texts: Counter[str], noun: str, most: int) -> list[Untested]:
+    lines: Counter[str] = Counter()
+    for text, count in texts.items():
+        lines[first_line(text)] += count
+    ordered = lines.most_common()
+    if len(rest := ordered[most:]) > 1:
+        ordered[most:] = [(f"{len(rest)} other reasons", sum(count for _, count in rest))]
+    return [Untested(count, noun, line) for line, count in ordered]
