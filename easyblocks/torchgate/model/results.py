@@ -169,6 +169,7 @@ class Results:
     baseline: Baseline | None = None
     names: list[str] = field(default_factory=list)  # of all the project's suites, selected or not
     left_out: list[str] = field(default_factory=list)  # those that its own runner does not run for this build
+    started: str = ""  # in ISO 8601, with the offset from UTC; empty if it was not recorded
     seconds: float = 0.0
     repeat: str = ""  # the start of a command that runs a test again
     source: str = ""  # the tree that was tested

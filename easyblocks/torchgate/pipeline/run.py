@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Iterator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Callable
 
@@ -62,6 +63,9 @@ class Run:
             "source": str(request.source.absolute()),
             "repeat": _repeat_command(request),
         }
+        if journal.is_empty:  # a resumed run keeps its date
+            began = datetime.fromtimestamp(time.time() - (time.monotonic() - self.stopper.began))
+            start["started"] = began.astimezone().isoformat(timespec="seconds")
         journal.run(
             **{"interrupted": KILLED, "gpu_error": "", "missing": [], "baseline": None, "notes": [], **start, **fields}
         )

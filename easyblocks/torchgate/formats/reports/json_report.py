@@ -26,7 +26,7 @@ def render(results: Results) -> Iterator[str]:
         **results.fields("notes", "inexact"),
         "total": verdict.total,
         "failed": verdict.failed,
-        **results.fields("max_failed_tests", "max_flaky", "max_wrong", "seconds", "facts", "reference"),
+        **results.fields("max_failed_tests", "max_flaky", "max_wrong", "started", "seconds", "facts", "reference"),
         **results.fields("missing", "max_lost", "max_regressions", "baseline"),
         "not_tested": [each._asdict() for each in untested.reasons(results, most=20)],
         "causes": [_cause(cause) for cause in groups],
