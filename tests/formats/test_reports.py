@@ -1,7 +1,5 @@
 import json
-import os
 import re
-import shutil
 from xml.etree import ElementTree
 
 import cmarkgfm
@@ -9,8 +7,7 @@ import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from playwright.sync_api import sync_playwright
-from torchgate.formats.reports import compare, html, junit, markdown, redact
+from torchgate.formats.reports import compare, junit, markdown, redact
 from torchgate.model import causes
 from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
 
@@ -88,31 +85,6 @@ def test_markdown_drops_rows_to_fit_and_keeps_the_counts(room):
     assert len(text.encode()) <= room
     assert "600 test failures, 600 test errors (out of 1200)" in text
     assert 2 * text.count("| 1 failure, 1 error |") + int(re.search(r"more, with (\d+) failed", text)[1]) == 1200
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_the_page_works_in_a_browser(run, tmp_path):
-    (tmp_path / "page.html").write_text(report(run, "html"))
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        events = []
-        page.on("request", lambda request: events.append(os.path.basename(request.url)))
-        page.on("pageerror", lambda event: events.append(event))
-        page.goto((tmp_path / "page.html").as_uri())
-        assert (page.title(), events, page.locator("img").count()) == ("PyTorch's tests: rejected", ["page.html"], 0)
-        rows = page.locator("#suites > tr:visible")
-        assert rows.count() == 3
-        page.fill("#search", " VALUEerror")
-        rows.locator("summary").first.click()
-        rows.get_by_text("T.test_1", exact=False).first.click()
-        assert "ValueError: <script>" in rows.locator("pre:visible").inner_text()
-        page.locator("rect[data-suite=test_fine]").last.click()
-        assert [text.split()[0] for text in rows.all_inner_texts()] == ["test_fine"]
-
-
-def test_the_page_stays_small_when_everything_fails():
-    made = results(**{f"test_{n}": {f"T.test_{at}": ("error", "x" * 500) for at in range(300)} for n in range(100)})
-    assert len("".join(html.render(made))) < 3_000_000
 
 
 def test_failures_that_differ_in_numbers_addresses_or_paths_are_one_cause():

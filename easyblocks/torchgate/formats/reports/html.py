@@ -1,20 +1,27 @@
-"""One self-contained page. It names only tests that need attention, so that it stays small for any run."""
+"""One self-contained page. The findings are plain HTML; the list of all tests is packed data that page.js shows."""
 
 from __future__ import annotations
 
+import base64
+import gzip
 import heapq
+import json
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from torchgate.formats.reports import wording
-from torchgate.model import causes
-from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
-from torchgate.model.verdict import judge
+from torchgate.model import causes, untested
+from torchgate.model.results import LISTING, Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.verdict import judge, plural, regressions, short
 
-MOST_TESTS = 2000  # with their tracebacks, shared among the suites
-MOST_CAUSES = 50
+MOST_CAUSES = 100  # in each section, with a traceback; the list of tests leads to the rest
+MOST_REASONS = 12  # for skips
 LEAST_GAP = 0.002  # of the whole run; a suite's processes that follow each other more closely are drawn as one
+GONE = "gone"  # in place of the outcome of a test that only the baseline has
+Test = tuple[str, str]  # a suite's label, and an id
+Lists = dict[str, tuple[str, list[Test]]]  # by the key that a link gives: a title, and the tests
 
 
 class Bar(NamedTuple):
@@ -32,28 +39,93 @@ def render(results: Results) -> Iterator[str]:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
-        finalize=lambda value: wording.printable_lines(value) if isinstance(value, str) else value,
+        # What a macro returns is of a subclass of str, and must stay so.
+        finalize=lambda value: wording.printable_lines(value) if type(value) is str else value,
     )
+    templates.globals.update(wording=wording, plural=plural, short=short, most=MOST_CAUSES, LISTING=LISTING)
     suites = sorted(results.suites.values(), key=lambda s: (s.status is not Status.BROKEN, -s.failed, s.label))
-    notable = [_notable(suite) for suite in suites]
-    most = max(5, MOST_TESTS // max(1, sum(map(bool, notable))))
+    groups, regressed = causes.group(results), regressions(results)
+    not_tested = untested.reasons(results, MOST_REASONS)
+    lists = {**_causes(groups), **_changes(results, set(regressed)), **_skips(suites, not_tested)}
     return templates.get_template("page.html").generate(
         results=results,
         verdict=judge(results),
-        causes=causes.group(results),
-        suites=list(zip(suites, notable)),
+        tally=results.tally(),
+        outcomes=list(Outcome),
+        nodes=sorted({result.node for suite in suites for result in suite.tests.values()} - {""}),
+        suites=suites,
+        causes=list(enumerate(groups)),
+        regressions=regressed,
+        not_tested=not_tested,
+        lists=lists,
         bars=_timeline(results),
         failing={suite.label for suite in suites if suite.failed or suite.status is Status.BROKEN},
-        most_tests=most,
-        most_causes=MOST_CAUSES,
-        wording=wording,
-        headline=causes.headline,
-        clock=wording.clock,
+        data=_packed(_data(suites, lists)),
     )
 
 
-def _notable(suite: SuiteResult) -> list[tuple[str, Result]]:
-    return [*suite.failures().items(), *(item for item in suite.tests.items() if item[1].outcome is Outcome.FLAKY)]
+def _causes(groups: list[causes.Group]) -> Lists:
+    return {
+        f"cause-{number}": (cause.line, [(suite.label, test) for suite, test in cause.tests])
+        for number, cause in enumerate(groups)
+    }
+
+
+def _changes(results: Results, regressed: set[str]) -> Lists:
+    failures = ((suite.label, test) for suite in results.suites.values() for test in suite.failures())
+    lists = {"regressions": ("Regressions", [each for each in failures if f"{each[0]} {short(each[1])}" in regressed])}
+    for number, loss in enumerate(results.baseline["lost"] if results.baseline else ()):
+        lists[f"lost-{number}"] = f"Lost: {loss['reason']}", [(loss["suite"], test) for test in loss["tests"]]
+    return lists
+
+
+def _skips(suites: list[SuiteResult], not_tested: list[untested.Untested]) -> Lists:
+    skipped = defaultdict(list)
+    for suite in suites:
+        for test, result in suite.tests.items():
+            if result.outcome is Outcome.SKIPPED:
+                skipped[untested.first_line(result.message)].append((suite.label, test))
+    return {
+        f"skip-{number}": (f"Skipped: {each.reason}", skipped[each.reason])
+        for number, each in enumerate(not_tested)
+        if each.noun == "skipped test" and each.reason in skipped
+    }
+
+
+def _data(suites: list[SuiteResult], lists: Lists) -> dict[str, object]:
+    """A test is a row that holds indices into the texts, which many share. A list holds indices into the rows."""
+    texts: dict[str, int] = defaultdict(lambda: len(texts))
+    rows: list[tuple[object, ...]] = []
+    places: dict[Test, int] = {}
+
+    def add(label: str, test: str, outcome: str, result: Result, note: str) -> None:
+        places[label, test] = len(rows)
+        shared = [texts[text] for text in (label, outcome, note, result.message, result.node)]
+        rows.append((wording.printable(test), round(result.seconds, 3), result.attempts, *shared))
+
+    for suite in suites:
+        for test, result in suite.tests.items():
+            add(suite.label, test, result.outcome.value, result, _note(suite, test, result))
+    for title, tests in lists.values():
+        for label, test in (each for each in tests if each not in places):
+            add(label, test, GONE, Result(Outcome.NOT_RUN), title)
+    return {
+        "texts": list(map(wording.printable_lines, texts)),
+        "tests": rows,
+        "lists": {key: (wording.printable(title), [*map(places.get, tests)]) for key, (title, tests) in lists.items()},
+        "failing": [outcome.value for outcome in Outcome if outcome.counts],
+    }
+
+
+def _note(suite: SuiteResult, test: str, result: Result) -> str:
+    if result.has_failed:
+        return causes.summary(test, result) + wording.on_reference(suite, test)
+    return untested.first_line(result.message) if result.message else ""
+
+
+def _packed(data: object) -> str:
+    """Base64 also keeps any text from ending the element that holds it."""
+    return base64.b64encode(gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 6, mtime=0)).decode()
 
 
 def _timeline(results: Results) -> list[Bar]:
