@@ -245,3 +245,11 @@ def test_the_included_file_tells_an_old_python_what_to_do(site):
     code = f"import runpy, sys, easybuild.tools.build_log; sys.version_info = (3, 6); runpy.run_path({path!r})"
     assert "Set EB_PYTHON" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert Path(path).resolve() == (ROOT / "easyblocks/pytorch.py").resolve()
+
+
+def test_a_build_without_a_feature_that_a_dependency_promised_is_rejected_untested(site):
+    site.write("../../external/cuda/12.lua", "")
+    site.add(test_1="count('1')")
+    output = failed(site.install("dependencies = [('cuda/12', EXTERNAL_MODULE)]\nskipsteps = ['configure']"))
+    assert "torch lacks cuda (asked for by the dependency CUDA)" in " ".join(output.split())
+    assert not site.calls()

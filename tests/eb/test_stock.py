@@ -73,6 +73,8 @@ def tested(tmp_path_factory):
         (folder := site.folder / str(number)).mkdir()
         write_sources(site, values := stock_values(path), folder)
         torch = f"export PYTHONPATH={STANDIN}/site STANDIN_VERSION={values['version']} && "
+        if "CUDA" in path.name:
+            torch += "export STANDIN_GPU=cuda && "
         more = INSTEAD.format(number=number, cuda="CUDA" in path.name, before=torch + values.get("pretestopts", ""))
         copies.append(folder / path.name)
         copies[-1].write_text(path.read_text() + more)

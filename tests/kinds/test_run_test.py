@@ -9,7 +9,7 @@ from torchgate.eb import runtest
 from torchgate.kinds import run_test_options
 from torchgate.pipeline import gate
 from torchgate.util.errors import UsageError
-from torchgate.worker import session
+from torchgate.worker import messages
 
 SOURCE = """
 def parse_args():
@@ -150,6 +150,6 @@ def test_the_tests_own_line_is_kept_under_full_trace(tree):
 @pytest.mark.parametrize("frame", ["> own()\n\njit/test_x.py:12: ", 'File "/a/suite.py", line 12, in test_1\n  own()'])
 def test_a_long_message_keeps_its_ends_and_the_first_frame_of_a_file_of_tests(before, frame):
     filler = "runner.py:1: \n" * 2000
-    short = session.shortened(f"start\n{filler[:before]}\n{frame}\n{filler[before:20000]}\nend", "a/suite.py")
-    assert short.startswith("start") and short.endswith("end") and frame in short
-    assert len(short) < session.MESSAGE_LIMIT + 20
+    short = messages.shorten(f"start\n{filler[:before]}\n{frame}\n{filler[before:20000]}\nend")
+    assert short.startswith("start") and short.endswith("end") and all(line in short for line in frame.splitlines())
+    assert len(short) < messages.LIMIT + 20

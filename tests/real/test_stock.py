@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 
-from tests.support.eb import INCLUDE, STOCK, Site, passed, stock_values, write_other_sources
+from tests.support.eb import INCLUDE, STOCK, Site, failed, passed, stock_values, write_other_sources
 from tests.support.harness import with_all_plugins
 
 EASYCONFIG = STOCK / "PyTorch-2.9.1-foss-2024a.eb"
@@ -94,3 +94,7 @@ def test_eb_takes_the_test_settings_of_stock_2_9_1_through_a_real_test_step(copy
     assert ours == {name for suite in SUITES[:2] for name in disabled_by_pytorch(release, tree, suite)}
     assert "test is slow" in tests["T.test_slow"]["message"]
     assert "Tensor-likes are not close" in output  # though --full-trace buries it in pytest's own frames
+
+    path.write_text(path.read_text() + "\ncustom_opts = ['USE_MPI=1', 'USE_OPENMP=1']\n")
+    output = " ".join(failed(site.eb(path, INCLUDE, "--stop=test", "--rebuild")).split())
+    assert "rejected: torch lacks mpi (asked for by USE_MPI=1)." in output

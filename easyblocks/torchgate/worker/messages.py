@@ -6,8 +6,13 @@ import re
 
 LIMIT = 8000
 CUT = "\n[...]\n"
-LONGEST_LINE, MOST_FRAMES = 180, 4  # of what is kept from the middle, so that it takes less than half
-_TEST_FRAME = re.compile(r"^(?: +def test\w+\(|.{0,500} in test\w+$)", re.MULTILINE)
+LONGEST_LINE, MOST_FRAMES = 180, 8  # of what is kept from the middle, so that it takes less than half
+# The heading of a test's frame under pytest; the same under unittest, with its line; and pytest's line, with its place.
+_TEST_FRAME = re.compile(
+    r"^(?: +def test\w+\(|.{0,500} in test\w+$(?:\n.{0,100})?|>.{0,100}(?=(?:.*\n){1,3}\S*test_[\w-]+\.py:[0-9]+:)"
+    r"|\S{0,200}test_[\w-]+\.py:[0-9]+: ?)",
+    re.MULTILINE,
+)
 _ERROR = re.compile(r"^(?:E +)?(?:\w+\.)*\w*Error:.*(?:\n.*){0,9}", re.MULTILINE)
 _HANDLED = "During handling of the above exception, another exception occurred:"
 
