@@ -60,9 +60,9 @@ def rejected():
 
 
 @pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromium"):
-        pytest.skip("needs chromium")
+def browser(request):
+    if not shutil.which("chromium") or request.config.getoption("quick"):  # a skip inside Playwright leaves its loop
+        pytest.skip("needs chromium, and starts it")
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
