@@ -3,7 +3,7 @@
 import pytest
 from torchgate.config.host import Facts
 from torchgate.kinds import environment
-from torchgate.kinds.kind import Site
+from torchgate.kinds.kind import Project
 from torchgate.kinds.registry import KINDS
 from torchgate.model.results import Cause
 from torchgate.runner.batch import SIGNS
@@ -14,7 +14,7 @@ from torchgate.worker.protocol import Command
 
 def need(folder, facts, kind="pytorch", name="test_a", env=None):
     found = {"name": name, "launch": None, "serial": False, "needs_memory": False, "indivisible": False}
-    site = Site(Command(cwd=str(folder), env=env or {}), folder, facts)
+    site = Project(Command(cwd=str(folder), env=env or {}), folder, facts)
     return KINDS[kind].suites([{**found, "size": 1, "path": name}], site, {})[0].need
 
 

@@ -270,6 +270,19 @@ TRAPS = {
         @pytest.mark.parametrize("case", [case])
         def test_1(case): assert case.good
     """,
+    "rerun/conftest.py": """
+        import pytest
+        def pytest_runtest_setup(item):
+            report = pytest.TestReport(item.nodeid, item.location, {}, "rerun", "", "call")
+            item.ihook.pytest_runtest_logreport(report=report)
+    """,
+    "rerun/test_it.py": "def test_1(): pass",
+    "test_more.py": """
+        import os
+        def test_1(): assert 0
+        if os.path.exists("../more") or open("../more", "w").close():
+            def test_2(): assert 0
+    """,
     "test_asks.py": "def test_1(request): request.session.shouldfail = 'leak'",
     "test_counts.py": "def test_1(request): request.session.testsfailed += 1",
     "test_empty.py": "import atexit, os\natexit.register(os._exit, 3)",
@@ -295,8 +308,10 @@ def test_no_failure_is_lost_in_any_of_these_traps(tmp_path):
         "test_slots": {"failed": 1},
         "test_asks": {"passed": 1, "crashed": 1},
         "test_counts": {"passed": 1, "crashed": 1},
+        "rerun/test_it": {"flaky": 1},
+        "test_more": {"failed": 1},
         "test_empty": {},
     }
-    assert done.suite("test_empty")["status"] == "broken"
+    assert done.suite("test_empty")["status"] == done.suite("test_more")["status"] == "broken"
     assert "it leaked" in done.tests("test_teardown")["test_known"]["message"]
     assert len(done.stdout) < 20_000

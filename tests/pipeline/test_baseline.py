@@ -59,6 +59,8 @@ def test_what_is_lost_and_what_has_regressed(suite, fields, lost, regressions):
 def test_without_a_baseline_only_the_reference_can_clear_a_failure():
     new = results("aF", max_regressions=0)
     assert "met neither baseline nor reference" in judge(new).reasons[0]
+    new.suites["s", None].reference = {"a": Outcome.SKIPPED}
+    assert not judge(new).accepted
     new.suites["s", None].reference = {"a": Outcome.PASSED}
     assert judge(new).reasons == ["1 regression, more than max_regressions = 0: s a"]
     new.suites["s", None].reference = {"a": Outcome.FAILED}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from torchgate.kinds.kind import Kind, Site, Timings
+from torchgate.kinds.kind import Kind, Project, Timings
 from torchgate.runner.model import Launch, Suite, with_urgency
 from torchgate.runner.schedule import Need
 from torchgate.store.fingerprint import Inputs
@@ -32,11 +32,11 @@ class CTest(Kind):
             [folder, *sources], outputs=r"Testing/(Temporary|TAG|[0-9-]+)|(?!\.\./)(.*/)?CMakeFiles|\.ninja_\w+"
         )
 
-    def suites(self, found: Sequence[Table], site: Site, timings: Timings) -> list[Suite]:
+    def suites(self, found: Sequence[Table], project: Project, timings: Timings) -> list[Suite]:
         made = []
         for each in found:
             seconds, memory = timings.get(each["name"], (len(each["tests"]), 0))
-            launch = Launch("with_ctest.run", replace(site.command, tests=each["tests"]))
+            launch = Launch("with_ctest.run", replace(project.command, tests=each["tests"]))
             need = Need(cores=each["cores"], memory=memory, lock=each["lock"], alone=each["serial"])
             made.append(Suite(each["name"], launch, need, divisible=False, in_order=True, seconds=seconds))
         return with_urgency(made, gpus=False)

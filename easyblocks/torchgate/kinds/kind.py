@@ -19,7 +19,7 @@ Timings = Mapping[str, Timing]
 
 
 @dataclass
-class Site:
+class Project:
     """Where and how a project's tests are started."""
 
     command: Command  # with their folder, environment and arguments
@@ -44,7 +44,7 @@ class Kind(ABC):
     def inputs(self, folder: Path) -> Inputs: ...
 
     @abstractmethod
-    def suites(self, found: Sequence[Table], site: Site, timings: Timings) -> list[Suite]:
+    def suites(self, found: Sequence[Table], project: Project, timings: Timings) -> list[Suite]:
         """From what its worker module has found."""
 
     def environment(self, inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:

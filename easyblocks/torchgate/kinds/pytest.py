@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchgate.kinds.environment import gpu_shares
-from torchgate.kinds.kind import Kind, Site, Timings
+from torchgate.kinds.kind import Kind, Project, Timings
 from torchgate.runner.model import Launch, Suite
 from torchgate.runner.schedule import Need
 from torchgate.store.fingerprint import Inputs
@@ -28,13 +28,13 @@ class Pytest(Kind):
     def inputs(self, folder: Path) -> Inputs:
         return Inputs([folder, *(parent / name for parent in folder.parents for name in CONFIGURATION)])
 
-    def suites(self, found: Sequence[Table], site: Site, timings: Timings) -> list[Suite]:
+    def suites(self, found: Sequence[Table], project: Project, timings: Timings) -> list[Suite]:
         made = []
         for each in found:
             seconds, memory = timings.get(each["name"], (1 + each["size"] / 2000, 0))
-            launch = Launch("with_pytest.run", replace(site.command, script=each["path"]))
+            launch = Launch("with_pytest.run", replace(project.command, script=each["path"]))
             # Not split, since a project's tests may rely on those before them.
-            need = Need(memory=memory, gpu_shares=gpu_shares(site.facts))
+            need = Need(memory=memory, gpu_shares=gpu_shares(project.facts))
             made.append(
                 Suite(each["name"], launch, need, divisible=False, in_order=True, seconds=seconds, urgency=seconds)
             )

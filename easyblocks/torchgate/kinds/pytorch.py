@@ -14,7 +14,7 @@ from torchgate.config.rules.conditions import release
 from torchgate.config.rules.excludes import DisabledTests
 from torchgate.kinds import run_test_options
 from torchgate.kinds.environment import LEAST_THREADS, gpu_shares
-from torchgate.kinds.kind import Kind, Site, Timings
+from torchgate.kinds.kind import Kind, Project, Timings
 from torchgate.runner.model import Launch, Suite, with_urgency
 from torchgate.runner.schedule import GPU_SHARES, PORTS, Need
 from torchgate.runner.workers import OWN_VARIABLES
@@ -68,8 +68,10 @@ class PyTorch(Kind):
         built = r"(cpp_extensions|custom_\w+)/(.*/)?(build|install|dist|[^/]*\.egg-info)"
         return Inputs([folder, *beside], outputs=rf"test-reports|{built}|\.\./tools/shared|\.\./setup\.py")
 
-    def suites(self, found: Sequence[Table], site: Site, timings: Timings) -> list[Suite]:
-        return with_urgency([_suite(each, site, timings.get(each["name"])) for each in found], bool(site.facts.gpus))
+    def suites(self, found: Sequence[Table], project: Project, timings: Timings) -> list[Suite]:
+        return with_urgency(
+            [_suite(each, project, timings.get(each["name"])) for each in found], bool(project.facts.gpus)
+        )
 
     def environment(self, inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
         env = super().environment(inherited, scratch)
@@ -114,16 +116,16 @@ def tree_version(folder: Path) -> str | None:
 
 @dataclass(frozen=True)
 class _Launch(Launch):
-    shard: str = ""  # the part that run_test.py wanted; we run them all
+    shard: str = ""  # the part that run_test.py wanted, which only tells two starts apart
 
 
 @dataclass
 class _Handler:
-    site: Site
+    project: Project
     title: str = "handler in run_test.py"
 
     def launch(self, suite: str) -> Launch:
-        return Launch("pytorch.tree.run_handler", replace(self.site.command, script=suite))
+        return Launch("pytorch.tree.run_handler", replace(self.project.command, script=suite))
 
     def parse(self, command: Command) -> Launch:
         env = {name: value for name, value in command.env.items() if name not in OWN_VARIABLES}
@@ -136,30 +138,33 @@ class _Handler:
         shard = " ".join(arg for arg in command.args if arg.startswith("--shard-id"))
         return _Launch("pytorch.suite.run", ours, "--subprocess" in command.args, shard)
 
-    def same(self, one: Launch, other: Launch) -> bool:
-        """Some handlers start a suite twice with nothing changed but a temporary folder, or once for each shard."""
+    def is_duplicate(self, one: Launch, other: Launch) -> bool:
+        """Some handlers start a suite twice with nothing changed but a temporary folder, or once for each shard.
+
+        Starts that are alike in all, even the shard, are meant as repeats.
+        """
         return one != other and self._traits(one.command) == self._traits(other.command)
 
     def variant(self, launch: Launch, earlier: Sequence[Launch]) -> str | None:
         env = launch.command.env
-        if env.get("BACKEND") != self.site.command.env.get("BACKEND"):
+        if env.get("BACKEND") != self.project.command.env.get("BACKEND"):
             return env.get("BACKEND", "") + "-init-file" * env.get("INIT_METHOD", "").startswith("file:")
         first = self._traits([*earlier, launch][0].command)
         return " ".join(trait for trait in self._traits(launch.command) if trait not in first) or None
 
     def _traits(self, command: Command) -> list[str]:
-        usual = self.site.command.env
+        usual = self.project.command.env
         own = sorted(command.env.items() - usual.items())
         changed = [f"{name}={value}" for name, value in own if name != _REPORT_NAME]
         changed += [f"no {name}" for name in sorted(usual.keys() - command.env.keys() - set(OWN_VARIABLES))]
         words = [*changed, *command.launcher, *command.flags, command.cwd, command.script, *command.args]
-        return [re.sub(rf"{re.escape(str(self.site.scratch))}/[0-9]+/[^/]*", "TMP", word) for word in words]
+        return [re.sub(rf"{re.escape(str(self.project.scratch))}/[0-9]+/[^/]*", "TMP", word) for word in words]
 
 
-def _suite(found: Table, site: Site, timing: Timing | None) -> Suite:
-    path, handler = Path(site.command.cwd, f"{found['name']}.py"), _Handler(site)
+def _suite(found: Table, project: Project, timing: Timing | None) -> Suite:
+    path, handler = Path(project.command.cwd, f"{found['name']}.py"), _Handler(project)
     text = path.read_text(errors="replace") if path.is_file() else ""
-    need = _need(found, text, site)
+    need = _need(found, text, project)
     return Suite(
         name=found["name"],
         start=handler.parse(Command(**found["launch"])) if found["launch"] else handler,
@@ -169,17 +174,17 @@ def _suite(found: Table, site: Site, timing: Timing | None) -> Suite:
     )
 
 
-def _need(found: Table, text: str, site: Site) -> Need:
+def _need(found: Table, text: str, project: Project) -> Need:
     """run_test.py runs its serial suites one at a time. Each kind has its own reason, and only that is kept."""
     if "distributed" in found["name"]:
         lock = PORTS if _FIXED_PORT.search(text) else None
         return Need(cores=RANKS, memory=4 * GB, gpu_shares=GPU_SHARES, all_gpus=True, lock=lock)
     builds = found["name"].startswith("cpp_extensions/") or _BUILDS_IN_TREE.search(text)
     if not found["serial"] and not builds:
-        checks_leaks = site.command.env.get("PYTORCH_TEST_CUDA_MEM_LEAK_CHECK") == "1"  # by the GPU's free memory
-        return Need(memory=GB, gpu_shares=GPU_SHARES if checks_leaks else gpu_shares(site.facts))
+        checks_leaks = project.command.env.get("PYTORCH_TEST_CUDA_MEM_LEAK_CHECK") == "1"  # by the GPU's free memory
+        return Need(memory=GB, gpu_shares=GPU_SHARES if checks_leaks else gpu_shares(project.facts))
     # On ROCm a worker sees only the GPUs that it holds, and the serial suites are those that may want several.
-    need = Need(memory=2 * GB, gpu_shares=GPU_SHARES, all_gpus=site.facts.accelerator == "rocm")
+    need = Need(memory=2 * GB, gpu_shares=GPU_SHARES, all_gpus=project.facts.accelerator == "rocm")
     if found["needs_memory"] and not found["indivisible"] and not builds:
         return replace(need, memory=6 * GB)
     return replace(need, lock="tree")  # they build or write files in the tree

@@ -1,4 +1,4 @@
-"""The list of the kinds. The first is the default."""
+"""The list of the kinds."""
 
 from torchgate.kinds.ctest import CTest
 from torchgate.kinds.pytest import Pytest

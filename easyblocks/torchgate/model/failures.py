@@ -16,7 +16,9 @@ from torchgate.worker.messages import CUT
 
 WRAPPER = "Exception: Caused by "  # what PyTorch's operator tests put around any failure
 # assertEqual words two counts as it words two results. These, in the line that failed or its remark, tell them apart.
-_COUNTING = re.compile(r"\blen\(|count(?!_nonzero)|\bcnts?\b|calls|stats|metrics|memory|(?:exit|return).?code", re.I)
+_COUNTING = re.compile(
+    r"\blen\(|(?<!bin)count(?!_nonzero)|\bcnts?\b|calls|stats|metrics|memory(?!_format)|(?:exit|return).?code", re.I
+)
 
 
 class Kind(str, Enum):

@@ -39,6 +39,7 @@ def judge(results: Results) -> Verdict:
     failed = sum(count for name, count in counts.items() if count > limits.get(name, 0))
     broken = [suite.label for suite in suites if suite.status is Status.BROKEN]
     too_broken = results.allowed_broken is not None and len(broken) > results.allowed_broken
+    # The importer of results.json knows these reasons by their wording.
     unlisted = f"{plural(len(broken), 'broken suite')} may hide any number of failures: {some(broken)}"
 
     reasons = [*_cannot_start(results), *_too_wrong(results)]
@@ -99,10 +100,10 @@ def _too_many_regressions(results: Results) -> Iterator[str]:
     if (limit := results.max_regressions) is None:
         return
     new, suites = regressions(results), () if results.baseline else results.suites.values()
-    untried = sum(suite.failed - len(suite.reference.keys() & suite.failures()) for suite in suites)
+    untried = sum(suite.failed - sum(map(suite.fails_on_reference, suite.failures())) for suite in suites) - len(new)
     if len(new) > limit:
         yield f"{plural(len(new), 'regression')}, more than max_regressions = {limit}: {some(new)}"
-    elif len(new) + untried > limit:
+    elif not results.baseline and len(new) + untried > limit:
         yield f"{plural(untried, 'failure')} met neither baseline nor reference, so max_regressions is in doubt"
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
 import time
 from dataclasses import replace
@@ -23,6 +25,7 @@ from torchgate.worker.protocol import Command
 
 SUITE, TEST = "runtest", "<command>"
 ONLY_PRINTED = "runtest ran as it was written, so only the results that it printed are known"
+LONGEST_SCRIPT = 1 << 16  # characters that are looked at
 _PREPARATION = re.compile(r"^(\s*(cd|export|unset|source|ulimit) [^&;]*&&)*")
 _ENDS_AT_A_FAILURE = re.compile(r"&&|\|\|\s*(exit|break)|\b(set|sh|bash) +(-\w*e|-o errexit)")
 
@@ -53,12 +56,12 @@ async def _run(launch: Launch, workers: Workers, out: Path, journal: Journal, li
     late = await process.next(limit) is None
     exit = replace(await process.stop(), stacks="")
     printed = printed_results.read(lines.read(log), SUITE, captured=True)
-    goes_on = not _ENDS_AT_A_FAILURE.search(_PREPARATION.sub("", command))
-    counted = goes_on and printed and any(suite.failed for suite in printed.suites.values())
+    has_failures = printed and any(suite.failed for suite in printed.suites.values())
+    is_explained = exit.code == 1 and has_failures and not _ends_at_a_failure(command, Path(launch.command.cwd))
     journal.run(inexact=[ONLY_PRINTED, *(printed.inexact if printed else ())])
     if late:
         journal.status(record, Status.BROKEN, f"Still running at the suite's limit of {limit:g} s.{evidence(exit)}")
-    elif exit.code not in (0, 1 if counted else 0):
+    elif exit.code and not is_explained:
         journal.status(record, Status.BROKEN, f"The command ended with {ending(exit)}.{evidence(exit)}")
     elif printed and printed.interrupted:
         journal.status(record, Status.BROKEN, f"Its output cannot be counted: {printed.interrupted}.")
@@ -69,6 +72,16 @@ async def _run(launch: Launch, workers: Workers, out: Path, journal: Journal, li
         journal.attempt(record, TEST, Result(Outcome.PASSED, round(time.monotonic() - began, 1)))
     if printed:
         _enter(journal, printed)
+
+
+def _ends_at_a_failure(command: str, folder: Path) -> bool:
+    """Going by the command, and by the shell scripts that it names."""
+    texts = [_PREPARATION.sub("", command)]
+    for word in (word for word in re.findall(r"[\w./+-]+", command) if os.path.isfile(folder / word)):
+        with contextlib.suppress(OSError), (folder / word).open(errors="replace") as file:
+            text = file.read(LONGEST_SCRIPT)
+            texts += [text] * bool(word.endswith(".sh") or re.match(r"#!.*sh\b", text))
+    return any(map(_ENDS_AT_A_FAILURE.search, texts))
 
 
 def _enter(journal: Journal, printed: Results) -> None:

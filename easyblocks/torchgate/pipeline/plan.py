@@ -15,7 +15,7 @@ from torchgate.config.rules.names import Names
 from torchgate.config.rules.policy import Policy
 from torchgate.config.settings import Settings
 from torchgate.kinds import environment
-from torchgate.kinds.kind import Site
+from torchgate.kinds.kind import Project
 from torchgate.kinds.registry import KINDS
 from torchgate.model.results import ARGUMENTS, Results
 from torchgate.model.verdict import judge
@@ -89,8 +89,8 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
     excluded = _exclusions(found, wanted, policy, facts.gpus or 0)
     chosen = [suite for suite in found.suites if suite["name"] in wanted and suite["name"] not in excluded]
     timings_file = _timings_file(request, facts, Path(command.cwd))
-    site = Site(replace(command, env={**command.env, **extra}), workers.scratch, facts)
-    suites = kind.suites(chosen, site, timings.load(*kind.shipped_timings, timings_file))
+    project = Project(replace(command, env={**command.env, **extra}), workers.scratch, facts)
+    suites = kind.suites(chosen, project, timings.load(*kind.shipped_timings, timings_file))
     arguments = fingerprint.of_text(" ".join([request.kind, *request.args]), request.temporary)
     surroundings = {**build.contents, **found.contents, ARGUMENTS: arguments}
     return Plan(
@@ -124,7 +124,7 @@ async def _facts(request: Request, probe: Probe, build: Table, command: Command)
 
 def _timings_file(request: Request, facts: host.Facts, folder: Path) -> Path:
     device = (facts.accelerator if facts.gpus else None) or "cpu"
-    is_one_project = KINDS[request.kind].shipped_timings
+    is_one_project = bool(KINDS[request.kind].shipped_timings)
     return timings.site_file(request.environ, device if is_one_project else f"{device}-{request.kind}-{folder.name}")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Callable
@@ -19,7 +20,7 @@ MISSING = Result(Outcome.NOT_RUN, message="A new process of the suite did not li
 # Ranks and C++ code report these as text only.
 SIGNS = {
     Cause.MEMORY: re.compile(
-        r"ended with signal 9 |out of memory|MemoryError|can't allocate memory"
+        r"out of memory|MemoryError|bad_alloc|can't allocate memory"
         # The words of CUDA and HIP, and of their libraries, such as CUBLAS_STATUS_ALLOC_FAILED
         r"|(?-i:ERROR_OUT_OF_MEMORY|ErrorOutOfMemory|status_memory_error)"
         r"|(?-i:_ALLOC(ATION)?_FAILED|StatusAllocFailed|ErrorMemoryAllocation)",
@@ -42,7 +43,7 @@ class BatchRun:
     history: list[str] = field(default_factory=list)  # the tests that it has started
     reported: bool = False
     bad_end: Result | None = None  # a crash or hang outside any test
-    whole: bool = False  # whether it got through all that it was given, and exited in good order
+    ended_well: bool = False  # whether it got through all that it was given, and exited in good order
 
     _current: str | None = None
     _sent: deque[str] = field(default_factory=deque)
@@ -127,14 +128,16 @@ class BatchRun:
             self.report(self._current, _diagnosed(result) if result.outcome.counts else result, self.history)
         self._current, self._since = None, CLOCK.now()
 
-    def _died(self, outcome: Outcome, message: str) -> None:
-        self._end(Result(outcome, round(CLOCK.now() - self._since, 4), message, cause=Cause.CRASH))
+    def _died(self, outcome: Outcome, message: str, cause: Cause = Cause.CRASH) -> None:
+        self._end(Result(outcome, round(CLOCK.now() - self._since, 4), message, cause=cause))
 
     def _exited(self, exit: Exit) -> None:
         if self._current is not None:
-            self._died(Outcome.CRASHED, f"The process ended with {ending(exit)} during this test.{evidence(exit)}")
+            cause = Cause.MEMORY if exit.code == -signal.SIGKILL else Cause.CRASH  # as the kernel ends it
+            message = f"The process ended with {ending(exit)} during this test.{evidence(exit)}"
+            self._died(Outcome.CRASHED, message, cause)
         elif exit.code == 0 or (exit.code == NO_TESTS_RAN and not self._ran_a_test):
-            self.whole = not self._sent
+            self.ended_well = not self._sent
         else:
             self._died(Outcome.CRASHED, f"The process ended with {ending(exit)} outside any test.{evidence(exit)}")
 

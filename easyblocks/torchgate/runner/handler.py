@@ -32,7 +32,7 @@ async def run_handler(context: Context, suite: Suite, handler: Handler, record: 
             if not isinstance(event, Command):
                 break
             launch = handler.parse(event)
-            if not any(handler.same(launch, earlier) for earlier in launches):
+            if not any(handler.is_duplicate(launch, earlier) for earlier in launches):
                 variant = handler.variant(launch, launches)
                 while variant in variants:
                     variant = f"{variant or ''}+"

@@ -150,8 +150,8 @@ class Retries:
     def give_up(self, test: str) -> None:
         self._failures[test].left = 0
 
-    def may_isolate(self, within: Round, is_cheap: bool) -> bool:
-        """Whether a process is to end at its first failure. Mass failure must not cost an import for each test."""
+    def isolate_next(self, within: Round, is_cheap: bool) -> bool:
+        """Whether the next process ends at its first failure, which uses up an import. Mass failure must stay cheap."""
         isolate = within.isolate and self._imports_left > 0
         self._imports_left -= isolate and not is_cheap
         return isolate

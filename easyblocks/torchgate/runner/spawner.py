@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Union
 
-from torchgate.model.results import SuiteResult
+from torchgate.model.results import Status, SuiteResult
 from torchgate.runner.context import Context
 from torchgate.runner.model import Launch
 from torchgate.runner.process import Process, ending, evidence
@@ -27,7 +27,7 @@ class Spawner:
         self._spare: Process | None = None
         self._may_fork = context.may_fork and launch.command.may_fork
         self._obstacle = ""  # why it has no fork server of its own
-        self._listing_seconds = 0.0
+        self._listed, self._listing_seconds = 0, 0.0
         self.trouble = ""  # why the last process could not be had
 
     @property
@@ -54,6 +54,7 @@ class Spawner:
             process, listing = await self._list(None, grant, 0, timeout)
         if not isinstance(listing, Broken):
             self._fall_back("started in a new interpreter", reason)
+        self._listed = len(listing.tests) if isinstance(listing, Listed) else 0
         if isinstance(listing, Listed) and listing.can_fork:
             self._server, process.idle_since = process, time.monotonic()
         elif isinstance(listing, Listed):
@@ -73,6 +74,9 @@ class Spawner:
             self._fall_back("a new interpreter for each further process", self._obstacle)
         process, listing = await self._list(None, grant, shard, timeout)
         self.trouble = "" if isinstance(listing, Listed) else listing.reason
+        if isinstance(listing, Listed) and len(listing.tests) > self._listed:
+            reason = f"It listed {self._listed} tests at first, and {len(listing.tests)} in a later process."
+            self._context.journal.status(self._record, Status.BROKEN, reason)
         return process if isinstance(listing, Listed) else None
 
     async def close(self) -> None:

@@ -117,10 +117,7 @@ class SuiteRun:
             self._journal.forget(record, test)
         for test in (test for test in results if test in skipped and not results[test].attempts):
             self._journal.attempt(record, test, overrule(self._decisions[test], UNRUN))
-        if EXIT in record.failures() and record.tests[EXIT].attempts == 1:
-            self._exits.bad.append(due)
-        else:
-            self._exits.may_replay &= EXIT not in record.failures()
+        self._exits.resume(record.tests.get(EXIT), [test for test in results if test not in skipped])
         together = self._sharding.groups if self._suite.in_order else shards.groups(listing.tests, listing.fixtures)
         self._retries.exclusive |= shards.with_groups({*listing.serial, *self._ruled("serial")}, together)
         return self._retries.first_round(results, due, self._context.settings.only_failed)
@@ -185,7 +182,7 @@ class SuiteRun:
             patience = min(self._limit(None), self._time.left)
             if not (process := await self._spawner.get(grant, number, patience, within.new_interpreter)):
                 return False
-            isolate = self._retries.may_isolate(within, is_cheap=process.forked and self._spawner.can_fork)
+            isolate = self._retries.isolate_next(within, is_cheap=process.forked and self._spawner.can_fork)
             tests = list(shard) if self._launch.command.tests else []
             batch = Batch(isolate, bool(within.retried), tests, max(map(self._limit, tests), default=0))
             report, is_full = functools.partial(self._report, within), functools.partial(self._is_full, within)
@@ -228,7 +225,7 @@ class SuiteRun:
         elif end:
             journal.attempt(record, EXIT, end)
             self._exits.ended_badly(run.history, within)
-        elif run.whole and self._exits.ended_well(run.history, within):
+        elif run.ended_well and self._exits.ended_well(run.history, within):
             journal.attempt(record, EXIT, Result(Outcome.PASSED))
-        elif run.whole and within.is_first and not any(record.tests[test].needs_replay for test in run.history):
+        elif run.ended_well and within.is_first and not any(record.tests[test].needs_replay for test in run.history):
             journal.settle(record, [test for test in run.history if record.tests[test].attempts])

@@ -98,7 +98,7 @@ class Journal:
     def attempt(self, suite: SuiteResult, test: str, attempt: Result, decisive: bool = True) -> None:
         """One that is not decisive, such as a pass that was no fair repeat, leaves the test's outcome as it is."""
         fields = {"test": test, "outcome": attempt.outcome, "seconds": attempt.seconds, "text": attempt.message}
-        if attempt.cause and attempt.outcome.counts:
+        if attempt.cause and attempt.has_failed:
             fields.update(cause=attempt.cause, case=attempt.case)
         self._write("attempt" if decisive else "repeat", (suite.name, suite.variant), **fields)
 

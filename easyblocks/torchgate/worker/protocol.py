@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 Table = dict[str, Any]  # plain data, whose keys are a matter for the two modules that pass it
-LIKE_THE_PROGRAM = "_TORCHGATE_PYTEST_PROGRAM"  # a variable; unlike "python -m pytest", it does not import from here
+LIKE_THE_PROGRAM = "_TORCHGATE_PYTEST_PROGRAM"  # set if pytest is run as a program, without "python -m"
 _to_json, _from_json = json.JSONEncoder().encode, json.JSONDecoder().decode
 _TYPES: dict[str, type[Message]] = {}
 
@@ -185,7 +185,7 @@ class Ended(Message):
     message: str = ""
     seconds: float = 0.0
     cause: str = "test"
-    case: str = ""  # a digest of its parameters
+    case: str = ""  # equal for attempts that ran the same parameters and skipped as many subtests
     again: bool = False  # whether it was skipped after a failure, and perhaps only because of that
 
 

@@ -21,11 +21,11 @@ def enter(command: Command) -> None:
     sys.path.insert(0, os.getcwd() if command.bare_pytest else os.path.dirname(os.path.realpath(command.script)))
 
 
-def run(session: Session) -> None:
+def run(session: Session, uses_pytest: bool) -> None:
     command = session.command
     path = os.path.abspath(command.script)
     with_unittest.hook(session)
-    if command.bare_pytest or "--use-pytest" in command.args or _mentions_pytest_main(path):
+    if command.bare_pytest or uses_pytest or _mentions_pytest_main(path):
         load("with_pytest").hook(session)
     try:
         _execute(path, command.bare_pytest)

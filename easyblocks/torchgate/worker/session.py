@@ -20,12 +20,12 @@ from .messages import shorten
 from .protocol import Batch, Broken, Command, Declined, Ended, Listed, Missing, Next, Started
 
 RARE_COLLECTIONS = 200_003  # imports and listing make little garbage, yet spend a seventh of their time looking for it
-WORST_FIRST = ("timeout", "crashed", "failed", "error", "xfailed", "skipped", "passed")
+WORST_FIRST = ("timeout", "crashed", "failed", "error", "xfailed", "skipped", "flaky", "passed")
 FAILURES = WORST_FIRST[:4]
 CLASS_FIXTURES = ("setUpClass", "tearDownClass", "setup_class", "teardown_class")
 MODULE_FIXTURES = ("setUpModule", "tearDownModule")
 # Class fixtures from these modules are cheap, and share nothing between tests.
-PLAIN_FIXTURES = ("unittest.case", "common_device_type", "common_utils")
+PLAIN_FIXTURES = {"unittest.case"}
 _ADDRESS = re.compile(r"0x[0-9a-f]{7,}")
 
 
@@ -114,7 +114,7 @@ class Session:
         message = shorten(self._seen.get(outcome, "The test framework reported no result for this test."))
         failed = outcome in FAILURES
         if failed and gpus.are_broken():
-            self.stopped, self._cause = True, "crash"
+            self.stopped, self._cause = True, "crash" if self._cause == "test" else self._cause
         case = f"{_digest(test.parameters)}/{self.skipped_subtests}" if failed or self.batch.is_retry else ""
         if self.batch.is_retry and self._left_early and outcome == "xfailed":
             case = "left early"  # which is not what failed
@@ -179,7 +179,7 @@ def _fixtures_of(cls: type | None) -> list[Hashable]:
     if cls is None:
         return []
     methods = (getattr(base, name) for base in cls.__mro__ for name in CLASS_FIXTURES if name in vars(base))
-    of_class = any(not str(getattr(method, "__module__", "")).endswith(PLAIN_FIXTURES) for method in methods)
+    of_class = any(getattr(method, "__module__", "") not in PLAIN_FIXTURES for method in methods)
     of_module = any(hasattr(sys.modules.get(cls.__module__), name) for name in MODULE_FIXTURES)
     of_class = of_class or bool(getattr(cls, "_class_cleanups", None))
     of_module = of_module or bool(getattr(sys.modules.get("unittest.case"), "_module_cleanups", None))

@@ -147,6 +147,7 @@ class Plugin:
         while item is not None and not self._session.stopped:
             following = next(chosen, None)  # pytest needs it to know what to tear down
             self._is_last = following is None or following.parent is not item.parent
+            self._was_rerun = ""  # how it failed before that
             self._session.start()
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
             self._session.end()
@@ -179,6 +180,8 @@ class Plugin:
             asserted = self._raised is None or issubclass(self._raised, (AssertionError, pytest.fail.Exception))
             outcome = "failed" if asserted and report.when == "call" else "error"
             self._session.note(outcome, report.longreprtext, self._cause)
+        elif str(report.outcome) == "rerun":  # by a plugin of the project's
+            self._was_rerun = report.longreprtext or "failed"
         elif hasattr(report, "context"):
             self._session.skipped_subtests += report.skipped
         elif report.skipped and hasattr(report, "wasxfail"):
@@ -187,7 +190,7 @@ class Plugin:
             reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
             self._session.note("skipped", reason.removeprefix("Skipped: "), left_early=True)
         elif report.passed and report.when == "call":
-            self._session.note("passed")
+            self._session.note("flaky" if self._was_rerun else "passed", self._was_rerun)
 
 
 def _describe(item: Any) -> Test:

@@ -117,6 +117,7 @@ class _Batch(unittest.TestSuite):
             ran = self._result.testsRun > self._count
             for outcome, message in [("passed", "")] if ran else self._blocker:
                 self._session.note(outcome, message, left_early=outcome == "skipped")
+            self._blocker = [] if ran else self._blocker
             self._session.end()
         self._count = self._result.testsRun
         self._running = self._next is not None

@@ -12,6 +12,7 @@ from torchgate.config.rules.names import Names
 from torchgate.model.results import Cause, Outcome, Result
 
 Decision = dict[str, Rule]  # the strongest rule for each action; a skip and a run cancel each other
+# Journals hold these starts of messages, and a resumed run knows the work of a rule by them.
 BY_RULE = {"skip": "Skipped by rule: ", "xfail": "Expected to fail by rule: "}
 
 

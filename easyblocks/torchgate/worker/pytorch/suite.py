@@ -17,7 +17,7 @@ from typing import Any
 from .. import forking, script
 from ..channel import Channel
 from ..protocol import Call, Command, Preload, Ready
-from ..session import Session
+from ..session import PLAIN_FIXTURES, Session
 from . import driver, ranks
 
 TEST_HELPERS = "torch.testing._internal.common_utils"
@@ -32,9 +32,10 @@ def run(channel: Channel, is_preloaded: bool = False) -> None:
         _adopt_preloaded(session)
     if session.command.launcher:
         session.run_elsewhere = functools.partial(ranks.run, session.command)
+    PLAIN_FIXTURES.update([TEST_HELPERS, "torch.testing._internal.common_device_type"])
     _redirect_meta_libraries()
     session.before_tests.append(_skip_without_ranks)
-    script.run(session)
+    script.run(session, "--use-pytest" in session.command.args)
 
 
 def serve(channel: Channel) -> None:
