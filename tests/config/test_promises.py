@@ -20,6 +20,7 @@ X86 = f"{ALWAYS} mkldnn avx2 avx512"
             "ppc64le 2.6.0",
             f"{ALWAYS} rocm nccl gfx90a gfx1100",
         ),
+        ("gompi", "export USE_MPI=N; USE_GLOO=0&& true", "aarch64 2.6.0", "lapack openmp distributed"),
         ("system", "USE_MPI=1", "x86_64 2.6.0", "mpi"),
         ("foss CUDA NCCL", "wheel", "x86_64 2.6.0", "cuda nccl"),
     ],

@@ -13,6 +13,7 @@ ENDS = {
     ".": Result(Outcome.PASSED),
     "F": Result(Outcome.FAILED),
     "s": Result(Outcome.SKIPPED, message="needs LAPACK"),
+    "x": Result(Outcome.XFAILED),
     "r": Result(Outcome.SKIPPED, message="Skipped by rule: slow"),
 }
 
@@ -35,6 +36,8 @@ def results(suite, version="2.6.0", **fields):
         ("as br cs", {}, "a", ""),
         ("aF bF cF", {}, "", "a"),
         ("cs", {}, "ab", ""),
+        ("cs", {"filter": "-k c"}, "", ""),
+        ("ax bF cs", {}, "a", ""),
         ("x. y. cs", {}, "", ""),
         ("xs ys cs", {}, "ab", ""),
         ("as", {"version": "2.7.1"}, "a", ""),
@@ -85,6 +88,7 @@ def test_a_build_that_skips_what_its_baseline_ran_is_rejected_and_says_what_it_d
     again = json.loads(torchgate("report", kept, "--max-lost", 2, "--max-regressions", 0, "--format", "json").stdout)
     assert again["reasons"] == ["1 regression, more than max_regressions = 0: test_a T.test_3"]
     assert torchgate("report", good, "--baseline", good).returncode == 0
+    assert "2 tests of the baseline" in torchgate("report", kept, "--baseline", good).stdout
     assert "needs LAPACK" in torchgate("report", kept, "--format", "markdown").stdout
     assert "max_lost needs a baseline" in tree.run("--max-lost", 1).stderr
 
@@ -94,4 +98,6 @@ def test_a_missing_feature_rejects_the_run_before_any_test(tree):
     run = tree.run("--expect", "LAPACK, sm_80", "--expect", "distributed", STANDIN_GPU="cuda", STANDIN_ARCHS="sm_80")
     assert (run.code, run.json["reasons"]) == (1, ["torch lacks distributed (asked for by the setting expect)"])
     assert not tree.calls()
+    tree.run()
+    assert tree.resume("--expect", "mpi").json["verdict"] == "rejected"
     assert "the nearest valid one is 'lapack'" in tree.run("--expect", "lapak").stderr

@@ -27,7 +27,7 @@ NEEDS = {"cudnn": ["cuda"], "nccl": ["cuda", "rocm"], "magma": ["cuda", "rocm"]}
 BACKENDS = ("gloo", "mpi", "nccl")
 # What a CPU needs for PyTorch to use each level. Before 2.1 AVX-512 was not always used.
 VECTOR_LEVELS = {"avx2": {"avx2", "fma"}, "avx512": {"avx512vl", "avx512bw", "avx512dq", "fma"}}
-_ASSIGNMENT = re.compile(r"""\b(USE_\w+|TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH)=("[^"]*"|'[^']*'|\S*)""")
+_ASSIGNMENT = re.compile(r"""\b(USE_\w+|TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH)=("[^"]*"|'[^']*'|[^\s;&|]*)""")
 
 
 def of_easyconfig(
@@ -37,7 +37,9 @@ def of_easyconfig(
     own = {name: text.strip("\"'") for name, text in _ASSIGNMENT.findall(commands)}
     options = own if from_wheel else {**environ, **own}
     said = {name: options.get(f"USE_{name.upper()}", "").upper() for name in OPTIONS}
-    on = (name for name, text in said.items() if text in ("1", "ON", "TRUE", "YES") and f"USE_{name.upper()}" in own)
+    on = (
+        name for name, text in said.items() if text in ("1", "ON", "TRUE", "YES", "Y") and f"USE_{name.upper()}" in own
+    )
     promises = {name: f"USE_{name.upper()}={said[name]}" for name in on}
     toolchain = next(iter(software))
     for name, providers in {**DEPENDENCIES, **({} if from_wheel else ONLY_FROM_SOURCE)}.items():
@@ -45,7 +47,7 @@ def of_easyconfig(
             promises[name] = f"the {'toolchain' if each == toolchain else 'dependency'} {each}"
     if not from_wheel and toolchain.lower() != "system":  # whose compiler and libraries are anyone's guess
         promises = {**dict.fromkeys(_defaults(facts), f"a source build with {toolchain}"), **promises}
-    off = {name for name, text in said.items() if text in ("0", "OFF", "FALSE", "NO")}
+    off = {name for name, text in said.items() if text in ("0", "OFF", "FALSE", "NO", "N")}
     off.update(BACKENDS if "distributed" in off else ())
     off.update(name for name, needs in NEEDS.items() if not (promises.keys() - off).intersection(needs))
     promises = {name: source for name, source in promises.items() if name not in off}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -59,6 +60,10 @@ class Kind(ABC):
     def review(self, command: Command, facts: Facts) -> list[str]:
         """Notes on what will not be as the user may expect. Raises for arguments that cannot be honoured."""
         return []
+
+    def filters_tests(self, args: Sequence[str]) -> bool:
+        """Whether these arguments may leave out some tests of a suite."""
+        return not all(re.fullmatch(r"-[vqsx]+|-r\w+|--(verbose|quiet|tb=.*|output-on-failure)", arg) for arg in args)
 
     def profile(self, name: str, found: Suites) -> set[str] | None:
         """The suites of a profile. None stands for all."""

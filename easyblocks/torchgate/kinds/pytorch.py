@@ -99,6 +99,9 @@ class PyTorch(Kind):
             notes.append(NO_GPU_VARIANTS)
         return notes
 
+    def filters_tests(self, args: Sequence[str]) -> bool:
+        return any(re.match(r"-[km]|--pytest-(k|single)|--deselect|--$", arg) for arg in args)
+
     def profile(self, name: str, found: Suites) -> set[str] | None:
         core = {suite["name"] for suite in found.suites if suite["core"]}
         if name == "core" and not core:

@@ -6,7 +6,7 @@ import math
 import re
 from typing import NamedTuple
 
-WRONG_FROM = 30  # times the tolerance; docs/reports.rst has the evidence
+WRONG_FROM = 30  # times the tolerance; docs/judging.rst has the evidence
 # atol and rtol of torch.testing, for a comparison that gives 0 or nothing. Other types get those of float32.
 DEFAULT_TOLERANCES = {
     "float16": (1e-5, 1e-3),
@@ -21,7 +21,8 @@ LONGEST_ERROR = 1500  # characters, within which its figures stand
 _NUMBER = r"([-+]?(?:[0-9]+(?:\.[0-9]+|\.(?= |$))?(?:e[-+]?[0-9]+)?|nan|inf))(?![0-9]|\.?\[)"
 _ALLOWED = rf"(?:.*\(up to {_NUMBER} allowed\))?"
 _HEADING = re.compile(
-    r" are not '?(?:close|equal)'?!| failed to compare as equal!|\A\s*(?:Not equal to tolerance|Arrays are not .*equal)"
+    r" are not '?(?:close|equal)'?!| failed to compare as equal!"
+    r"|\A\s*(?:Not equal to tolerance|(?:Arrays|Items) are not .*equal)"
 )
 _RAISED = re.compile(r"\n(?:E +)?(?:\w+\.)*\w*(?:Error|Exception):")
 _MARGIN = re.compile(r"\n(?:E(?= |\n))? *")
@@ -81,7 +82,7 @@ def error(message: str) -> str:
     own = _OUTPUT.split(message, maxsplit=1)[0].rpartition("\nDuring handling of the above exception")[2]
     for raised in reversed(list(_RAISED.finditer(f"\n{own}"))):
         text = _MARGIN.sub("\n", own[raised.end() - 1 :][:LONGEST_ERROR].partition("\nThe above exception")[0])
-        if _HEADING.search("\n".join(text.split("\n", 2)[:2])):
+        if _HEADING.search("\n".join(text.split("\n", 4)[:4])):
             return text
     return ""
 
@@ -111,8 +112,13 @@ def _of_numpy(text: str) -> Mismatch | None:
     if odd := re.search(r"^(?:x and y )?[-+]?(nan|inf) location mismatch", text, re.MULTILINE):
         return Mismatch(float(odd[1]))
     found = dict(re.findall(rf"^Max (absolute|relative) difference[a-z ]*: {_NUMBER}", text, re.MULTILINE))
+    if values := re.search(rf"^ACTUAL: {_NUMBER}\nDESIRED: {_NUMBER}$", text, re.MULTILINE):
+        difference, expected = abs(float(values[1]) - float(values[2])), abs(float(values[2]))
+        whole = _is_whole(values[1]) and _is_whole(values[2])
+        return Mismatch(difference, difference / expected if expected else math.inf, atol, rtol, None, whole)
     if "absolute" not in found:
-        return None
+        of_truths = re.search(r"array\(\[+ *(True|False)", text) and _elements(text)
+        return Mismatch(1, elements=of_truths, integers=True) if of_truths else None
     integers = _is_whole(found["absolute"])
     relative = float(found["relative"]) if "relative" in found else None
     return Mismatch(float(found["absolute"]), relative, atol, rtol, _elements(text), integers)

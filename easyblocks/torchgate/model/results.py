@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 
 EXIT, LISTING = "<exit>", "<listing>"
 ARGUMENTS = "the arguments of the tests"  # a key of Results.environment
+SELECTION = ("names", "left_out", "tests", "filter")  # the fields of Results that say what was chosen to run
 KILLED = "the runner was killed, or is still running"
 
 
@@ -153,6 +154,7 @@ class Baseline(TypedDict):
     ran: int  # the tests that ran there, of those that are selected here
     lost: list[Loss]  # the largest first
     regressions: dict[str, list[str]]  # by suite
+    doubts: list[str]  # what the comparison cannot show
 
 
 @dataclass
@@ -168,6 +170,7 @@ class Results:
     missing: list[str] = field(default_factory=list)  # features that the build should have
     baseline: Baseline | None = None
     names: list[str] = field(default_factory=list)  # of all the project's suites, selected or not
+    filter: str = ""  # the arguments of the tests, if they may choose among a suite's tests
     left_out: list[str] = field(default_factory=list)  # those that its own runner does not run for this build
     started: str = ""  # in ISO 8601, with the offset from UTC; empty if it was not recorded
     seconds: float = 0.0

@@ -24,6 +24,8 @@ def reasons(results: Results, most: int) -> list[Untested]:
     found = _leading(+skipped, "skipped test", most)
     for status in (Status.DECLINED, Status.EXCLUDED):
         found += _leading(Counter(s.reason for s in suites if s.status is status), f"{status.value} suite", most // 2)
+    if unselected := set(results.names) - {suite.name for suite in suites}:
+        found.append(Untested(len(unselected), "suite", "not selected"))
     return found
 
 

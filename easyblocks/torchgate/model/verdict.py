@@ -143,6 +143,7 @@ def _warnings(results: Results) -> list[str]:
     flaky = results.tally()[Outcome.FLAKY]
     if flaky >= MANY_FLAKY:
         warnings.append(f"{flaky} tests passed only when retried: suspect test pollution or a faulty machine")
+    warnings += results.baseline["doubts"] if results.baseline else []
     if results.facts.get("accelerator") in ("cuda", "rocm") and results.facts.get("gpus") == 0 and results.suites:
         warnings.insert(
             0, f"this is a {results.facts['accelerator']} build and it met no GPU, so no GPU code was tested"

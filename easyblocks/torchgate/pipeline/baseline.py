@@ -12,6 +12,7 @@ from torchgate.config.rules.policy import BY_RULE
 from torchgate.config.settings import Settings
 from torchgate.model.results import ARGUMENTS, EXIT, Baseline, Outcome, Results, Status, SuiteResult
 from torchgate.model.untested import first_line
+from torchgate.model.verdict import judge, plural
 from torchgate.store import any_results
 from torchgate.util.errors import UsageError, prefixed
 
@@ -39,7 +40,7 @@ def read(path: str) -> Results:
 
 
 def compare(old: Results, new: Results, source: str) -> Baseline:
-    found = Baseline(source=source, ran=0, lost=[], regressions={})
+    found = Baseline(source=source, ran=0, lost=[], regressions={}, doubts=[])
     variants, lists_alike = new.by_name(), _lists_alike(old, new)
     for key, before in old.suites.items():
         now = new.suites.get(key) or _stand_in(before, variants.get(before.name, []), new)
@@ -54,14 +55,27 @@ def compare(old: Results, new: Results, source: str) -> Baseline:
         if failures := [test for test in now.failures() if _passed(before, test)]:
             found["regressions"][now.label] = failures
     found["lost"].sort(key=lambda loss: -len(loss["tests"]))
+    found["doubts"] += _doubts(old, new, lists_alike)
     return found
+
+
+def _doubts(old: Results, new: Results, lists_alike: bool) -> Iterator[str]:
+    if not judge(old).accepted:
+        yield "the baseline itself was rejected"
+    if not lists_alike:
+        yield "the baseline has another release or other arguments, so a test that is no longer listed is not lost"
+    known = {key: set(_ran(suite)) for key, suite in old.suites.items() if key in new.suites and new.suites[key].failed}
+    unknown = sum(test not in known.get(key, ()) for key, suite in new.suites.items() for test in suite.failures())
+    if unknown:
+        yield f"the baseline did not run {plural(unknown, 'failing test')}, which cannot count as a regression"
 
 
 def _lists_alike(old: Results, new: Results) -> bool:
     """Whether the same tests were to be expected. If not, one that is gone may just have been removed."""
     releases = [release(each.facts.get("pytorch") or "") for each in (old, new)]
-    arguments = {each.environment[ARGUMENTS] for each in (old, new) if ARGUMENTS in each.environment}
-    return releases[0] == releases[1] and (bool(releases[0]) or new.kind != "pytorch") and len(arguments) < 2
+    digests = [[each.environment.get(name) for name in (ARGUMENTS, "PYTEST_ADDOPTS")] for each in (old, new)]
+    same_filter = new.filter in ("", old.filter) or (any(digests[0]) and digests[0] == digests[1])
+    return releases[0] == releases[1] and bool(releases[0] or new.names) and same_filter
 
 
 def _stand_in(before: SuiteResult, variants: list[SuiteResult], new: Results) -> SuiteResult | None:
@@ -87,8 +101,12 @@ def _lost(ran: list[str], before: SuiteResult, now: SuiteResult, lists_alike: bo
         return
     for test in ran:
         result = now.tests.get(test)
-        if result and result.outcome is Outcome.SKIPPED and not result.message.startswith(BY_RULE["skip"]):
+        if not result or result.message.startswith(tuple(BY_RULE.values())):
+            continue
+        if result.outcome is Outcome.SKIPPED:
             yield test, result.message
+        elif result.outcome is Outcome.XFAILED and lists_alike and _passed(before, test):
+            yield test, "It is now expected to fail."
     # Each test that is new and runs may be one that was renamed, as when a parameter prints otherwise.
     renamed = sum(test not in before.tests for test in _ran(now))
     gone = [test for test in ran if test not in now.tests] if lists_alike else []
@@ -98,4 +116,4 @@ def _lost(ran: list[str], before: SuiteResult, now: SuiteResult, lists_alike: bo
 def _passed(before: SuiteResult, test: str) -> bool:
     if test == EXIT:
         return before.status is Status.RAN and EXIT not in before.tests
-    return test in before.tests and before.tests[test].outcome is Outcome.PASSED
+    return test in before.tests and before.tests[test].outcome in (Outcome.PASSED, Outcome.FLAKY)

@@ -7,6 +7,7 @@ import itertools
 import os
 from pathlib import Path
 
+from torchgate.config.host import Facts
 from torchgate.config.rules import lapsed
 from torchgate.kinds import environment
 from torchgate.pipeline import plan as planning
@@ -40,9 +41,10 @@ class Local(Backend):
         try:
             self.plan = plan = await self.make_plan()
         except Unfit as trouble:
-            if self.journal.results.suites:
+            earlier = self.journal.results
+            if earlier.suites and not trouble.fields["missing"]:
                 raise
-            self.run.begin(trouble.facts, **trouble.fields)
+            self.run.begin(Facts(**earlier.facts) if earlier.suites else trouble.facts, **trouble.fields)
             return
         files, surroundings = self.fingerprint(plan)
         suites = {"wanted": plan.wanted, "names": plan.names, "left_out": list(plan.left_out)}
@@ -103,6 +105,7 @@ class Local(Backend):
             timings.learn(plan.timings_file, self.journal.results)
 
     async def _try_reference(self, python: str) -> None:
+        reference.unmark(self.journal)
         if not (request := reference.request_for(self.request, python, self.journal.results)):
             return
         out = self.run.out / folder.REFERENCE

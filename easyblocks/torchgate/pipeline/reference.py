@@ -22,12 +22,21 @@ def request_for(request: Request, python: str, results: Results) -> Request | No
     return replace(other, assumed={}, promises=None, suites=suites, tests=tests)
 
 
+def unmark(journal: Journal) -> None:
+    """Before a resume, the reference may have been another."""
+    for record in (record for record in journal.results.suites.values() if record.reference):
+        journal.update(record, reference={})
+    journal.run(reference="")
+
+
 def mark(journal: Journal, theirs: Results) -> None:
     for key, record in journal.results.suites.items():
         if (tests := _in_question(record)) and (other := theirs.suites.get(key)):
             outcomes = {name: result.outcome for name, result in other.tests.items()}
             outcomes[LISTING] = Outcome.ERROR if other.status is Status.BROKEN else Outcome.PASSED
             journal.update(record, reference={test: outcomes[test] for test in tests if test in outcomes})
+    if theirs.build == journal.results.build:
+        journal.note("the reference has the very torch that is tested")
     journal.run(reference=theirs.facts.get("pytorch") or "another Python")
 
 

@@ -58,6 +58,7 @@ class Run:
         start = {
             "kind": request.kind,
             **settings.limits(),
+            "filter": _filter(request),
             "facts": asdict(facts),
             "node": request.environ.get("SLURMD_NODENAME") or platform.node(),
             "source": str(request.source.absolute()),
@@ -111,6 +112,11 @@ def supervise(request: Request, out: Path, mode: Mode, work: Callable[[Run], Awa
         run = Run(request, out.absolute(), journal, mode)
         run.stopper.run(lambda: work(run))
         return run.finish()
+
+
+def _filter(request: Request) -> str:
+    args = [*request.args, *request.environ.get("PYTEST_ADDOPTS", "").split()]
+    return " ".join(args) if KINDS[request.kind].filters_tests(args) else ""
 
 
 def _repeat_command(request: Request) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Callable
 
+from torchgate.model.failures import Kind, diagnose
 from torchgate.model.results import Cause, Outcome, Result
 from torchgate.model.verdict import plural, some
 
@@ -133,6 +134,8 @@ class Retries:
         # What first fails in a replay gets no retry: it has had a pass already, and that did not last.
         failure = self._failures.setdefault(test, _Failure(0 if within.is_replay else self.allowed(test), attempt.case))
         self._note(test, attempt, history)
+        if diagnose(test, before).kind is Kind.WRONG is not diagnose(test, attempt).kind:
+            return attempt._replace(outcome=before.outcome, message=before.message)  # a race may miss by less next time
         if not within.is_replay or test not in within.retried or failure.only_replays:
             return attempt
         earlier = f"The replay ran {plural(len(history) - 1, 'test')} before it: {some(list(history[:-1]))}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 LIMIT = 8000
@@ -14,7 +15,20 @@ _TEST_FRAME = re.compile(
     re.MULTILINE,
 )
 _ERROR = re.compile(r"^(?:E +)?(?:\w+\.)*\w*Error:.*(?:\n.*){0,9}", re.MULTILINE)
+_NUMBER = r"([0-9]+\.?[0-9]*(?:e[-+]?[0-9]+)?|nan|inf)"
+_DIFFERENCE = re.compile(rf"(?:bsolute|elative) difference[a-z ]*: {_NUMBER}(?:.*up to {_NUMBER} allowed)?")
 _HANDLED = "During handling of the above exception, another exception occurred:"
+
+
+def worse(first: str, second: str) -> str:
+    """Of two failed subtests, the second only if it misses its tolerance by more."""
+    return second if _excess(second) > _excess(first) else first
+
+
+def _excess(message: str) -> float:
+    found = _DIFFERENCE.findall(message)[-2:]  # the absolute and the relative one
+    ratios = [float(size) / float(allowed) if float(allowed or 0) else math.inf for size, allowed in found]
+    return min((math.inf if math.isnan(ratio) else ratio for ratio in ratios), default=0)
 
 
 def shorten(message: str) -> str:

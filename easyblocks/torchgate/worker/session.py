@@ -16,7 +16,7 @@ from typing import Any, Callable, NamedTuple
 
 from . import forking, gpus, keeper
 from .channel import Channel
-from .messages import shorten
+from .messages import shorten, worse
 from .protocol import Batch, Broken, Command, Declined, Ended, Listed, Missing, Next, Started
 
 RARE_COLLECTIONS = 200_003  # imports and listing make little garbage, yet spend a seventh of their time looking for it
@@ -104,7 +104,7 @@ class Session:
                 self._cause = cause
                 for earlier in self._seen.keys() & set(FAILURES):
                     self._seen[earlier] += f"\nThen, in the teardown:\n{message}"
-        self._seen.setdefault(outcome, message)
+        self._seen[outcome] = worse(self._seen[outcome], message) if outcome in self._seen else message
 
     def end(self, seconds: float | None = None) -> None:
         if (test := self._current) is None:

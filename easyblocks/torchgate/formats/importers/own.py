@@ -14,7 +14,7 @@ from xml.etree.ElementTree import Element
 from torchgate.formats.importers import lines
 from torchgate.formats.importers.builder import check_limit
 from torchgate.formats.reports import json_report, junit
-from torchgate.model.results import Cause, Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.results import SELECTION, Cause, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import judge
 from torchgate.util.errors import UsageError
 
@@ -46,6 +46,7 @@ def restore(document: Document) -> Results:
     results, reasons = Results(interrupted=""), document["reasons"]
     kept = [key for key in vars(results) if key in _KEPT or key.startswith("max_")]
     vars(results).update({key: document[key] for key in kept if key in document})
+    vars(results).update({key: value for key, value in document.get("selection", {}).items() if key in SELECTION})
     results.suites = {(each["name"], each["variant"]): _suite(each) for each in document["suites"]}
     for name, start in _REASONS.items():
         setattr(results, name, "; ".join(each.removeprefix(start) for each in reasons if each.startswith(start)))

@@ -8,7 +8,7 @@ from typing import Any
 
 from torchgate.model import causes, untested
 from torchgate.model.failures import NOUNS, Kind, diagnose
-from torchgate.model.results import Result, Results, SuiteResult
+from torchgate.model.results import SELECTION, Result, Results, SuiteResult
 from torchgate.model.verdict import judge
 
 FORMAT = 1
@@ -28,6 +28,7 @@ def render(results: Results) -> Iterator[str]:
         "failed": verdict.failed,
         **results.fields("max_failed_tests", "max_flaky", "max_wrong", "started", "seconds", "facts", "reference"),
         **results.fields("missing", "max_lost", "max_regressions", "baseline"),
+        "selection": results.fields(*SELECTION),
         "not_tested": [each._asdict() for each in untested.reasons(results, most=20)],
         "causes": [_cause(cause) for cause in groups],
     }

@@ -11,7 +11,7 @@ from xml.sax.saxutils import quoteattr
 from torchgate.formats.reports.wording import printable, printable_lines
 from torchgate.model import causes
 from torchgate.model.failures import Kind, diagnose
-from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.results import SELECTION, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import judge
 
 TAGS = {Outcome.FAILED: "failure", Outcome.SKIPPED: "skipped", Outcome.XFAILED: "skipped"}
@@ -25,7 +25,12 @@ def render(results: Results) -> Iterator[str]:
     reasons = judge(results).reasons
     limits = {key: value for key, value in vars(results).items() if key.startswith("max_")}
     once: dict[str, object] = {
-        RUN: {"reasons": reasons, **limits, **results.fields("inexact", "facts", "missing", "baseline")}
+        RUN: {
+            "reasons": reasons,
+            **limits,
+            **results.fields("inexact", "facts", "missing", "baseline"),
+            "selection": results.fields(*SELECTION),
+        }
     }
     for suite in sorted(results.suites.values(), key=lambda suite: not _has_wrong_result(suite)):
         ids = {number: name for number, name in enumerate(suite.tests) if not name.isprintable()}

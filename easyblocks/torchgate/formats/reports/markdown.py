@@ -44,8 +44,8 @@ def _head(results: Results) -> Iterator[str]:
     yield ""
     yield from (f"- Rejected: {code(reason)}" for reason in verdict.reasons[:5])
     yield f"- {wording.against_limit(results, verdict)}"
-    if shared := wording.against_reference(results):
-        yield f"- {code(shared)}"
+    compared = wording.against_reference(results), wording.against_baseline(results)
+    yield from (f"- {code(line)}" for line in compared if line)
     if machine := wording.machine(results):
         yield f"- Machine: {code(machine)}"
 
@@ -72,6 +72,7 @@ def _tables(results: Results, groups: list[causes.Group]) -> list[tuple[list[str
         (["Near miss", "Tests", "At worst", "Example"], "failed test", near),
         (["Suite", "Flaky tests"], "flaky test", flaky),
         (["Not tested"], "reason", [(1, [code(text)]) for text in wording.not_tested(results)]),
+        (["Note"], "note", [(1, [code(text)]) for text in results.notes]),
     ]
 
 

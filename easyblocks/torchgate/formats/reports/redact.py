@@ -50,6 +50,8 @@ def without(results: Results, values: Iterable[str]) -> Results:
         facts=fact(results.facts),
         baseline=fact(results.baseline),
         missing=fact(results.missing),
+        filter=hide(results.filter),
+        tests=fact(results.tests),
         gpu_error=hide(results.gpu_error),
         repeat=hide(results.repeat),
         notes=list(map(hide, results.notes)),

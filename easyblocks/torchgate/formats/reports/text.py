@@ -25,7 +25,7 @@ def _lines(results: Results, brief: bool) -> Iterator[str]:
     failures = [kind for kind in wording.NOUNS if kind is not Outcome.NOT_RUN]
     yield from [f"REJECTED: {reason}" for reason in verdict.reasons][:most] or ["ACCEPTED"]
     yield wording.counts(results, verdict)
-    yield from filter(None, [wording.against_reference(results)])
+    yield from filter(None, [wording.against_reference(results), wording.against_baseline(results)])
     groups = causes.group(results)
     yield from section("Wrong results", [_miss(cause) for cause in groups if cause.kind is Kind.WRONG], most)
     yield from [""] if verdict.warnings and groups and groups[0].kind is Kind.WRONG else []

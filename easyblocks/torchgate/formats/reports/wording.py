@@ -6,7 +6,7 @@ from collections import Counter
 
 from torchgate.model import causes, untested
 from torchgate.model.results import Outcome, Results, Status, SuiteResult
-from torchgate.model.verdict import Verdict, plural, short
+from torchgate.model.verdict import Verdict, plural, short, some
 
 NOUNS = {
     Outcome.FAILED: ("failure", "failures"),
@@ -71,7 +71,16 @@ def losses(results: Results) -> list[str]:
 
 
 def not_tested(results: Results) -> list[str]:
-    return [f"{plural(each.number, each.noun)}: {each.reason}" for each in untested.reasons(results, most=6)]
+    lines = [f"{plural(each.number, each.noun)}: {each.reason}" for each in untested.reasons(results, most=6)]
+    lines += [f"tests that do not match {some(results.tests)}"] * any(results.tests)
+    return lines + [f"whatever these arguments leave out: {short(results.filter)}"] * bool(results.filter)
+
+
+def against_baseline(results: Results) -> str:
+    if not (baseline := results.baseline):
+        return ""
+    lost = sum(len(loss["tests"]) for loss in baseline["lost"])
+    return f"Tests of the baseline, {baseline['source']}, that no longer ran: {lost} of {baseline['ran']}"
 
 
 def _at_least(results: Results) -> str:

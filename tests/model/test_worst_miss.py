@@ -1,0 +1,42 @@
+import pytest
+from torchgate.model.failures import Kind, diagnose
+from torchgate.model.results import UNRUN, Cause, Outcome, Result
+from torchgate.runner.retries import Retries
+from torchgate.worker.messages import worse
+
+MISS = """AssertionError: Scalars are not close!
+
+Absolute difference: {0} (up to 1e-05 allowed)
+Relative difference: {0} (up to 1.3e-06 allowed)"""
+
+
+def failed(message):
+    return Result(Outcome.FAILED, message=message, cause=Cause.TEST)
+
+
+@pytest.mark.parametrize("size", [999.0, "nan"])
+def test_of_two_subtests_the_greater_miss_is_kept(size):
+    near, wrong = MISS.format(3e-5), MISS.format(size)
+    assert worse(near, wrong) == worse(wrong, near) == worse("AssertionError", wrong) == wrong
+
+
+@pytest.mark.parametrize("second", [failed(MISS.format(3e-5)), Result(Outcome.CRASHED, cause=Cause.CRASH)])
+def test_a_later_failure_does_not_replace_a_wrong_result(second):
+    retries, result = Retries(lambda _: 1), UNRUN
+    within = retries.first_round({"a": result}, ["a"], afresh=False)
+    for attempt in (failed(MISS.format(999.0)), second):
+        result = result.after(retries.weigh("a", attempt, result, ["a"], within))
+    assert diagnose("a", result).kind is Kind.WRONG
+
+
+@pytest.mark.parametrize(
+    "text, kind",
+    [
+        ("\nItems are not equal:\n ACTUAL: 999\n DESIRED: 1", Kind.WRONG),
+        ("\nArrays are not almost equal to 7 decimals\n ACTUAL: 999.0\n DESIRED: 1.0", Kind.WRONG),
+        ("\nArrays are not almost equal to 7 decimals\n ACTUAL: 1.000001\n DESIRED: 1.0", Kind.NEAR),
+        ("\nArrays are not equal\n\nMismatched elements: 1 / 2 (50%)\n ACTUAL: array([ True, False])", Kind.WRONG),
+    ],
+)
+def test_numpys_scalars_and_truth_values_are_read(text, kind):
+    assert diagnose("a", failed(f"Traceback\nAssertionError: {text}\n")).kind is kind
