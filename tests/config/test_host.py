@@ -64,7 +64,7 @@ def test_facts_keep_what_a_build_is_for_apart_from_what_is_here(tree):
         "cuda": ["cuda", "11.8", 1, ["sm_80"]],
         "rocm": ["rocm", "6.2.41134", 1, ["gfx90a"]],
     }
-    assert seen[""]["features"] == ["mkl", "lapack", "fbgemm"]
+    assert seen[""]["features"] == ["mkl", "lapack", "blas", "fbgemm"]
     assert "pytest" in seen[""]["packages"]
 
 

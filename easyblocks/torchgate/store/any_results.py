@@ -12,7 +12,7 @@ from torchgate.store import folder, journal
 from torchgate.util.errors import UsageError
 
 KINDS = "torchgate's results in any of their forms, a log of tests or of EasyBuild, or JUnit XML"
-_OUR_JSON = r'\{"(format|causes)":'  # the second if its keys were sorted
+_OUR_JSON = r'\{"(format|baseline|causes)":'  # the others if its keys were sorted
 
 
 def load(path: Path) -> Results:
