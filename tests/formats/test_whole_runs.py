@@ -314,3 +314,11 @@ def test_reports_of_two_projects_forgive_nothing(output, tmp_path):
         (tmp_path / project / "reports").mkdir(parents=True)
         (tmp_path / project / "reports/r.xml").write_bytes(output("pytest", suite, ONE="1")[1].read_bytes())
     assert judge(any_results.load(tmp_path)).failed == 1
+
+
+def test_a_name_that_looks_like_an_outcome_or_a_number_of_ours_is_one_test(output):
+    names = ["test_a] PASSED [b", "test_0x...#2", "test_0x7f00aa11bb22", "test_0x7f00aa11bb33"]
+    printed, xml = output("pytest -v", f"for name in {names}: globals()[name] = lambda: 1 / 0")
+    assert [(judge(found).total, judge(found).failed) for found in (read(printed), any_results.load(xml))] == [
+        (4, 4)
+    ] * 2

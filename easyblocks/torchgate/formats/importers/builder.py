@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from torchgate.model import causes
@@ -24,7 +24,9 @@ class Builder:
         self.results = Results(interrupted="")
         self.folders: dict[str, dict[Path, int]] = defaultdict(dict)  # of XML, numbered for each suite
         self._names = self._text = 0
-        self._same_name: dict[tuple[str, str], dict[str, int]] = {}
+        self._given: dict[tuple[str, str], str] = {}  # by suite and test
+        self._taken: set[tuple[str, str]] = set()
+        self._numbers: Counter[tuple[str, str]] = Counter()
 
     def suite(self, name: str, variant: str | None = None) -> SuiteResult:
         suites = self.results.suites
@@ -38,8 +40,13 @@ class Builder:
         name = _ADDRESS.sub("0x...", test.replace("::", "."))
         if "0x..." not in name and "." not in name.partition("[")[2]:
             return name
-        same_name = self._same_name.setdefault((suite.label, name), {})
-        return numbered(name, same_name.setdefault(test, len(same_name) + 1))
+        if (suite.label, test) not in self._given:
+            self._numbers[suite.label, name] += 1
+            while (suite.label, given := numbered(name, self._numbers[suite.label, name])) in self._taken:
+                self._numbers[suite.label, name] += 1  # a test's own name may end like a number of ours
+            self._given[suite.label, test] = given
+            self._taken.add((suite.label, given))
+        return self._given[suite.label, test]
 
     def result(self, outcome: Outcome, message: str = "", seconds: float = 0) -> Result:
         message = shorten(message)

@@ -73,7 +73,7 @@ def _parse(path: Path, builder: Builder, alone: bool) -> tuple[Tests, str]:
             said = "".join(error.get("message", "") for error in case.findall("error"))
             if not case.get("name") or _LOST.match(said) or case.get("classname", "").endswith("_FailedTest"):
                 problem = problem or f"{path.name} is of a run that did not reach all its tests.\n{result.message}"
-            if not case.get("name") or said == "collection failure":
+            if not case.get("name") or said in ("collection failure", "internal error"):
                 continue
             key, is_part = _identity(case, by_pytest)
             if result.outcome.counts and not is_part and "on teardown" not in said:

@@ -26,7 +26,9 @@ COUNTS = {
     "errors": Outcome.ERROR,
 }
 _FILE = r"([\w./-]{1,300})\.py"
-_TEST = r"(?:::([^ \[]+(?:\[.{0,2000}\](?= (?:<- |[A-Z]{5,}\b))|\[.{0,2000}?\](?= |$))?))"
+# A name with a stray bracket may hold anything, so it ends before the line's last word for an outcome.
+_ODD_TEST = r"[^ \[\]]*\].{0,2000}(?= (?:PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS)\b)"
+_TEST = "(?:::(" + _ODD_TEST + r"|[^ \[]+(?:\[.{0,2000}\](?= (?:<- |[A-Z]{5,}\b))|\[.{0,2000}?\](?= |$))?))"
 _PROGRESS = re.compile(rf"{_FILE}{_TEST}(?: <- \S+)? ?")
 _ENDING = re.compile(r"(PASSED|XPASS|SKIPPED|XFAIL|RERUN)\b")
 _FAILURE = re.compile(
