@@ -93,7 +93,7 @@ def test_eb_takes_the_test_settings_of_stock_2_9_1_through_a_real_test_step(copy
     ours = {name for name, test in tests.items() if "Disabled by PyTorch" in test.get("message", "")}
     assert ours == {name for suite in SUITES[:2] for name in disabled_by_pytorch(release, tree, suite)}
     assert "test is slow" in tests["T.test_slow"]["message"]
-    assert "Tensor-likes are not close" in output  # though --full-trace buries it in pytest's own frames
+    assert "wrong is wrong: 1 test; at worst off by 1," in output  # though --full-trace buries the figures
 
     path.write_text(path.read_text() + "\ncustom_opts = ['USE_MPI=1', 'USE_OPENMP=1']\n")
     output = " ".join(failed(site.eb(path, INCLUDE, "--stop=test", "--rebuild")).split())

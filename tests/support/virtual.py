@@ -109,6 +109,9 @@ class Worker:
         assert not isinstance(message, Next) or message.test is None or message.test in self._script.tests
         self._inbox.append(message)
 
+    def waiting(self):
+        return None
+
     async def next(self, timeout):
         if self.exit:
             return self.exit

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from enum import Enum
+from operator import attrgetter
 from typing import Any, NamedTuple, TypedDict
 
 EXIT, LISTING = "<exit>", "<listing>"
@@ -132,13 +133,13 @@ class SuiteResult:
         return len(self.tests) + sum(self.unnamed.values())
 
     def failures(self) -> dict[str, Result]:
-        return {name: result for name, result in self.tests.items() if result.outcome.counts}
+        return {name: result for name, result in self.tests.items() if result.outcome not in _NOT_COUNTED}
 
     def fails_on_reference(self, test: str) -> bool:
         return self.reference.get(test, Outcome.NOT_RUN) not in (*_NOT_COUNTED, Outcome.NOT_RUN)
 
     def tally(self) -> Counter[Outcome]:
-        return Counter(result.outcome for result in self.tests.values()) + self.unnamed
+        return Counter(map(attrgetter("outcome"), self.tests.values())) + self.unnamed
 
 
 class Loss(TypedDict):

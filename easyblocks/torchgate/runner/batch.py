@@ -15,6 +15,7 @@ from torchgate.runner.shards import Shard
 from torchgate.runner.time_limit import TimeLimit
 from torchgate.worker.protocol import Batch, Broken, Ended, Exit, Missing, Next, Started
 
+_OUTCOMES, _CAUSES = {each.value: each for each in Outcome}, {each.value: each for each in Cause}  # faster than a call
 NO_TESTS_RAN = 5  # unittest's and pytest's exit code when every test was skipped or deselected
 MISSING = Result(Outcome.NOT_RUN, message="A new process of the suite did not list this test; its name may vary.")
 # Ranks and C++ code report these as text only.
@@ -75,11 +76,12 @@ class BatchRun:
             self.process.send(Next(None))
 
     async def _step(self) -> bool:
-        own = self._since + self.limit(self._current) - CLOCK.now()
-        left = (
-            self.suite_time.left if self.batch.tests else min(own, self.suite_time.left)
-        )  # that runner keeps its own limits
-        event = await self.process.next(min(left, 1))  # other processes spend the suite's time too
+        left = 1.0
+        if not (event := self.process.waiting()):
+            left = self.suite_time.left
+            if not self.batch.tests:  # a runner that takes them all at once keeps their limits itself
+                left = min(left, self._since + self.limit(self._current) - CLOCK.now())
+            event = await self.process.next(min(left, 1))  # other processes spend the suite's time too
         if isinstance(event, (Started, Missing)) and event.test in self._sent:
             self._taken(event.test, isinstance(event, Started))
         elif isinstance(event, Ended) and self._current is not None:
@@ -108,7 +110,7 @@ class BatchRun:
         self._feed()
 
     def _ended(self, event: Ended) -> bool:
-        outcome, cause = Outcome(event.outcome), Cause(event.cause)
+        outcome, cause = _OUTCOMES[event.outcome], _CAUSES[event.cause]
         if event.again:
             self._again.append(self.history[-1])
             self._current, self._since = None, CLOCK.now()

@@ -51,6 +51,10 @@ class Process:
     def fork(self, control: socket.socket, channel: socket.socket) -> None:
         self._outbox.put(Fork().encode(), [os.dup(control.fileno()), os.dup(channel.fileno())])
 
+    def waiting(self) -> Message | None:
+        """The next event, if it has come already."""
+        return self._events.popleft() if self._events else None
+
     async def next(self, timeout: float) -> Message | None:
         """The next event, or None if it is late."""
         end = CLOCK.now() + timeout

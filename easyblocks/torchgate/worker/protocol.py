@@ -13,7 +13,7 @@ from typing import Any
 
 Table = dict[str, Any]  # plain data, whose keys are a matter for the two modules that pass it
 LIKE_THE_PROGRAM = "_TORCHGATE_PYTEST_PROGRAM"  # set if pytest is run as a program, without "python -m"
-_to_json, _from_json = json.JSONEncoder().encode, json.JSONDecoder().decode
+_to_json, _from_json = json.JSONEncoder().encode, json.JSONDecoder().raw_decode
 _TYPES: dict[str, type[Message]] = {}
 
 
@@ -26,7 +26,7 @@ class Message:
 
 
 def decode(line: bytes | bytearray) -> Message:
-    name, *values = _from_json(line.decode())
+    name, *values = _from_json(line.decode())[0]
     return _TYPES[name](*values)
 
 

@@ -51,8 +51,10 @@ def _suite(suite: SuiteResult) -> dict[str, Any]:
 
 def _test(name: str, result: Result) -> dict[str, Any]:
     test = {"id": name, "outcome": result.outcome, "seconds": result.seconds}
-    test.update((key, value) for key in ("message", "node", "cause") if (value := getattr(result, key)))
-    if (found := diagnose(name, result)).kind in NOUNS:
+    for key, value in (("message", result.message), ("node", result.node), ("cause", result.cause)):
+        if value:
+            test[key] = value
+    if result.message and (found := diagnose(name, result)).kind in NOUNS:
         test.update(kind=found.kind, operator=found.subject.operator, miss=found.size)
     if result.attempts > 1:
         test["attempts"] = result.attempts
