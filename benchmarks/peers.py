@@ -29,6 +29,7 @@ class Ran(NamedTuple):
     outcomes: dict  # (suite, test): outcome
     seconds: float
     cpu: float  # of a peer
+    code: int = 0
     results: dict = None  # torchgate's results.json
 
 
@@ -51,6 +52,8 @@ class Release:
     def __init__(self, folder):
         self.tree, self.python = folder / "tree", str(folder / "env/bin/python")
         self.env = {**os.environ, "PATH": f"{folder}/env/bin:{os.environ['PATH']}"}
+        if (folder / "env/conda-meta").exists():
+            self.env["CONDA_PREFIX"] = str(folder / "env")  # conda-forge's test_ops needs it
 
     def command(self, name, *args):
         return [sys.executable, "-m", "torchgate", name, "--source", self.tree, "--python", self.python, *args]
@@ -67,9 +70,9 @@ class Release:
             results = json.loads(Path(scratch, "out/results.json").read_text())
         return Ran(outcomes_in(results), *times, results)
 
-    def run_test(self, suites):
+    def run_test(self, suites, *args):
         """As the stock easyconfigs start it."""
-        return self._peer(suites, "run_test.py", "--continue-through-error", "--verbose", "--include", *suites)
+        return self._peer(suites, "run_test.py", "--continue-through-error", "--verbose", *args, "--include", *suites)
 
     def script(self, suite, *args, **env):
         return self._peer([suite], f"{suite}.py", *args, **env)
@@ -98,5 +101,6 @@ class Release:
 
 def _timed(command, **options):
     began, cpu = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
-    return time.monotonic() - began, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu
+    quiet = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
+    code = subprocess.call(command, **quiet, **options)
+    return time.monotonic() - began, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu, code

@@ -1,76 +1,78 @@
-"""Lists every suite of 2.6.0, runs a broad set, and compares some of those with run_test.py.
+"""Runs the start of every suite's sample, and tries what fails under run_test.py too.
 
-Usage: python -m benchmarks.survey RELEASE OUT [run] [compare]
+Usage: python -m benchmarks.survey RELEASE OUT [leading] [distributed] [others] [compare]
 """
 
-import json
-import subprocess
+import os
 import sys
+import tempfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
-from benchmarks.peers import MIXED, Ran, Release, differences, outcomes_in
+from torchgate import cli
+from torchgate.model import coverage
+from torchgate.model.results import EXIT, Status
+from torchgate.pipeline import budget
+from torchgate.runner.sample import Sample
+from torchgate.store import folder
+from torchgate.store.timings import NOT_TIMED
 
+from benchmarks.peers import RUN_ALL, Release
 
-def under(folder, names):
-    return [f"{folder}test_{name}" for name in names.split()]
-
-
-COMPARED = [
-    *MIXED,
-    *under("", "indexing sort_and_select namedtensor fx_passes stateless subclass prims custom_ops dynamic_shapes"),
-    *under("", "segment_reductions module_tracker native_functions"),
-    *under("dynamo/", "decorators exceptions global recompiles comptime"),
-    *under("distributed/", "fake_pg c10d_pypg control_collectives"),
-    *under("nn/", "pruning lazy_modules load_state_dict module_hooks"),
-    *under("torch_np/", "basic ufuncs_basic"),
-    *["export/test_schema", "functorch/test_rearrange", "test_out_dtype_op", "lazy/test_generator"],
-]
-BROAD = [
-    *COMPARED,
-    *under("", "binary_ufuncs tensor_creation_ops maskedtensor masked spectral_ops legacy_vmap python_dispatch"),
-    *under("", "autograd autograd_fallback package weak datapipe functional_optim flop_counter function_schema"),
-    *under("", "reductions per_overload_api bundled_inputs monitor jit_disabled mkldnn_verbose"),
-    *under("dynamo/", "bytecode_utils config ctx_manager exc frame_init guard_manager interop modes nops sources"),
-    *under("dynamo/", "optimizers pre_dispatch python_autograd resume skip_non_tensor view export_mutations"),
-    *under("export/", "db lift_unlift pass_infra tools tree_utils verifier unflatten"),
-    *under("functorch/", "parsing logging minifier vmap_registrations"),
-    *under("inductor/", "smoke indexing ordered_set utils fx_fusion"),
-    *under("distributed/", "c10d_spawn_gloo store"),
-    *under("nn/", "embedding packed_sequence multihead_attention"),
-    *under("profiler/", "record_function profiler_tree"),
-    *["distributed/algorithms/quantization/test_quantization", "test_fx_reinplace_pass"],
-    *["test_cpp_extensions_aot_ninja", "torch_np/numpy_tests/lib/*", "torch_np/numpy_tests/fft/*"],
-]
-RULES = """
-rule = [
-    {{ suite = "*", action = "run", reason = "Every suite is listed" }},
-    {{ suite = "*", tests = "*", action = "skip", reason = "Only listed" }},
-    {{ suite = {}, action = "run", reason = "The broad set" }},
-]
-"""
+PARTS = ["leading", "distributed", "others"]
+MOST_COMPARED = 3  # failures of a suite
 
 
-def run(release, out):
-    rules = out.with_suffix(".toml")
-    rules.write_text(RULES.format(json.dumps(BROAD)))
-    subprocess.run(release.command("run", "--out", out, "--rules", rules, "--overwrite"), env=release.env)
-    suites = json.loads((out / "results.json").read_text())["suites"]
-    tests = [(suite["name"], test) for suite in suites for test in suite["tests"]]
-    ran = [(name, test["outcome"]) for name, test in tests if "Only listed" not in test.get("message", "")]
-    print(f"listed: {len({suite['name'] for suite in suites})} suites, {len(tests)} tests")
-    print(f"ran: {len({name for name, _ in ran})} suites, {len(ran)} tests, {Counter(outcome for _, outcome in ran)}")
+def part_of(suite):
+    return "leading" if suite.topic else "distributed" if "distributed" in suite.name else "others"
+
+
+def run(release, out, part):
+    """Each suite gets a second after its listing, and a leading one more than a budget of 5 minutes gives it."""
+
+    def share(suites, *_):
+        chosen = (suite for suite in suites if part_of(suite) == part)
+        return [replace(each, seconds=1 + 0.4 * (each.weight - 1), timing=NOT_TIMED) for each in chosen]
+
+    def admits(sample, _):
+        return sample.time.spent < sample.listing_seconds + sample.quota
+
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        mock.patch.dict(os.environ, release.env, XDG_CACHE_HOME=scratch),
+        mock.patch.object(budget, "share", share),
+        mock.patch.multiple(Sample, admits=admits, rest=lambda _: []),
+        mock.patch.object(coverage, "relatives", lambda *_: []),
+    ):
+        (rules := Path(scratch, "all.toml")).write_text(RUN_ALL)
+        options = ["--out", out / part, "--overwrite", "--rules", rules, "--budget=24h", "--test-timeout=4m"]
+        cli.main(list(map(str, release.command("run", *options)[3:])))
+
+
+def surveyed(out):
+    parts = (folder.load(out / part) for part in PARTS if (out / part).exists())
+    return [suite for results in parts for suite in results.suites.values() if suite.status is not Status.EXCLUDED]
 
 
 def compare(release, out):
-    outcomes = outcomes_in(json.loads((out / "results.json").read_text()))
-    ours = Ran({key: outcome for key, outcome in outcomes.items() if key[0] in COMPARED}, 0, 0)
-    odd = differences(ours, release.run_test(COMPARED))
-    print(f"compared: {len(COMPARED)} suites, {len(ours.outcomes)} tests, {len(odd)} differences")
-    for test, (mine, theirs) in odd.items():
-        print(f"  {' '.join(test)}: {mine} here, {theirs} under run_test.py")
+    suites = surveyed(out)
+    print(f"{len({suite.name for suite in suites})} suites: {Counter(suite.status.value for suite in suites)}")
+    print(sum((Counter({key.value: count for key, count in suite.tally().items()}) for suite in suites), Counter()))
+    for suite in (suite for suite in suites if suite.failed or suite.status is Status.BROKEN):
+        tests = [test for test in suite.failures() if test != EXIT][:MOST_COMPARED]
+        theirs = release.run_test([suite.name], *(["-k", " or ".join(map(_method, tests))] if tests else []))
+        outcomes = [theirs.outcomes.get((suite.name, test), "no result") for test in tests]
+        what = f"{suite.failed} failed" if suite.failed else "broken"
+        print(f"{suite.label}: {what}; run_test.py exits with {theirs.code}: {', '.join(outcomes)}", flush=True)
+
+
+def _method(test):
+    return test.partition("[")[0].rpartition(".")[2]
 
 
 if __name__ == "__main__":
-    for step in sys.argv[3:] or ["run", "compare"]:
-        {"run": run, "compare": compare}[step](Release(Path(sys.argv[1]).absolute()), Path(sys.argv[2]).absolute())
+    release, out = Release(Path(sys.argv[1]).absolute()), Path(sys.argv[2]).absolute()
+    for step in sys.argv[3:] or [*PARTS, "compare"]:
+        compare(release, out) if step == "compare" else run(release, out, step)

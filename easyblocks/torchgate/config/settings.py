@@ -224,6 +224,15 @@ class Settings:
         pytorch_only=True,
         needs_runner=True,
     )
+    budget: float | None = _setting(
+        duration,
+        None,
+        "T",
+        "run a sample of the tests that fits in this time",
+        parameter="test_budget",
+        needs_runner=True,
+    )
+    seed: int = _setting(count, 0, "N", "another number gives a budget another sample")
     jobs: int | None = _setting(positive, None, "N", "cores to fill", "all")
     fork: bool = _setting(switch, True, "", "start every worker as a new process", option="--no-fork")
     deadline: float | None = _setting(duration, None, "T", "stop the whole run after this time, and report")

@@ -35,7 +35,7 @@ class CTest(Kind):
     def suites(self, found: Sequence[Table], project: Project, timings: Timings) -> list[Suite]:
         made = []
         for each in found:
-            seconds, memory = timings.get(each["name"], (len(each["tests"]), 0))
+            seconds, memory, *_ = timings.get(each["name"], (len(each["tests"]), 0))
             launch = Launch("with_ctest.run", replace(project.command, tests=each["tests"]))
             need = Need(cores=each["cores"], memory=memory, lock=each["lock"], alone=each["serial"])
             made.append(Suite(each["name"], launch, need, divisible=False, in_order=True, seconds=seconds))

@@ -31,7 +31,7 @@ class Pytest(Kind):
     def suites(self, found: Sequence[Table], project: Project, timings: Timings) -> list[Suite]:
         made = []
         for each in found:
-            seconds, memory = timings.get(each["name"], (1 + each["size"] / 2000, 0))
+            seconds, memory, *_ = timings.get(each["name"], (1 + each["size"] / 2000, 0))
             launch = Launch("with_pytest.run", replace(project.command, script=each["path"]))
             # Not split, since a project's tests may rely on those before them.
             need = Need(memory=memory, gpu_shares=gpu_shares(project.facts))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from packaging.version import Version
 from torchgate.config.host import Facts
 from torchgate.config.rules.conditions import release
 from torchgate.config.rules.excludes import DisabledTests
-from torchgate.kinds import run_test_options
+from torchgate.kinds import run_test_options, topics
 from torchgate.kinds.environment import LEAST_THREADS, gpu_shares
 from torchgate.kinds.kind import Kind, Project, Timings
 from torchgate.runner.model import Launch, Suite, with_urgency
@@ -69,9 +70,9 @@ class PyTorch(Kind):
         return Inputs([folder, *beside], outputs=rf"test-reports|{built}|\.\./tools/shared|\.\./setup\.py")
 
     def suites(self, found: Sequence[Table], project: Project, timings: Timings) -> list[Suite]:
-        return with_urgency(
-            [_suite(each, project, timings.get(each["name"])) for each in found], bool(project.facts.gpus)
-        )
+        made = [_suite(each, project, timings.get(each["name"])) for each in found]
+        gpus, source = bool(project.facts.gpus), functools.partial(_source, project)
+        return with_urgency(topics.assign(made, gpus, source), gpus)
 
     def environment(self, inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
         env = super().environment(inherited, scratch)
@@ -164,9 +165,13 @@ class _Handler:
         return [re.sub(rf"{re.escape(str(self.project.scratch))}/[0-9]+/[^/]*", "TMP", word) for word in words]
 
 
+def _source(project: Project, suite: str) -> str:
+    path = Path(project.command.cwd, f"{suite}.py")
+    return path.read_text(errors="replace") if path.is_file() else ""
+
+
 def _suite(found: Table, project: Project, timing: Timing | None) -> Suite:
-    path, handler = Path(project.command.cwd, f"{found['name']}.py"), _Handler(project)
-    text = path.read_text(errors="replace") if path.is_file() else ""
+    text, handler = _source(project, found["name"]), _Handler(project)
     need = _need(found, text, project)
     return Suite(
         name=found["name"],

@@ -21,11 +21,16 @@ class Subject(NamedTuple):
     device: str = ""
 
 
+def parts(test: str) -> tuple[str, str, str]:
+    """The name of a test's method without its device and its dtype, and those two."""
+    method = test.partition("[")[0].rpartition(".")[2].partition("#")[0][:LONGEST_NAME]
+    found = _NAME.fullmatch(method)
+    return (found[1], found[2] or "", found[3] or "") if found else (method, "", "")
+
+
 def subject(test: str, message: str) -> Subject:
     """A generated name is FUNCTION_OPERATOR_DEVICE_DTYPE, and only the traceback shows where the function ends."""
-    method = test.partition("[")[0].rpartition(".")[2].partition("#")[0][:LONGEST_NAME]
-    parts = _NAME.fullmatch(method)
-    name, device, dtype = parts.groups("") if parts else (method, "", "")
+    name, device, dtype = parts(test)
     functions = [each.strip() for each in _FUNCTION.findall(message)]
     function = max((each for each in functions if f"{name}_".startswith(f"{each}_")), key=len, default=name)
     if function != name and any(sign in message for sign in _FOR_EACH):

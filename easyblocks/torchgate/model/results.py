@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypedDict
 EXIT, LISTING = "<exit>", "<listing>"
 ARGUMENTS = "the arguments of the tests"  # a key of Results.environment
 SELECTION = ("names", "left_out", "tests", "filter")  # the fields of Results that say what was chosen to run
+UNLISTED = "The run ended before its tests were listed."
 KILLED = "the runner was killed, or is still running"
 
 
@@ -106,7 +107,7 @@ class SuiteResult:
     name: str
     variant: str | None = None
     status: Status = Status.BROKEN
-    reason: str = "The run ended before its tests were listed."
+    reason: str = UNLISTED
     log: str | None = None
     max_failed: int | None = None  # a limit of its own, for all its variants, in place of the run's
     env: dict[str, str] = field(default_factory=dict)  # what rules add
@@ -115,6 +116,11 @@ class SuiteResult:
     spans: list[Span] = field(default_factory=list)
     done: bool = False  # whether its retries are over too, and its end has been seen
     reference: dict[str, Outcome] = field(default_factory=dict)  # the outcomes of its failures on another PyTorch
+    # Under a budget
+    is_partial: bool = False  # whether a later run has more to do in it
+    unchosen: int = 0  # tests that are not in the sample; an estimate if it was not listed
+    topic: str = ""  # the part of the build that it stands for
+    required: list[str] = field(default_factory=list)  # what has failed in this folder, and so stays in the sample
 
     @property
     def label(self) -> str:
@@ -158,6 +164,18 @@ class Baseline(TypedDict):
     doubts: list[str]  # what the comparison cannot show
 
 
+class Sample(TypedDict):
+    """What a budget covered."""
+
+    tests: int
+    of: int
+    suites: int
+    of_suites: int
+    budget: float
+    seed: int
+    topics: dict[str, int]  # the tests that ran, and did not skip, for each part of the build
+
+
 @dataclass
 class Results:
     max_failed_tests: int = 10
@@ -170,6 +188,7 @@ class Results:
     gpu_error: str = ""
     missing: list[str] = field(default_factory=list)  # features that the build should have
     baseline: Baseline | None = None
+    sample: Sample | None = None
     names: list[str] = field(default_factory=list)  # of all the project's suites, selected or not
     filter: str = ""  # the arguments of the tests, if they may choose among a suite's tests
     left_out: list[str] = field(default_factory=list)  # those that its own runner does not run for this build

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torchgate.model import failures
-from torchgate.model.results import EXIT, Outcome, Results, Status, SuiteResult
+from torchgate.model.results import EXIT, Outcome, Results, Sample, Status, SuiteResult
 
 MANY_FLAKY = 20
 LONGEST_NAME = 500
@@ -64,7 +64,18 @@ def judge(results: Results) -> Verdict:
         reasons.append("no test ran at all")
 
     warnings = [f"{unlisted} (allowed by allow_missing_failures)"] if broken and not too_broken else []
+    warnings += _of_sample(results.sample, not reasons) if results.sample else ()
     return Verdict(reasons, warnings + _warnings(results), sum(suite.total for suite in suites), failed)
+
+
+def _of_sample(sample: Sample, is_accepted: bool) -> Iterator[str]:
+    if is_accepted and (sample["tests"] < sample["of"] or sample["suites"] < sample["of_suites"]):
+        yield (
+            f"this is a sample of {plural(sample['tests'], 'test')}, and a whole run may fail more than the limit "
+            "allows; --resume without the budget runs the rest"
+        )
+    if missed := [topic for topic, tests in sample["topics"].items() if not tests]:
+        yield f"the sample ran no test of: {', '.join(missed)}"
 
 
 def _cannot_start(results: Results) -> Iterator[str]:

@@ -47,6 +47,9 @@ def compare(old: Results, new: Results, source: str) -> Baseline:
         if now is None or (now.status is Status.EXCLUDED and now.name not in new.left_out):
             continue  # a rule or the selection explains it
         ran = _chosen(_ran(before), new.tests)
+        if now.is_partial:  # a sample answers only for its own tests, and for how many it had to choose from
+            chosen = [test for test in ran if test in now.tests]
+            ran = [*chosen, *[test for test in ran if test not in now.tests][now.unchosen :]]
         found["ran"] += len(ran)
         lost = defaultdict(list)
         for test, reason in _lost(ran, before, now, lists_alike):
@@ -82,6 +85,8 @@ def _stand_in(before: SuiteResult, variants: list[SuiteResult], new: Results) ->
     """For a suite or variant that the new run has no entry for. None if it was not selected."""
     if variants and all(each.status is not Status.RAN for each in variants):
         return variants[0]
+    if any(each.is_partial and each.status is Status.EXCLUDED for each in variants):
+        return None  # the budget ended before its handler did
     is_gone = variants or (new.names and before.name not in new.names)
     return SuiteResult(before.name, before.variant, Status.RAN) if is_gone else None
 

@@ -40,7 +40,7 @@ def run(request: Request, out: Path, mode: Mode = Mode.NEW) -> Results:
 async def _work(run: Run) -> None:
     request, journal = run.request, run.journal
     early = request.early_settings
-    old = baseline.load(early)  # first, since the run may overwrite it
+    old = run.baseline = baseline.load(early)  # first, since the run may overwrite it
     backend = BACKENDS[early.backend] if request.command is None else AsWritten
     if backend is not Slurm and has_tasks(run.out):  # of a runner that was killed
         run.stopper.set_deadline(early.deadline)
@@ -56,5 +56,5 @@ async def _work(run: Run) -> None:
         old = old if old and settings.baseline == early.baseline else baseline.read(settings.baseline)
         journal.run(baseline=baseline.compare(old, journal.results, settings.baseline))
     listed = Names(test for suite in journal.results.suites.values() for test in suite.tests if any(request.tests))
-    for glob in (glob for glob in request.tests if glob and not listed.select(glob)):
+    for glob in (glob for glob in request.tests if glob and not listed.select(glob) and not journal.results.sample):
         journal.note(f"no listed test is called {glob}")

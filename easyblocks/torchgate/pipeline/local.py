@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import os
 from pathlib import Path
 
 from torchgate.config.host import Facts
 from torchgate.config.rules import lapsed
 from torchgate.kinds import environment
+from torchgate.pipeline import baseline, budget, reference, resume
 from torchgate.pipeline import plan as planning
-from torchgate.pipeline import reference, resume
 from torchgate.pipeline.plan import Plan, Unfit
 from torchgate.pipeline.run import Backend, Run
 from torchgate.runner.context import Context
@@ -36,6 +37,9 @@ class Local(Backend):
         await self.workers.__aexit__()
 
     async def prepare(self) -> None:
+        early = self.request.early_settings
+        if early.budget and early.budget < (early.deadline or math.inf):  # until the run begins
+            self.run.stopper.set_deadline(early.budget, "budget")
         folder.check_space(self.workers.scratch)
         self._fork_server = self.start_fork_server()
         try:
@@ -96,9 +100,12 @@ class Local(Backend):
             tests=list(self.request.tests),
             began=self.run.began,
         )
-        await run_suites(context, plan.suites)
+        if plan.settings.budget:
+            await budget.spend(context, plan, self.run.stopper.began, self.run.baseline or baseline.load(plan.settings))
+        else:
+            await run_suites(context, plan.suites)
         rules = self.request.configuration.rules if self.run.kind.has_catalogue else ()
-        suites = (suite for suite in self.journal.results.suites.values() if suite.done)
+        suites = (suite for suite in self.journal.results.suites.values() if suite.done and not suite.is_partial)
         for remark in [*plan.remarks(), *lapsed.notes(rules, plan.facts, suites)]:
             self.journal.note(remark)
         if not self.request.tests:

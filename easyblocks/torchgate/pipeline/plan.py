@@ -90,7 +90,8 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
     chosen = [suite for suite in found.suites if suite["name"] in wanted and suite["name"] not in excluded]
     timings_file = _timings_file(request, facts, Path(command.cwd))
     project = Project(replace(command, env={**command.env, **extra}), workers.scratch, facts)
-    suites = kind.suites(chosen, project, timings.load(*kind.shipped_timings, timings_file))
+    known = timings.load(*kind.shipped_timings, timings_file)
+    suites = [replace(each, timing=known.get(each.name, each.timing)) for each in kind.suites(chosen, project, known)]
     arguments = fingerprint.of_text(" ".join([request.kind, *request.args]), request.temporary)
     surroundings = {**build.contents, **found.contents, ARGUMENTS: arguments}
     return Plan(

@@ -16,7 +16,7 @@ def request_for(request: Request, python: str, results: Results) -> Request | No
     if not asked:
         return None
     suites, tests = sorted({name for name, _ in asked}), sorted({test for _, tests in asked for test in tests})
-    anything = Override(Layer.COMMAND_LINE, "reference", {"expect": ()})  # the other PyTorch promised nothing
+    anything = Override(Layer.COMMAND_LINE, "reference", {"expect": (), "budget": None})  # it promised nothing
     configuration = replace(request.configuration, overrides=[*request.configuration.overrides, anything])
     other = replace(request, python=python, environ=_apart(request.environ), configuration=configuration)
     return replace(other, assumed={}, promises=None, suites=suites, tests=tests)

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from torchgate.config.request import Request
 from torchgate.config.rules import policy
 from torchgate.config.settings import Settings
-from torchgate.model.results import EXIT, Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.results import EXIT, LISTING, UNLISTED, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import some
 from torchgate.pipeline.plan import Plan
 from torchgate.runner.model import Suite
@@ -56,12 +56,16 @@ def prepare(journal: Journal, plan: Plan, files: dict[str, str], environment: di
         journal.replace(name, [SuiteResult(name, status=Status.EXCLUDED, reason=reason, done=True)])
     for suite in plan.suites:
         kept, env = records[suite.name], plan.policy.for_suite(suite.name).env
-        if changed or any(record.env != env or record.status is Status.EXCLUDED for record in kept):
+        if changed or any(record.env != env or _was_ruled_out(record) for record in kept):
             journal.replace(suite.name)
             kept = []
         _carry_over(journal, plan, suite, kept)
     inputs = {name: digest for name, digest in files.items() if name not in earlier.written}
     journal.run(files=inputs, environment=environment, hash_seed=hash_seed, retries=plan.settings.retries)
+
+
+def _was_ruled_out(record: SuiteResult) -> bool:
+    return record.status is Status.EXCLUDED and not record.is_partial
 
 
 def changes(earlier: Results, files: Mapping[str, str], environment: Mapping[str, str], hash_seed: str) -> list[str]:
@@ -79,16 +83,24 @@ def _carry_over(journal: Journal, plan: Plan, suite: Suite, records: list[SuiteR
     settings, retries = plan.settings, journal.results.retries
     tries_more = settings.only_failed or (retries is not None and settings.retries > retries)
     for record in records:
+        if settings.budget and (required := _failed(record)):
+            journal.update(record, required=sorted({*record.required, *required}))
         forgave_more = settings.retries < (retries or 0) and record.tally()[Outcome.FLAKY]
         decisions = plan.policy.for_tests(record.name, list(record.tests)) if record.tests else {}
-        starts_anew = forgave_more or _lost_a_suspect(record, decisions)
+        starts_anew = record.status is Status.EXCLUDED or forgave_more or _lost_a_suspect(record, decisions)
         if record.status is Status.BROKEN or starts_anew or (settings.only_failed and EXIT in record.failures()):
             journal.forget(record)
-        elif _rejudge(journal, settings, record, decisions) or (tries_more and record.failed):
+        elif _rejudge(journal, settings, record, decisions) or (tries_more and record.failed) or record.is_partial:
             journal.update(record, done=False)
     ruled = plan.policy.for_suite(suite.name)
     limit = ruled.whole.get("max_failed")
-    register(journal, suite, records, max_failed=limit and limit.value, env=ruled.env)
+    topic = {"topic": suite.topic} if settings.budget else {}
+    register(journal, suite, records, max_failed=limit and limit.value, env=ruled.env, **topic)
+
+
+def _failed(record: SuiteResult) -> list[str]:
+    is_broken = record.status is Status.BROKEN and record.reason != UNLISTED
+    return [test for test, result in record.failures().items() if result.attempts] + [LISTING] * is_broken
 
 
 def _lost_a_suspect(record: SuiteResult, decisions: Decisions) -> bool:

@@ -16,6 +16,7 @@ from torchgate.config.host import Facts
 from torchgate.config.request import Request
 from torchgate.config.rules.model import Layer
 from torchgate.kinds.registry import KINDS
+from torchgate.model import sample
 from torchgate.model.results import KILLED, Results
 from torchgate.runner.stopper import Stopper
 from torchgate.store import folder, timings
@@ -39,6 +40,7 @@ class Run:
     mode: Mode
     stopper: Stopper = field(default_factory=Stopper)
     has_begun: bool = False
+    baseline: Results | None = None
 
     def __post_init__(self) -> None:
         self.kind = KINDS[self.request.kind]
@@ -52,6 +54,7 @@ class Run:
         """The first write to the folder. Up to here, an error leaves it as it was."""
         request, journal = self.request, self.journal
         settings = request.configuration.settings_for(facts)
+        budget = settings.budget if request.command is None else None
         self.stopper.set_deadline(settings.deadline)
         if self.mode is Mode.OVERWRITE:
             folder.clear(self.out, journal)
@@ -59,6 +62,7 @@ class Run:
             "kind": request.kind,
             **settings.limits(),
             "filter": _filter(request),
+            "sample": sample.summary(journal.results, budget, settings.seed) if budget else None,
             "facts": asdict(facts),
             "node": request.environ.get("SLURMD_NODENAME") or platform.node(),
             "source": str(request.source.absolute()),
@@ -80,6 +84,8 @@ class Run:
         stopper, journal = self.stopper, self.journal
         if not self.has_begun:
             raise Interrupted(None) if stopper.signalled else UsageError(f"{stopper.reason} before any test")
+        if before := journal.results.sample:
+            journal.run(sample=sample.summary(journal.results, before["budget"], before["seed"]))
         journal.run(interrupted=stopper.reason, seconds=round(time.monotonic() - self.began, 1))
         folder.save(self.out, journal.results)
         if stopper.signalled:

@@ -64,6 +64,11 @@ class BatchRun:
             pass
         self.shard.extendleft(reversed([*self._again, *self._sent]))
 
+    @property
+    def at_work(self) -> tuple[str | None, float]:
+        """On which test, if any, and for how many seconds."""
+        return self._current, CLOCK.now() - self._since
+
     def _feed(self) -> None:
         if self._is_closed:
             return

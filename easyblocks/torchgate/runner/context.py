@@ -15,6 +15,7 @@ from torchgate.model.results import Span, SuiteResult
 from torchgate.runner.fork_server import ForkServer
 from torchgate.runner.pool import Pool
 from torchgate.runner.process import Process
+from torchgate.runner.sample import Budget
 from torchgate.runner.schedule import Grant
 from torchgate.runner.workers import Workers
 from torchgate.store.journal import Journal
@@ -35,6 +36,7 @@ class Context:
     began: float = field(default_factory=time.monotonic)
     progress: dict[str, float] = field(default_factory=dict)  # how much of each suite is done, from 0 to 1
     fallbacks: dict[str, set[str]] = field(default_factory=dict)  # the suites that were not forked, by the reason
+    budget: Budget | None = None
 
     @property
     def may_fork(self) -> bool:

@@ -69,7 +69,9 @@ async def _next_event(process: Process, timeout: float, limit: TimeLimit) -> Mes
 
 async def _run_variant(context: Context, suite: Suite, launch: Launch, variant: str | None, own: SuiteResult) -> None:
     log = log_name(suite.name, variant)
-    record = context.journal.suite(suite.name, variant, log=log, max_failed=own.max_failed, env=own.env)
+    record = context.journal.suite(
+        suite.name, variant, log=log, max_failed=own.max_failed, env=own.env, topic=own.topic
+    )
     if not record.done:
         await SuiteRun(context, suite, launch, record).run()
 

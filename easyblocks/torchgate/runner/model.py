@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Protocol
 
 from torchgate.runner.schedule import Need
+from torchgate.store.timings import NOT_TIMED, Timing
 from torchgate.worker.protocol import Command
 
 
@@ -56,6 +57,10 @@ class Suite:
     in_order: bool = False  # whether even a test that needs the whole machine stays in its place
     seconds: float = 1.0  # expected
     urgency: float = 1.0  # the expected seconds of all the work that cannot start before it ends, its own included
+    # For a budget
+    timing: Timing = NOT_TIMED
+    topic: str = ""  # the part of the build that it stands for
+    weight: float = 1.0
 
 
 def with_urgency(suites: Sequence[Suite], gpus: bool) -> list[Suite]:

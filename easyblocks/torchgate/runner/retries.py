@@ -63,6 +63,11 @@ class Retries:
                 self._note(test, result, ())
         return Round(due, {test for test, failure in self._failures.items() if failure.left > 0}, is_first=True)
 
+    def add(self, tests: History) -> Round:
+        """First attempts of tests that join a sample."""
+        self._order = list(dict.fromkeys([*self._order, *tests]))
+        return Round(tests, is_first=True)
+
     def _left_after(self, test: str, result: Result, afresh: bool) -> int:
         allowed = min(1, self.allowed(test)) if result.outcome is Outcome.TIMEOUT else self.allowed(test)
         return max(1, allowed) if afresh else allowed + 1 - result.attempts

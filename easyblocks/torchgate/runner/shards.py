@@ -36,11 +36,16 @@ class Sharding:
     finished: int = 0  # tests
     _pace: float = 0.0  # the seconds of the last few
 
-    def due(self, results: Mapping[str, Result], skipped: Collection[str]) -> list[str]:
-        """After a resume, a result holds only if its process was seen to end, and so were those of its group."""
+    def due(self, results: Mapping[str, Result], skipped: Collection[str], new: Collection[str] = ()) -> list[str]:
+        """After a resume, a result holds only if its process was seen to end, and so were those of its group.
+
+        Tests that are new to a sample cast no doubt on the rest of their group.
+        """
         unsettled = (test for test, its in results.items() if not (its.attempts if test in skipped else its.settled))
-        stale = {self.groups.get(test, test) for test in unsettled}
-        due = [test for test in results if self.groups.get(test, test) in stale and test not in skipped]
+        stale = {self.groups.get(test, test) for test in unsettled if test not in new}
+        due = [
+            test for test in results if (self.groups.get(test, test) in stale or test in new) and test not in skipped
+        ]
         self.is_allowed &= not any(results[test].needs_replay for test in due)  # it must meet the same earlier tests
         return due
 

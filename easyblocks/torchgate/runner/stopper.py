@@ -36,11 +36,11 @@ class Stopper:
             asyncio.get_running_loop().add_signal_handler(number, self._stop, f"it got {number.name}", True)
         await self._task
 
-    def set_deadline(self, seconds: float | None) -> None:
+    def set_deadline(self, seconds: float | None, name: str = "deadline") -> None:
         if self._alarm:
             self._alarm.cancel()
         if seconds:
-            reason = f"it reached its deadline of {seconds:g} s"
+            reason = f"it reached its {name} of {seconds:g} s"
             self._alarm = asyncio.get_running_loop().call_at(self.began + seconds, self._stop, reason, False)
 
     def _stop(self, reason: str, signalled: bool) -> None:

@@ -5,6 +5,7 @@ The decisions are made in shards.py, retries.py and exits.py. This module carrie
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import time
 from collections import deque
@@ -20,6 +21,7 @@ from torchgate.runner.exits import Exits
 from torchgate.runner.model import Launch, Suite
 from torchgate.runner.pool import BEGUN, NEW, SPARE, Ticket
 from torchgate.runner.retries import Retries, Round
+from torchgate.runner.sample import Sample
 from torchgate.runner.schedule import GPU_SHARES, Grant
 from torchgate.runner.shards import Shard, Sharding
 from torchgate.runner.spawner import Listing, Spawner
@@ -44,18 +46,45 @@ class SuiteRun:
         self._retries = Retries(self._allowed_retries)
         self._exits = Exits(may_replay=settings.retries > 0, is_seen=True)
         self._last_result = 0.0
+        self._sample = context.budget and Sample(context.budget, suite, launch, record, self._time)
+        self._new: set[str] = set()  # tests that an earlier sample did not have
 
     async def run(self) -> None:
         try:
-            await self._first_attempts()
-            self._time = TimeLimit(self._time.limit)
-            while self._time.left > 0 and (
-                retry := self._retries.next_round(self._spawner.can_fork) or self._exits.next_round()
-            ):
-                await self._retry(retry)
+            if not await self._first_attempts():
+                return
+            self._time.renew()  # for the retries
+            await self._retry_all()
+            if self._sample and (rest := self._sample.rest()):
+                await self._spawner.close()  # the wait can be long
+                await self._add(rest, SPARE)
+                await self._retry_all()
             self._journal.update(self._record, done=True)
         finally:
+            if self._sample:
+                self._sample.close()
             await self._spawner.close()
+
+    async def _retry_all(self) -> None:
+        while self._time.left > 0:
+            if self._sample and (relatives := self._sample.follow(self._confirmed())):
+                await self._add(relatives, BEGUN)
+            elif retry := self._retries.next_round(self._spawner.can_fork) or self._exits.next_round():
+                await self._retry(retry)
+            else:
+                break
+
+    def _confirmed(self) -> list[str]:
+        failures = self._record.failures().items()
+        return [test for test, result in failures if result.attempts > min(1, self._allowed_retries(test))]
+
+    async def _add(self, tests: list[str], rank: int) -> None:
+        """Run more tests of a sample."""
+        record, skipped = self._record, self._ruled("skip")
+        self._enter([*(test for test in record.tests if test != EXIT), *tests], record.unchosen - len(tests))
+        for test in (test for test in tests if test in skipped):
+            self._journal.attempt(record, test, overrule(self._decisions[test], UNRUN))
+        await self._run_first(self._retries.add([test for test in tests if test not in skipped]), self._ticket(rank))
 
     def _ticket(self, rank: int, alone: bool = False) -> Ticket:
         need = replace(self._need, alone=alone or self._need.alone)
@@ -72,13 +101,21 @@ class SuiteRun:
     def _ruled(self, action: str) -> set[str]:
         return {test for test, decision in self._decisions.items() if action in decision}
 
-    async def _first_attempts(self) -> None:
-        ticket, exclusive = self._ticket(NEW), self._retries.exclusive
-        async with ticket as grant:
+    async def _first_attempts(self) -> bool:
+        """Returns whether the budget, if there is one, had the time for the suite."""
+        async with (ticket := self._ticket(NEW)) as grant:
+            if self._sample and not self._sample.begin():
+                return False
             with self._time.spending():
                 listing = await self._spawner.open(grant, min(self._limit(None), self._time.left))
             first = self._plan(listing) if self._register(listing) and isinstance(listing, Listed) else Round()
-            last = deque(test for test in first.tests if test in exclusive)
+            await self._run_first(first, ticket)
+        return True
+
+    async def _run_first(self, first: Round, ticket: Ticket) -> None:
+        exclusive = self._retries.exclusive
+        last = deque(test for test in first.tests if test in exclusive)
+        async with ticket:
             await self._run_shards(first, deque(test for test in first.tests if test not in exclusive), ticket)
         if last:
             await self._spawner.close()
@@ -96,7 +133,7 @@ class SuiteRun:
         names = Names(listing.tests if globs else ())
         named = {test for glob in globs for test in names.select(glob)}
         if tests := [test for test in listing.tests if not globs or test in named]:
-            self._journal.listed(record, tests)
+            self._choose(listing, tests)
             self._time.limit = self._own_limit or self._context.settings.suite_limit(len(tests))
         else:
             self._journal.status(
@@ -106,13 +143,31 @@ class SuiteRun:
         self._exits.is_seen = has_ended or bool(globs and not tests)
         return bool(tests)
 
+    def _choose(self, listing: Listed, tests: list[str]) -> None:
+        record, chosen = self._record, tests
+        if self._sample:
+            chosen = self._sample.choose(
+                listing, tests, {*listing.serial, *self._ruled("serial"), *self._ruled("skip")}
+            )
+            self._journal.unlist(record, self._sample.give_back(record.tests.keys() - {EXIT, *chosen}))
+        self._new = set(chosen) - record.tests.keys() if record.is_partial else set()
+        self._enter(chosen, len(set(tests) - {*chosen, *record.tests}))
+
+    def _enter(self, tests: list[str], unchosen: int) -> None:
+        self._journal.listed(self._record, tests)
+        if unchosen or self._record.is_partial:
+            self._journal.update(self._record, unchosen=unchosen, is_partial=bool(unchosen))
+
+    def _admits(self, within: Round, test: str) -> bool:
+        return not (self._sample and within.is_first) or self._sample.admits(test)
+
     def _plan(self, listing: Listed) -> Round:
         """The first attempts, less those whose results hold from before a resume."""
         record, skipped = self._record, self._ruled("skip")
         results = {test: result for test, result in record.tests.items() if test != EXIT}
         fixtures = listing.fixtures if self._suite.divisible else [(0, len(listing.tests) - 1)]
         self._sharding.groups = {} if self._launch.per_test else shards.groups(listing.tests, fixtures)
-        due = self._sharding.due(results, skipped)
+        due = self._sharding.due(results, skipped, self._new)
         for test in (test for test in due if results[test].attempts and not results[test].has_failed):
             self._journal.forget(record, test)
         for test in (test for test in results if test in skipped and not results[test].attempts):
@@ -150,6 +205,9 @@ class SuiteRun:
     async def _run_shard(self, attempts: Round, shard: Shard, ticket: Ticket, number: int) -> None:
         async with ticket as grant:
             trouble = await self._drain(attempts, shard, grant, number)
+        if self._sample and not trouble:
+            self._journal.unlist(self._record, self._sample.give_back(shard))
+            shard.clear()
         while shard:
             self._journal.attempt(self._record, shard.popleft(), Result(Outcome.NOT_RUN, message=trouble))
 
@@ -165,9 +223,11 @@ class SuiteRun:
             await run(retry, deque(retry.tests), grant, 0)
 
     async def _drain(self, within: Round, shard: Shard, grant: Grant, number: int) -> str:
-        """Run a shard's tests in as many processes as that takes. Returns why any are left."""
+        """Run a shard's tests in as many processes as that takes. Returns why any are left, unless for a budget."""
         false_starts = 0
         while shard and self._time.left > 0:
+            if not false_starts and not self._admits(within, shard[0]):
+                return ""
             if not await self._run_process(within, shard, grant, number):
                 self._spawner.stop_forking()
                 self._sharding.is_allowed = False  # more shards would only fail to start too
@@ -186,8 +246,14 @@ class SuiteRun:
             tests = list(shard) if self._launch.command.tests else []
             batch = Batch(isolate, bool(within.retried), tests, max(map(self._limit, tests), default=0))
             report, is_full = functools.partial(self._report, within), functools.partial(self._is_full, within)
+            run = BatchRun(process, batch, shard, self._time, self._limit, report, is_full)
             async with process:
-                await (run := BatchRun(process, batch, shard, self._time, self._limit, report, is_full)).run()
+                try:
+                    await run.run()
+                except asyncio.CancelledError:
+                    if self._context.budget:
+                        self._context.budget.cut_off.append((self._record, *run.at_work))
+                    raise
         if run.reported or not within.tests:
             self._review(within, run)
         elif run.bad_end:
@@ -196,7 +262,7 @@ class SuiteRun:
 
     def _is_full(self, within: Round, last: str, following: str, seconds: float) -> bool:
         is_time = not within.is_replay and self._sharding.ends_process(last, following, seconds, self._spawner.cost)
-        return is_time or self._launch.per_test
+        return is_time or self._launch.per_test or not self._admits(within, following)
 
     def _report(self, within: Round, test: str, attempt: Result, history: list[str]) -> None:
         record, before = self._record, self._record.tests[test]

@@ -13,7 +13,7 @@ class TimeLimit:
 
     def __init__(self, limit: float) -> None:
         self.limit = limit
-        self._spent = 0.0
+        self._spent = self._renewed_at = 0.0
         self._spenders = 0
         self._since = CLOCK.now()
 
@@ -23,7 +23,10 @@ class TimeLimit:
 
     @property
     def left(self) -> float:
-        return self.limit - self.spent
+        return self.limit - (self.spent - self._renewed_at)
+
+    def renew(self) -> None:
+        self._renewed_at = self.spent
 
     @contextlib.contextmanager
     def spending(self) -> Iterator[None]:

@@ -95,6 +95,11 @@ class Journal:
     def listed(self, suite: SuiteResult, tests: list[str]) -> None:
         self._write("listed", (suite.name, suite.variant), tests=tests)
 
+    def unlist(self, suite: SuiteResult, tests: list[str]) -> None:
+        """Take tests that have not run out of a budget's sample."""
+        if tests:
+            self._write("unlisted", (suite.name, suite.variant), tests=tests)
+
     def attempt(self, suite: SuiteResult, test: str, attempt: Result, decisive: bool = True) -> None:
         """One that is not decisive, such as a pass that was no fair repeat, leaves the test's outcome as it is."""
         fields = {"test": test, "outcome": attempt.outcome, "seconds": attempt.seconds, "text": attempt.message}
@@ -189,6 +194,8 @@ def _apply_to_suite(suite: SuiteResult, kind: str, record: dict[str, Any], node:
     elif kind == "listed":
         suite.tests = dict.fromkeys(record["tests"], UNRUN) | suite.tests
         suite.status, suite.reason = Status.RAN, ""
+    elif kind == "unlisted":
+        suite.unchosen, suite.is_partial = suite.unchosen + len([suite.tests.pop(t) for t in record["tests"]]), True
     elif kind == "settled":
         suite.tests.update({test: suite.tests[test]._replace(settled=True) for test in record["tests"]})
     elif kind == "process":
@@ -196,6 +203,7 @@ def _apply_to_suite(suite: SuiteResult, kind: str, record: dict[str, Any], node:
     elif kind == "forget" and record["test"] is not None:
         suite.tests[record["test"]] = UNRUN
     elif kind == "forget":
-        vars(suite).update(vars(SuiteResult(suite.name, suite.variant, log=suite.log, env=suite.env)))
+        kept = {"log": suite.log, "env": suite.env, "required": suite.required}
+        vars(suite).update(vars(SuiteResult(suite.name, suite.variant)), **kept)
     elif kind != "repeat":
         raise ValueError(f"unknown record {kind}")

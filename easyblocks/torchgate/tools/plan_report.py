@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -13,8 +14,14 @@ from torchgate.config.rules.excludes import DisabledTests
 from torchgate.config.rules.files import Configuration
 from torchgate.config.rules.model import Rule
 from torchgate.config.rules.policy import Policy
-from torchgate.formats.reports.wording import printable
+from torchgate.formats.reports.wording import clock, printable
+from torchgate.model.results import Results
+from torchgate.model.verdict import plural
+from torchgate.pipeline import budget
 from torchgate.pipeline.plan import Plan
+from torchgate.runner.model import Suite
+from torchgate.runner.schedule import Machine
+from torchgate.slurm import shares
 
 FORMAT = 1
 View = dict[str, Any]
@@ -37,8 +44,44 @@ def view(configuration: Configuration, plan: Plan | None, recipe: Recipe | None,
         "suites": _suites(plan) if plan else _named_suites(by_name),
         "rules": [_rule(rule, facts) for rule in rules if rule.when.unknowns(facts) is not None],
         "patches": [each.name for each in patches.select(recipe.skip_patches, built, recipe.patches)] if recipe else [],
+        "seconds": round(expected_seconds(plan.suites, plan.machine)) if plan else None,
+        "sample": _sample(plan) if plan and plan.settings.budget else None,
         "notes": plan.remarks() if plan else [],
     }
+
+
+def expected_seconds(suites: Sequence[Suite], machine: Machine) -> float:
+    """Of the cores, the GPUs, a queue for a lock or a suite that cannot be split, whichever takes longest."""
+    busy: dict[str | None, float] = defaultdict(float)
+    for suite in suites:
+        busy[None] += shares.load(replace(suite, need=replace(suite.need, lock=None)), machine).seconds
+        if suite.need.lock or not suite.divisible:
+            busy[suite.need.lock or suite.name] += suite.seconds
+    return max(busy.values(), default=0)
+
+
+def _sample(plan: Plan) -> list[View]:
+    settings, musts = plan.settings, budget.required(plan, None, Results())
+    chosen = budget.share(plan.suites, settings.budget or 0, plan.machine.cores, settings.seed, musts)
+    return [_quota(suite) for suite in reversed(chosen)]
+
+
+def _quota(suite: Suite) -> View:
+    timing, tests = suite.timing, suite.timing.tests
+    if tests and suite.seconds < timing.seconds:
+        tests = min(tests, max(1, int((suite.seconds - timing.listing) / timing.pace)))
+    return {
+        "name": suite.name,
+        "topic": suite.topic,
+        "seconds": round(suite.seconds),
+        "tests": tests,
+        "of": timing.tests,
+    }
+
+
+def _quota_line(suite: View) -> str:
+    tests = f"up to {suite['tests']} of {suite['of']} tests" if suite["of"] else "as far as the time allows"
+    return f"{suite['name']}{suite['topic'] and ', for '}{suite['topic']}: {suite['seconds']} s, {tests}"
 
 
 def _suites(plan: Plan) -> list[View]:
@@ -82,6 +125,12 @@ def as_text(plan: View) -> Iterator[str]:
             f"[{', '.join(rule['depends_on'])}] {_rule_line(rule)}" for rule in plan["rules"] if rule["depends_on"]
         ],
         "Skip patches": plan["patches"],
+        "The budget covers": list(map(_quota_line, plan["sample"] or ())),
+        "Expected time of all the suites that run": [
+            f"{clock(plan['seconds'])} on {plural(plan['settings']['jobs'], 'core')}"
+        ]
+        if plan["seconds"] is not None
+        else [],
         "Notes": plan["notes"],
     }
     for title, lines in sections.items():

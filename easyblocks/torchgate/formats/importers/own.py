@@ -21,7 +21,7 @@ from torchgate.util.errors import UsageError
 LARGEST = 1 << 30  # characters of JSON
 Document = dict[str, Any]  # in the shape of results.json
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, EOFError, zlib.error)
-_KEPT = ("notes", "inexact", "started", "seconds", "facts", "reference", "missing", "baseline")
+_KEPT = ("notes", "inexact", "started", "seconds", "facts", "reference", "missing", "baseline", "sample")
 _CAUSES = {cause.value: cause for cause in Cause}  # a later release may know more
 _REASONS = {
     "interrupted": "the run was interrupted: ",
@@ -64,6 +64,7 @@ def restore(document: Document) -> Results:
 def _suite(fields: Document) -> SuiteResult:
     suite = SuiteResult(fields["name"], fields["variant"], Status(fields["status"]), fields.get("reason", ""))
     suite.log, suite.max_failed, suite.done = fields.get("log"), fields.get("max_failed"), True
+    suite.is_partial, suite.unchosen = fields.get("is_partial", False), fields.get("unchosen", 0)
     suite.unnamed = Counter({Outcome(outcome): count for outcome, count in fields.get("unnamed", {}).items()})
     suite.reference = {test: Outcome(outcome) for test, outcome in fields.get("reference", {}).items()}
     for test in fields["tests"]:

@@ -11,7 +11,7 @@ from typing import Callable
 
 from torchgate.formats.importers import own
 from torchgate.formats.reports import compare, text, wording
-from torchgate.model.results import Results
+from torchgate.model.results import Results, Sample
 from torchgate.util.errors import UsageError
 
 _EB_LINE = re.compile(r"== (?:[0-9-]+ \S+ \S+ INFO )?torchgate: (?:summary of |results and logs are (kept )?in (.*))")
@@ -95,9 +95,19 @@ def _document(lines: list[str]) -> own.Document:
         "failed": int(head[2]),
         "total": int(head[3]),
         "max_failed_tests": int(head[4]),
+        "sample": _sample(sections["Sample:"]),
         "inexact": sections["Why the count is not exact:"],
         "suites": [*suites, {**own.empty_suite(compare.OTHERS), "unnamed": +rest}],
     }
+
+
+def _sample(lines: list[str]) -> Sample | None:
+    if not lines:
+        return None
+    *counts, budget, seed = map(float, re.findall(r"[0-9][0-9.]*", lines[0]))
+    tests, of, suites, of_suites = map(int, counts)
+    topics = {topic: int(n) for topic, n in re.findall(r"[:,] ([^,:]+) ([0-9]+)", "".join(lines[1:]))}
+    return Sample(tests=tests, of=of, suites=suites, of_suites=of_suites, budget=budget, seed=int(seed), topics=topics)
 
 
 def _suites(sections: dict[str, list[str]], rest: Counter[str]) -> Iterable[own.Document]:

@@ -28,6 +28,7 @@ def render(results: Results) -> Iterator[str]:
         "failed": verdict.failed,
         **results.fields("max_failed_tests", "max_flaky", "max_wrong", "started", "seconds", "facts", "reference"),
         **results.fields("missing", "max_lost", "max_regressions", "baseline"),
+        **results.fields(*["sample"] * bool(results.sample)),
         "selection": results.fields(*SELECTION),
         "not_tested": [each._asdict() for each in untested.reasons(results, most=20)],
         "causes": [_cause(cause) for cause in groups],
@@ -45,7 +46,8 @@ def _cause(cause: causes.Group) -> dict[str, Any]:
 
 
 def _suite(suite: SuiteResult) -> dict[str, Any]:
-    names = ("name", "variant", "status", "reason", "log", "max_failed", "unnamed", "reference")
+    names: tuple[str, ...] = ("name", "variant", "status", "reason", "log", "max_failed", "unnamed", "reference")
+    names += ("is_partial", "unchosen") * suite.is_partial
     return {**{name: getattr(suite, name) for name in names}, "tests": [_test(*item) for item in suite.tests.items()]}
 
 

@@ -28,13 +28,14 @@ def render(results: Results) -> Iterator[str]:
         RUN: {
             "reasons": reasons,
             **limits,
-            **results.fields("inexact", "facts", "missing", "baseline"),
+            **results.fields("inexact", "facts", "missing", "baseline", "sample"),
             "selection": results.fields(*SELECTION),
         }
     }
     for suite in sorted(results.suites.values(), key=lambda suite: not _has_wrong_result(suite)):
         ids = {number: name for number, name in enumerate(suite.tests) if not name.isprintable()}
         fields = {"name": suite.name, "variant": suite.variant, "max_failed": suite.max_failed, "ids": ids}
+        fields.update({"is_partial": True, "unchosen": suite.unchosen} if suite.is_partial else {})
         yield from _suite(suite.label, list(_entries(suite)), {**once, SUITE: fields})
         once = {}
     if reasons:

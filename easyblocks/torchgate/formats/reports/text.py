@@ -30,6 +30,7 @@ def _lines(results: Results, brief: bool) -> Iterator[str]:
     yield from section("Wrong results", [_miss(cause) for cause in groups if cause.kind is Kind.WRONG], most)
     yield from [""] if verdict.warnings and groups and groups[0].kind is Kind.WRONG else []
     yield from (f"WARNING: {warning}" for warning in verdict.warnings[:most])
+    yield from section("Sample", wording.coverage(results), most)
     yield from section("Tests of the baseline that no longer ran", wording.losses(results), min(most, BRIEF_LINES))
     yield from section("Regressions, which pass in the baseline or on the reference", regressions(results), most)
     yield from section("Why the count is not exact", results.inexact, most)

@@ -36,7 +36,24 @@ def counts(results: Results, verdict: Verdict) -> str:
     tally = results.tally()
     shown = [kind for kind in NOUNS if tally[kind] or kind in (Outcome.FAILED, Outcome.ERROR)]
     parts = ", ".join(plural(tally[kind], *(f"test {noun}" for noun in NOUNS[kind])) for kind in shown)
-    return f"{_at_least(results)}{parts.replace('test not run', 'not run')} (out of {verdict.total})"
+    return (
+        f"{_at_least(results)}{parts.replace('test not run', 'not run')} (out of {verdict.total}){_of_sample(results)}"
+    )
+
+
+def _of_sample(results: Results) -> str:
+    return f"; a sample of about {results.sample['of']} tests" if results.sample else ""
+
+
+def coverage(results: Results) -> list[str]:
+    if not (sample := results.sample):
+        return []
+    topics = ", ".join(f"{topic} {tests}" for topic, tests in sample["topics"].items())
+    return [
+        f"{sample['tests']} of about {sample['of']} tests, from {sample['suites']} of {sample['of_suites']} suites, "
+        f"for a budget of {sample['budget']:.10g} s with seed {sample['seed']}",
+        *[f"tests that ran for each part of the build: {topics}"] * bool(topics),
+    ]
 
 
 def against_limit(results: Results, verdict: Verdict) -> str:
@@ -46,7 +63,7 @@ def against_limit(results: Results, verdict: Verdict) -> str:
     time = f"; {results.seconds:.0f} s" if results.seconds else ""
     return (
         f"{_at_least(results)}{verdict.failed} failed tests (out of {verdict.total}), "
-        f"limit {results.max_failed_tests}; {not_counted}; suites: {suites}{time}"
+        f"limit {results.max_failed_tests}; {not_counted}; suites: {suites}{_of_sample(results)}{time}"
     )
 
 
@@ -73,6 +90,8 @@ def losses(results: Results) -> list[str]:
 def not_tested(results: Results) -> list[str]:
     lines = [f"{plural(each.number, each.noun)}: {each.reason}" for each in untested.reasons(results, most=6)]
     lines += [f"tests that do not match {some(results.tests)}"] * any(results.tests)
+    if sample := results.sample:
+        lines.insert(0, f"about {plural(sample['of'] - sample['tests'], 'test')}: not in the sample")
     return lines + [f"whatever these arguments leave out: {short(results.filter)}"] * bool(results.filter)
 
 

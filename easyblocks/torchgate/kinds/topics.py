@@ -1,0 +1,47 @@
+"""Which of PyTorch's suites a budget serves first: those of the operators, and one for each subsystem."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from torchgate.model import coverage
+from torchgate.runner.model import Suite
+
+OPERATORS, OPERATORS_WEIGHT = "operators", 200  # any other suite weighs 1
+LEAST_REFERENCES = 2  # functions that hold each operator against a reference, for a suite of the operators
+# Each subsystem's weight, and what its suites are called. The shortest name that matches stands for it.
+SUBSYSTEMS = {
+    "linalg": (300, r"test_linalg"),
+    "nn": (60, r"test_nn"),
+    "FFT": (30, r"test_(spectral|fft).*"),
+    "autograd": (20, r"test_autograd.*"),
+    "sparse": (20, r"test_sparse.*"),
+    "quantisation": (20, r"test_quantiz.*"),
+    "serialisation": (10, r"test_serializ.*"),
+    "data loading": (10, r"test_dataloader.*"),
+    "JIT": (10, r"test_jit.*"),
+    "compile": (40, r"inductor/test_torchinductor.*"),
+    "C++ extensions": (60, r"test_cpp_extensions_jit.*"),
+    "distributed": (20, r"distributed/test_c10d_gloo.*"),
+}
+WITH_GPUS = {"GPU": (60, r"test_cuda.*"), "distributed on GPUs": (20, r"distributed/test_c10d_nccl.*")}
+
+
+def assign(suites: Sequence[Suite], gpus: bool, source: Callable[[str], str]) -> list[Suite]:
+    found = {suite.name: (OPERATORS, OPERATORS_WEIGHT) for suite in suites if _tests_operators(suite.name, source)}
+    for topic, (weight, pattern) in {**SUBSYSTEMS, **(WITH_GPUS if gpus else {})}.items():
+        if names := sorted(suite.name for suite in suites if re.fullmatch(pattern, suite.name)):
+            found[min(names, key=len)] = topic, weight
+    return [
+        replace(suite, topic=found[suite.name][0], weight=found[suite.name][1]) if suite.name in found else suite
+        for suite in suites
+    ]
+
+
+def _tests_operators(name: str, source: Callable[[str], str]) -> bool:
+    if "/" in name or "@ops(" not in (text := source(name)):
+        return False
+    functions = coverage.functions_in(text)
+    return sum(for_each and coverage.has_reference(name) for name, for_each in functions.items()) >= LEAST_REFERENCES
