@@ -56,8 +56,9 @@ seeded: .venv/test
 	    --sound $(addprefix $(WORK)/releases/,2.6.0 2.7.1 2.8.0) $(ARGS)
 
 survey: .venv/test
-	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0
-	scripts/offline.sh $(BIN)/python -m benchmarks.survey $(WORK)/releases/2.6.0 $(WORK)/survey
+	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0 2.8.0
+	for each in 2.6.0 2.8.0; do \
+	    scripts/offline.sh $(BIN)/python -m benchmarks.survey $(WORK)/releases/$$each $(WORK)/survey-$$each || exit; done
 
 .venv/eb .venv/test: .venv/%: setup.cfg
 	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 9))' || \

@@ -1,79 +1,99 @@
-"""Makes durations.csv and the shipped timings from a survey's results. Usage: python -m benchmarks.record RESULTS"""
+"""Makes the shipped timings and durations.csv from surveys. Usage: python -m benchmarks.record SURVEY_OF_2.6.0 SURVEY...
+
+The later surveys add the suites that 2.6.0 lacks, and the tests that are slow in their builds.
+"""
 
 import csv
 import json
 import sys
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 from torchgate.kinds.pytorch import PyTorch
-from torchgate.store import folder, timings
+from torchgate.model.results import EXIT, Status
+from torchgate.store import timings
 
+from benchmarks.survey import surveyed
+
+DURATIONS = Path(__file__).with_name("durations.csv")
 HEAD = """\
-# PyTorch 2.6.0, in seconds. Listings and counts of tests are measured. The tests' time is measured, or is a figure
-# of PyTorch's own CI (see record.py), or is estimated from the mean test of the other two kinds in the same folder.
+# PyTorch 2.6.0, in seconds. Listings and counts of tests are measured. The tests' time is measured on the whole suite,
+# or is a figure of PyTorch's own CI, or is scaled up from the sampled tests. Rows of the first two kinds are kept when
+# record.py makes the file anew. The CI's are from .additional_ci_files/test-times.json of pytorch/pytorch at commit
+# 1f8eb33, job cuda12.1-sm86.
 """
-# Long suites, from .additional_ci_files/test-times.json of pytorch/pytorch at commit 1f8eb33, job cuda12.1-sm86.
-PYTORCH_CI = {
-    "": "ops=2494 meta=1697 ops_gradients=1300 ops_jit=935 jit_fuser_te=890 modules=520 quantization=492 foreach=384 "
-    "dataloader=273 fx=219 nn=167 cpp_extensions_jit=166 jit=98 multiprocessing=86",
-    "functorch/": "ops=4096 vmap=274 control_flow=110",
-    "dynamo/": "dynamic_shapes=415 misc=47 repros=43 functions=32",
-    "inductor/": "torchinductor_opinfo=7789 cpu_cpp_wrapper=5247 torchinductor=3301 torchinductor_dynamic_shapes=3281 "
-    "aot_inductor=2333 compiled_optimizers=2052 cpu_repro=635 mkldnn_pattern_matcher=499 compiled_autograd=358 "
-    "foreach=285 fused_attention=213 efficient_conv_bn_eval=199 codecache=128 control_flow=121",
-    "distributed/": "dynamo_distributed=379 c10d_functional_native=154 inductor_collectives=119",
-    "distributed/_composable/fsdp/": "fully_shard_training=402 fully_shard_compile=180 fully_shard_comm=177",
-}
-LONGEST_UNKNOWN = 20  # times the mean test, where only a suite's sum is known
+LEAST_BUSY = 0.25  # a test that waits takes as long on an idle machine
 
 
-def measured(results):
-    rows = {}
-    for suite in results.suites.values():
-        row = rows.setdefault(suite.name, dict.fromkeys(["listing", "tests", "seconds", "longest", "memory"], 0))
-        times = [result.seconds for result in suite.tests.values()]
-        row["listing"] += min(suite.spans).cpu if suite.spans else 0
-        row["tests"] += len(times)
-        row["seconds"] += sum(times)
-        row["longest"] = max([row["longest"], *times])
-        row["memory"] = max([row["memory"], *(span.memory for span in suite.spans)])
-    return rows
+def unloaded(suite):
+    """With the times of an idle machine, going by the part of their time in which its processes had a core."""
+    spans = sorted(suite.spans)[1:] or suite.spans
+    busy = min(1, max(LEAST_BUSY, sum(span.cpu for span in spans) / (sum(span.seconds for span in spans) or 1)))
+    tests = {name: its._replace(seconds=its.seconds * busy) for name, its in suite.tests.items() if name != EXIT}
+    return replace(suite, tests=tests)
 
 
-def completed(rows):
-    pairs = ((path, pair.split("=")) for path, text in PYTORCH_CI.items() for pair in text.split())
-    public = {f"{path}test_{name}": int(seconds) for path, (name, seconds) in pairs}
-    for name, row in rows.items():
-        row["origin"] = "measured" if row["seconds"] or not row["tests"] else "ci" if name in public else "estimated"
-        row["seconds"] = row["seconds"] or public.get(name, 0) * bool(row["tests"])
-    known = {name: row for name, row in rows.items() if row["origin"] != "estimated" and row["tests"]}
-    for name, row in sorted(rows.items()):
-        if row["origin"] == "estimated":
-            alike = [each for other, each in known.items() if top(other) == top(name)] or known.values()
-            row["seconds"] = (
-                row["tests"] * sum(each["seconds"] for each in alike) / sum(each["tests"] for each in alike)
-            )
-        if row["origin"] != "measured":
-            row["longest"] = min(row["seconds"] / 2, LONGEST_UNKNOWN * row["seconds"] / row["tests"])
-        yield {"suite": name, **{key: round(value, 1) if type(value) is float else value for key, value in row.items()}}
+def scaled_up(variants):
+    """What the first test takes beyond the others is a part of the start, as when it loads a compiler."""
+    variants, warm_up = list(map(unloaded, variants)), 0
+    for tests in (each.tests for each in variants if len(each.tests) > 1):
+        first, *others = tests
+        usual = min(tests[first].seconds, fmean(tests[name].seconds for name in others) or tests[first].seconds)
+        warm_up, tests[first] = warm_up + tests[first].seconds - usual, tests[first]._replace(seconds=usual)
+    timing, times = timings.measure(variants), [its.seconds for each in variants for its in each.tests.values()]
+    listing = round(timing.listing + warm_up, 1)
+    row = {"listing": listing, "tests": timing.tests, "seconds": round(timing.tests * fmean(times or [0]), 1)}
+    row.update(longest=round(max(times, default=0), 1), origin="sampled" if len(times) < timing.tests else "measured")
+    return timing._replace(listing=listing), row
 
 
-def top(suite):
-    return suite.rpartition("/")[0].partition("/")[0]
+def read(survey):
+    variants = defaultdict(list)
+    for suite in surveyed(survey):
+        if suite.spans and suite.status is not Status.BROKEN:
+            variants[suite.name].append(suite)
+    return {name: scaled_up(each) for name, each in variants.items()}
+
+
+def main(first, *later):
+    with DURATIONS.open() as file:
+        earlier = {row.pop("suite"): row for row in csv.DictReader(line for line in file if not line.startswith("#"))}
+    found = read(first)
+    for name, (_, row) in found.items():
+        old = earlier.get(name, {})
+        if row["origin"] == "sampled" and old.get("origin") in ("measured", "ci") and float(old["seconds"]):
+            row.update(seconds=float(old["seconds"]), longest=float(old["longest"]), origin=old["origin"])
+    with DURATIONS.open("w") as file:
+        file.write(HEAD)
+        writer = csv.DictWriter(
+            file, ["suite", "listing", "tests", "seconds", "longest", "origin"], lineterminator="\n"
+        )
+        writer.writeheader()
+        writer.writerows({"suite": name, **row} for name, (_, row) in sorted(found.items()))
+    for name, (timing, row) in (item for survey in later for item in read(survey).items()):
+        known, known_row = found[name] if name in found and found[name][0].tests else (timing, row)
+        pace, listing = round((known.pace + timing.pace) / 2, 3), round((known.listing + timing.listing) / 2, 1)
+        found[name] = known._replace(pace=pace, listing=listing, slow={**timing.slow, **known.slow}), known_row
+    ship(dict(sorted(found.items())))
+
+
+def ship(found):
+    """A sample does not show a suite's peak memory, so there the scheduler's own allowance stands."""
+    (path,) = PyTorch.shipped_timings
+    memory = {name: timing.memory for name, timing in timings.load(path).items()}
+    memory.update({name: timing.memory for name, (timing, row) in found.items() if row["origin"] == "measured"})
+    suites = {
+        name: [round(row["listing"] + row["seconds"], 1), memory.get(name, 0)] for name, (_, row) in found.items()
+    }
+    document = {
+        "format": timings.FORMAT,
+        "suites": suites,
+        "tests": {name: each[0][2:] for name, each in found.items()},
+    }
+    path.write_text(json.dumps(document).replace("], ", "],\n") + "\n")
 
 
 if __name__ == "__main__":
-    rows = list(completed(measured(folder.load(Path(sys.argv[1])))))
-    with Path(__file__).with_name("durations.csv").open("w") as file:
-        file.write(HEAD)
-        columns = ["suite", "listing", "tests", "seconds", "longest", "origin"]
-        writer = csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-    # Memory that was not measured is left out, so that the scheduler's own allowance for the kind of suite stands.
-    suites = {
-        row["suite"]: [round(row["listing"] + row["seconds"], 1), row["memory"] * (row["origin"] == "measured")]
-        for row in rows
-    }
-    (shipped,) = PyTorch.shipped_timings
-    shipped.write_text(json.dumps({"format": timings.FORMAT, "suites": suites}).replace("], ", "],\n") + "\n")
+    main(*map(Path, sys.argv[1:]))

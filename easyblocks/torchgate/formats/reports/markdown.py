@@ -71,6 +71,7 @@ def _tables(results: Results, groups: list[causes.Group]) -> list[tuple[list[str
         ),
         (["Near miss", "Tests", "At worst", "Example"], "failed test", near),
         (["Suite", "Flaky tests"], "flaky test", flaky),
+        (["Sample"], "line", [(1, [code(text)]) for text in wording.coverage(results)]),
         (["Not tested"], "reason", [(1, [code(text)]) for text in wording.not_tested(results)]),
         (["Note"], "note", [(1, [code(text)]) for text in results.notes]),
     ]
