@@ -43,6 +43,11 @@ class Context:
         """A test can fail only because it was forked. So forking needs a retry, which runs in a new interpreter."""
         return self.settings.fork and self.settings.retries > 0
 
+    @property
+    def shortcuts(self) -> str:
+        """Their folder, if they are on. Like forking, they need a retry that runs without them."""
+        return str(self.workers.scratch / "shortcuts") if self.settings.shortcuts and self.settings.retries else ""
+
     def watch(self, process: Process, suite: SuiteResult) -> None:
         """Have the process's time and memory recorded when it ends."""
         start = time.monotonic()

@@ -72,7 +72,7 @@ class Spawner:
             return self._start(self._server, grant, shard)
         if not new_interpreter:
             self._fall_back("a new interpreter for each further process", self._obstacle)
-        process, listing = await self._list(None, grant, shard, timeout)
+        process, listing = await self._list(None, grant, shard, timeout, plain=new_interpreter)
         self.trouble = "" if isinstance(listing, Listed) else listing.reason
         if isinstance(listing, Listed) and len(listing.tests) > self._listed:
             reason = f"It listed {self._listed} tests at first, and {len(listing.tests)} in a later process."
@@ -88,11 +88,14 @@ class Spawner:
         if reason:
             self._context.fallbacks.setdefault(f"{what} ({reason})", set()).add(self._record.label)
 
-    async def _list(self, server: Process | None, grant: Grant, shard: int, timeout: float) -> tuple[Process, Listing]:
+    async def _list(
+        self, server: Process | None, grant: Grant, shard: int, timeout: float, plain: bool = False
+    ) -> tuple[Process, Listing]:
         began, process = time.monotonic(), self._start(server, grant, shard)
         if server:
             process.send(Call(self._launch.function))
-        process.send(replace(self._launch.command, env={}, may_fork=self._may_fork and self._server is None))
+        command = replace(self._launch.command, env={}, shortcuts="" if plain else self._context.shortcuts)
+        process.send(replace(command, may_fork=self._may_fork and self._server is None))
         answer = await process.next(timeout)
         if not isinstance(answer, Listed):
             return process, await _without_tests(process, answer, timeout)

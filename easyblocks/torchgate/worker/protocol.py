@@ -85,6 +85,7 @@ class Command(Message):
     bare_pytest: bool = False
     tests: Sequence[str] = ()  # if they are known beforehand, and their own runner takes them all at once
     may_fork: bool = False
+    shortcuts: str = ""  # if it may take any: a folder for what the workers share
 
 
 @dataclass

@@ -18,7 +18,7 @@ from .. import forking, script
 from ..channel import Channel
 from ..protocol import Call, Command, Preload, Ready
 from ..session import PLAIN_FIXTURES, Session
-from . import driver, ranks
+from . import driver, ranks, shortcuts
 
 TEST_HELPERS = "torch.testing._internal.common_utils"
 # Under SANDCASTLE=1 some suites ask for libraries by the names that they have in Meta's build system.
@@ -35,6 +35,8 @@ def run(channel: Channel, is_preloaded: bool = False) -> None:
     PLAIN_FIXTURES.update([TEST_HELPERS, "torch.testing._internal.common_device_type"])
     _redirect_meta_libraries()
     session.before_tests.append(_skip_without_ranks)
+    if session.command.shortcuts:
+        session.before_tests.append(functools.partial(shortcuts.take, session.command.shortcuts))
     script.run(session, "--use-pytest" in session.command.args)
 
 
