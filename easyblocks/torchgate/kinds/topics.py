@@ -41,7 +41,4 @@ def assign(suites: Sequence[Suite], gpus: bool, source: Callable[[str], str]) ->
 
 
 def _tests_operators(name: str, source: Callable[[str], str]) -> bool:
-    if "/" in name or "@ops(" not in (text := source(name)):
-        return False
-    functions = coverage.functions_in(text)
-    return sum(for_each and coverage.has_reference(name) for name, for_each in functions.items()) >= LEAST_REFERENCES
+    return "/" not in name and "@ops(" in (text := source(name)) and coverage.references(text) >= LEAST_REFERENCES

@@ -25,6 +25,8 @@ MERITS = (rf"^(?!.*({_SPECIAL})).*({_REFERENCE})", _REFERENCE, r"python_ref$|_vs
 _NO_VALUES = re.compile(r"error|warn|invalid|deprecat|unsupported|meta(_|$)|fake|empty|_tags")
 _FUNCTION = re.compile(r"\bdef (test\w*)")
 _FOR_EACH = re.compile(r"@(ops|modules|optims)\(")
+_SKIPS = {"cpu": re.compile(r"@(onlyCUDA\b|slowTest)"), "cuda": re.compile(r"@(onlyCPU\b|slowTest)")}
+NEVER = 1 << 30  # rounds
 SAME_SUBJECT, SAME_DTYPE, SAME_CLASS = 40, 5, 5  # relatives for one failure; those that fail bring their own
 
 
@@ -34,31 +36,36 @@ class Traits(NamedTuple):
     operator: str
     dtype: str
     device: str
+    skips: bool = False  # going by its decorators
 
     @property
     def subject(self) -> str:
         return self.operator or self.function
 
 
-def functions_in(source: str) -> dict[str, bool]:
-    """Each test function, and whether it is run for each operator, module or optimiser."""
+def functions_in(source: str) -> dict[str, str]:
+    """Each test function, with its decorators."""
     pieces = _FUNCTION.split(source)
     decorators = (before.rpartition("\n\n")[2] for before in pieces[::2])
-    return {name: bool(_FOR_EACH.search(above)) for above, name in zip(decorators, pieces[1::2])}
+    return dict(zip(pieces[1::2], decorators))
 
 
-def has_reference(function: str) -> bool:
-    return bool(re.search(_REFERENCE, function))
+def references(source: str) -> int:
+    """How many of its functions hold each operator against a reference."""
+    found = functions_in(source).items()
+    return sum("@ops(" in above and bool(re.search(_REFERENCE, name)) for name, above in found)
 
 
-def traits(test: str, functions: Mapping[str, bool]) -> Traits:
+def traits(test: str, functions: Mapping[str, str]) -> Traits:
     """A generated name is FUNCTION_OPERATOR_DEVICE_DTYPE."""
     name, device, dtype = parts(test)
     function = name
     while function and function not in functions:
         function = function.rpartition("_")[0]
-    operator = name[len(function) + 1 :].removeprefix("_refs_") if functions.get(function) else ""
-    return Traits(test.partition("[")[0].rpartition(".")[0], function or name, operator, dtype, device)
+    above = functions.get(function, "")
+    operator = name[len(function) + 1 :].removeprefix("_refs_") if _FOR_EACH.search(above) else ""
+    skips = device in _SKIPS and bool(_SKIPS[device].search(above))
+    return Traits(test.partition("[")[0].rpartition(".")[0], function or name, operator, dtype, device, skips)
 
 
 def draw(seed: int, name: str) -> float:
@@ -70,21 +77,23 @@ def draw(seed: int, name: str) -> float:
 def order(tests: Mapping[str, Traits], seed: int, slowness: Callable[[str], float]) -> list[str]:
     """A test that takes four times as long as the usual one waits for one more round, and so on."""
     merits = {function: _first(MERITS, function) for function in {each.function for each in tests.values()}}
-    idle = {function for function in merits if _NO_VALUES.search(function)}
+    delays = {function: 2 * bool(_NO_VALUES.search(function)) for function in merits}
     families = {
         dtype: _first([f"^({each})" for each in FAMILIES], dtype) for dtype in {t.dtype for t in tests.values()}
     }
 
-    def worth(test: str) -> tuple[bool, float, float]:
-        function = tests[test].function
-        return function in idle, merits[function] + math.log(slowness(test), 4), draw(seed, test)
+    def worth(test: str) -> tuple[int, float, float]:
+        its = tests[test]
+        is_copy = "__refs_" in test and "python_ref" not in its.function  # in Python, so it need not reach the kernel
+        merit = merits[its.function] + 3 * is_copy + math.log(slowness(test), 4)
+        return NEVER if its.skips else delays[its.function], merit, draw(seed, test)
 
     taken: Counter[tuple[str, int, str]] = Counter()
     places = {}
-    for (is_idle, merit, luck), test in sorted((worth(test), test) for test in tests):
+    for (delay, merit, luck), test in sorted((worth(test), test) for test in tests):
         its = tests[test]
         cell = its.subject, families[its.dtype], its.device
-        turn = taken[cell] + int(math.log(slowness(test), 4)) + 2 * is_idle
+        turn = taken[cell] + int(math.log(slowness(test), 4)) + delay
         places[test] = turn, families[its.dtype], int(merit), luck
         taken[cell] += 1
     return sorted(places, key=places.__getitem__)
@@ -96,7 +105,7 @@ def _first(patterns: Iterable[str], text: str) -> int:
 
 def relatives(failed: Traits, candidates: Mapping[str, Traits]) -> list[str]:
     """The nearest first, and otherwise in the order of the candidates."""
-    subject = [test for test, its in candidates.items() if its.subject == failed.subject]
+    subject = [test for test, its in candidates.items() if its.subject == failed.subject and not its.skips]
     subject.sort(key=lambda test: candidates[test].dtype != failed.dtype)
     cls = [test for test, its in candidates.items() if its.cls == failed.cls and its.subject != failed.subject]
     dtype = [test for test in cls if failed.dtype and candidates[test].dtype == failed.dtype]
