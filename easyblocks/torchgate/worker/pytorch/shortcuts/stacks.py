@@ -14,7 +14,7 @@ SEED_STACK = "queue_seed_all(callable, traceback.format_stack())"
 NO_STACK = "(left out by a shortcut of torchgate's)\n"
 
 
-def find_test_cheaply(helpers: Any, _: Path) -> None:
+def find_test_cheaply(helpers: Any, folder: Path) -> None:
     """The helpers' own search for the running test, on a stack that has only the frames."""
     real = helpers.extract_test_fn
     uses = set(real.__code__.co_names)
@@ -22,7 +22,7 @@ def find_test_cheaply(helpers: Any, _: Path) -> None:
         return
     if getattr(helpers, "TEST_WITH_TORCHDYNAMO", False):  # which would compile our function, and not the library's
         return
-    cheap = types.FunctionType(real.__code__, {**vars(helpers), "inspect": _but(inspect, stack=_frames)})
+    cheap = types.FunctionType(real.__code__, {**vars(helpers), "inspect": copy_of(inspect, stack=_frames)})
     for name, module in list(sys.modules.items()):
         if name.startswith("torch.testing._internal.") and vars(module).get("extract_test_fn") is real:
             vars(module)["extract_test_fn"] = cheap
@@ -32,13 +32,13 @@ def _frames() -> list[types.SimpleNamespace]:
     return [types.SimpleNamespace(frame=frame) for frame, _ in traceback.walk_stack(sys._getframe(1))]
 
 
-def seed_cheaply(device: Any, _: Path) -> None:
+def seed_cheaply(device: Any, folder: Path) -> None:
     """A seed for a device that has not started is put off, with a stack that only goes into the text of an error."""
     # Not a function of ours, which Dynamo would count among the frames of a test.
-    device.traceback = _but(traceback, format_stack=functools.partial(list, [NO_STACK]))
+    device.traceback = copy_of(traceback, format_stack=functools.partial(list, [NO_STACK]))
 
 
-def _but(module: types.ModuleType, **changes: Any) -> types.ModuleType:
+def copy_of(module: types.ModuleType, **changes: Any) -> types.ModuleType:
     """A copy, so that all other users of the module keep the real thing."""
     copy = types.ModuleType(module.__name__)
     vars(copy).update(vars(module), **changes)

@@ -1,0 +1,164 @@
+"""Inductor's C++ compiler sees the same headers in every kernel, and many a kernel in several tests.
+
+All of this lies below inductor's caches: they get the same files under the same names, and see the same command.
+What does not compile is compiled again by that command, so an error is always the real one.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Callable, NamedTuple
+
+from .stacks import copy_of
+
+RUN = "def _run_compile_cmd(cmd_line: str, cwd: str)"
+LOAD = 'VecISA._avx_py_load.replace("__lib_path__", output_path),'
+LARGEST = 1 << 20  # of a source or a library; larger ones hold a model's weights
+LEAST_FREE = 4 << 30
+MOST_HEADERS = 12  # of 100 to 300 MB each
+USES_BEFORE_PRECOMPILING = 2  # which costs as much as two kernels
+_VARIABLES = re.compile(r".*PATH|(LD|GCC|CCC|CONDA|ATEN)_.*")  # that compilers and loaders heed
+_QUOTED = re.compile(r'^[ \t]*#include "(.*)"$', re.MULTILINE)  # inductor's prefix, copied into each test's cache
+_WRAPPER = re.compile(r"(?s:.*)^#include <torch/csrc/inductor/(aoti_|cpp_wrapper).*>$", re.MULTILINE)
+_WITH_VALUE = ("-D", "-o", "-include", "-isystem")
+Run = Callable[[str, str], Any]
+
+
+class Job(NamedTuple):
+    """A command that makes one file of one source, and reads nothing else that a test could have written."""
+
+    words: list[str]  # without those two
+    source: Path
+    target: Path
+    text: str  # of the source, with the shared copy of the prefix
+
+
+def share_kernels(builder: Any, folder: Path) -> None:
+    real: Run = builder._run_compile_cmd
+
+    def run(cmd_line: str, cwd: str) -> Any:
+        if not (job := _job(cmd_line, folder)):
+            return real(cmd_line, cwd)
+        kept = folder / "kernels" / _key(job.words, job.text)
+        with contextlib.suppress(OSError):
+            shutil.copy(kept, job.target)  # no link, which the loader would take for a library that it already has
+            return b""
+        output = real(cmd_line, cwd)
+        with contextlib.suppress(OSError):
+            if job.target.stat().st_size < LARGEST:
+                with _creating(kept) as path:
+                    shutil.copy(job.target, path)
+        return output
+
+    builder._run_compile_cmd = run
+
+
+def precompile_headers(builder: Any, folder: Path) -> None:
+    real: Run = builder._run_compile_cmd
+
+    def run(cmd_line: str, cwd: str) -> Any:
+        with contextlib.suppress(OSError, builder.exc.CppCompileError):
+            if (job := _job(cmd_line, folder)) and (cut := _QUOTED.search(job.text) or _WRAPPER.match(job.text)):
+                start, rest = job.text[: cut.end()], job.text[cut.end() :]
+                if header := _precompiled(job.words, start, folder, lambda words: real(shlex.join(words), cwd)):
+                    with tempfile.TemporaryDirectory(dir=folder) as own:
+                        source = Path(own, job.source.name)
+                        source.write_text(f'#line {start.count(chr(10)) + 1} "{job.source}"\n{rest}', "utf-8")
+                        words = [job.words[0], source, "-include", header, *job.words[1:], "-o", job.target]
+                        return real(shlex.join(map(str, words)), cwd)
+        return real(cmd_line, cwd)
+
+    builder._run_compile_cmd = run
+
+
+def share_headers(cache: Any, folder: Path) -> None:
+    """From 2.8 on, inductor precompiles them itself, in the temporary folder. But each worker has its own."""
+    cache._HEADER_DIR = str(folder / "headers")
+    cache._HEADER_LOCK_DIR = str(folder / "headers" / "locks")
+
+
+def share_probes(isa: Any, folder: Path) -> None:
+    """For each instruction set, each process starts another that imports torch and loads a small library."""
+
+    def check_call(command: list[str], **options: Any) -> int:
+        library = re.search(r'LoadLibrary\("(.*)"\)', command[-1])
+        if not library:
+            return subprocess.check_call(command, **options)
+        loaded = folder / "probes" / _key(command[0], Path(library[1]).read_bytes(), env=options.get("env"))
+        if not loaded.exists():  # a failure is never passed on
+            subprocess.check_call(command, **options)
+            with contextlib.suppress(OSError), _creating(loaded) as path:
+                path.touch()
+        return 0
+
+    isa.subprocess = copy_of(subprocess, check_call=check_call)
+
+
+def _job(cmd_line: str, folder: Path) -> Job | None:
+    words = shlex.split(cmd_line)
+    inputs = [word for last, word in zip(words, words[1:]) if word[:1] != "-" and last not in _WITH_VALUE]
+    if len(inputs) != 1 or not re.fullmatch(r"/.*\.cpp", inputs[0]) or words[-2] != "-o" or words[-1][:1] != "/":
+        return None
+    source, target, words = Path(inputs[0]), Path(words[-1]), [word for word in words[:-2] if word != inputs[0]]
+    scratch = re.compile(rf"{re.escape(folder.parent.name)}/(?!{re.escape(folder.name)}/)")  # by a link or not
+    if any(scratch.search(word) or re.match(r"-g|-[IL](?!/)", word) for word in words):  # -g records the paths
+        return None
+    with contextlib.suppress(OSError, ValueError):
+        if source.stat().st_size < LARGEST and ".incbin" not in (text := source.read_text("utf-8")):
+            text = _QUOTED.sub(lambda match: f'#include "{_shared_prefix(Path(match[1]), folder)}"', text)
+            return None if scratch.search("\n".join(re.findall("#include.*", text))) else Job(words, source, target, text)
+    return None
+
+
+def _shared_prefix(header: Path, folder: Path) -> Path:
+    if not header.is_absolute() or _QUOTED.search(text := header.read_text("utf-8")):
+        raise ValueError("it depends on its place")
+    shared = folder / "prefixes" / f"{_key(text)}.h"
+    if not shared.exists():
+        with _creating(shared) as path:
+            path.write_text(text, "utf-8")
+    return shared
+
+
+def _precompiled(words: list[str], text: str, folder: Path, run: Callable[[list[str]], Any]) -> Path | None:
+    """Nobody waits for a header that another worker is still compiling."""
+    flags = [word for word in words if not re.match("-[lL]|-Wl,|-c$", word)]
+    home = folder / "precompiled"
+    header = home / f"{_key(flags, text)}.h"
+    if (compiled := header.with_suffix(".h.gch")).exists():
+        return header
+    home.mkdir(parents=True, exist_ok=True)
+    with header.with_suffix(".uses").open("ab", buffering=0) as uses:
+        uses.write(b".")
+        if uses.tell() != USES_BEFORE_PRECOMPILING + 1 or len(list(home.glob("*.h"))) >= MOST_HEADERS:
+            return None
+    with _creating(compiled) as path:
+        header.write_text(text + "\n", "utf-8")
+        run([*flags, "-x", "c++-header", "-c", str(header), "-o", str(path)])
+    return header
+
+
+@contextlib.contextmanager
+def _creating(path: Path) -> Iterator[Path]:
+    """Others see the file whole or not at all, and it never changes. It must not take the room that tests need."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if shutil.disk_usage(path.parent).free < LEAST_FREE:
+        raise OSError("too little room")
+    with tempfile.TemporaryDirectory(dir=path.parent) as own:
+        yield Path(own, path.name)
+        with contextlib.suppress(FileExistsError):
+            os.link(Path(own, path.name), path)
+
+
+def _key(*parts: Any, env: Mapping[str, str] | None = None) -> str:
+    variables = sorted(each for each in dict(env or os.environ).items() if _VARIABLES.fullmatch(each[0]))
+    return hashlib.sha256(repr((parts, variables)).encode()).hexdigest()[:40]
