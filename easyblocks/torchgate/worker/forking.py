@@ -17,7 +17,7 @@ def obstacle() -> str:
     if gpus.are_open():
         return "the imports open a GPU"
     # Libraries that are ready for forks, such as OpenBLAS, stop their threads when one happens.
-    child = _fork()
+    child = fork()
     if child == 0:
         os._exit(0)
     os.waitpid(child, 0)
@@ -38,7 +38,7 @@ def serve(channel: Channel, expected: type[M]) -> tuple[Channel, M]:
         channel.fds.clear()
         gc.freeze()  # or each collection in a child copies all of our memory
         keeper.flush()
-        child = _fork()
+        child = fork()
         if child == 0:
             channel.socket.close()
             channel = keeper.split(control_fd, channel_fd)
@@ -50,7 +50,7 @@ def serve(channel: Channel, expected: type[M]) -> tuple[Channel, M]:
     return channel, message
 
 
-def _fork() -> int:
+def fork() -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about threads, which obstacle() has looked into
         return os.fork()

@@ -118,12 +118,13 @@ def _keep(worker: int, control: Channel, log: Log, stacks: int) -> None:
         control.send(Born(worker))
         code, usage = _watch(worker, control, log)
     finally:
-        _end_descendants()
+        end_descendants()
     log.finish()
     dump = os.pread(stacks, STACK_BYTES, 0) if code else b""
     log.write(dump)
     texts = dump.decode(errors="replace"), log.tail.decode(errors="replace")
-    control.send(Exit(code, *texts, cpu=usage.ru_utime + usage.ru_stime, memory=usage.ru_maxrss * 1024))
+    memory = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024  # also of those that it has left running
+    control.send(Exit(code, *texts, cpu=usage.ru_utime + usage.ru_stime, memory=memory))
 
 
 def _watch(worker: int, control: Channel, log: Log) -> tuple[int, resource.struct_rusage]:
@@ -161,7 +162,7 @@ def _stop(worker: int, control: Channel) -> None:
     os.kill(worker, signal.SIGKILL)
 
 
-def _end_descendants() -> None:
+def end_descendants() -> None:
     """Kill our children until there are none: the children of each one become ours as it dies."""
     patience = time.monotonic() + 10  # a process that is stuck in a driver cannot be killed
     with contextlib.suppress(ChildProcessError):

@@ -11,6 +11,8 @@ from .protocol import Call, Command
 
 
 def main() -> None:
+    if sys.argv[1] == "--rank-server":
+        sys.exit(load("pytorch.shortcuts.rank_server").main())
     if sys.argv[1] == "--rank":
         channel = load("pytorch.ranks").FileChannel(sys.argv[2])
     else:

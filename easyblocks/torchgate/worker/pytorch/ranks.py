@@ -18,7 +18,8 @@ from ..protocol import Batch, Call, Command, Ended, Message, Next, decode
 
 def run(command: Command, test: str) -> list[tuple[str, str]]:
     """Run one test under the launcher. Returns what each rank made of it."""
-    orders = Call("pytorch.suite.run"), replace(command, launcher=(), may_fork=False), Batch(), Next(test), Next(None)
+    own = replace(command, launcher=(), may_fork=False, shortcuts="")
+    orders = Call("pytorch.suite.run"), own, Batch(), Next(test), Next(None)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "orders").write_bytes(b"".join(order.encode() for order in orders))
         boot = Path(__file__).parents[1] / "boot.py"

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
-from . import compiler, stacks
+from . import compiler, rank_client, stacks
 
 Change = Callable[..., None]  # takes the module, and a folder that all workers share and that ends with the run
 
@@ -32,6 +32,7 @@ SHORTCUTS = (
     Shortcut("shared headers", "torch._inductor.codecache", ["specified_dir=_HEADER_DIR"], compiler.share_headers),
     Shortcut("shared kernels", BUILDER, [compiler.RUN], compiler.share_kernels),
     Shortcut("shared probes", "torch._inductor.cpu_vec_isa", [compiler.LOAD], compiler.share_probes),
+    Shortcut("forked ranks", "torch.testing._internal.common_distributed", rank_client.START, rank_client.fork_ranks),
 )
 
 
