@@ -235,7 +235,7 @@ class Settings:
     seed: int = _setting(count, 0, "N", "another number gives a budget another sample")
     jobs: int | None = _setting(positive, None, "N", "cores to fill", "all")
     fork: bool = _setting(switch, True, "", "start every worker as a new process", option="--no-fork")
-    shortcuts: bool = _setting(switch, True, "", "leave PyTorch's test helpers as they are", option="--no-shortcuts")
+    shortcuts: bool = _setting(switch, True, "", "run PyTorch's tests without shortcuts", option="--no-shortcuts")
     deadline: float | None = _setting(duration, None, "T", "stop the whole run after this time, and report")
     only_failed: bool = _setting(switch, False, "", "resume, and run the failures again", commands=["run"])
     reference: str | None = _setting(

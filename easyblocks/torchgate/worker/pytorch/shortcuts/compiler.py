@@ -109,7 +109,7 @@ def _job(cmd_line: str, folder: Path) -> Job | None:
     if len(inputs) != 1 or not re.fullmatch(r"/.*\.cpp", inputs[0]) or words[-2] != "-o" or words[-1][:1] != "/":
         return None
     source, target, words = Path(inputs[0]), Path(words[-1]), [word for word in words[:-2] if word != inputs[0]]
-    scratch = re.compile(rf"{re.escape(folder.parent.name)}/(?!{re.escape(folder.name)}/)")  # by a link or not
+    scratch = re.compile(rf"{re.escape(folder.parent.name)}(?!/{re.escape(folder.name)}/)")  # by a link or not
     if any(scratch.search(word) or re.match(r"-g|-[IL](?!/)", word) for word in words):  # -g records the paths
         return None
     with contextlib.suppress(OSError, ValueError):

@@ -45,8 +45,9 @@ class _Rank(popen_spawn_posix.Popen):
 
     def _start(self, path: Any, args: Sequence[Any], fds: Sequence[int]) -> int:
         if args[-1] == SPAWNED:  # and not multiprocessing's own tracker
-            numbers = [0, 1, 2, *fds]
-            request = Request(list(map(os.fsdecode, args)), _environment(), os.getcwd(), sys.argv, sys.path, numbers)
+            command = [os.fsdecode(arg) for arg in args]
+            argv = [getattr(sys.modules["__main__"], "__file__", ""), *sys.argv[1:]]  # while a rank imports the suite
+            request = Request(command, _environment(), os.getcwd(), argv, sys.path, [0, 1, 2, *fds])
             with contextlib.suppress(OSError, EOFError):
                 line, answer = self._ask(request)
                 if answer == AGAIN:

@@ -29,7 +29,7 @@ BOOT = (str(Path(__file__).parents[2] / "boot.py"), "--rank-server")
 SPAWNED, AGAIN = "--multiprocessing-fork", "again"
 TEMPORARY = ("TMPDIR", "TEMP", "TMP")
 # Their values differ from test to test, and the server's imports do not keep them.
-READ_LATE = (*TEMPORARY, "MASTER_PORT", "TEMP_DIR", "INIT_METHOD", "PYTEST_CURRENT_TEST")
+READ_LATE = (*TEMPORARY, "MASTER_PORT", "TEMP_DIR", "INIT_METHOD", "PYTEST_CURRENT_TEST", driver.SHARERS)
 HELPERS = "torch.testing._internal.common_utils"
 TEMPLATES = "torch.distributed.nn.jit.instantiator"  # its import makes a folder, which no two ranks may share
 MOST_FDS = 253
@@ -98,6 +98,7 @@ class _Imports:
         os.makedirs(folder, exist_ok=True)
         own, files = tempfile.mkdtemp(dir=folder), os.listdir("/proc/self/fd")  # the worker's folder ends before us
         os.environ.update(dict.fromkeys(TEMPORARY, own))
+        os.environ.pop(driver.SHARERS, None)  # each rank sets that limit itself
         tempfile.tempdir = None
         importlib.import_module("torch")
         with contextlib.suppress(ModuleNotFoundError):
