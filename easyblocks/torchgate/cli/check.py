@@ -1,5 +1,6 @@
 """Look for mistakes in easyconfigs, rule files and patches."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -21,5 +22,6 @@ def main(options: Namespace) -> int:
         raise UsageError("--python needs --source")
     checker = Checker(read_easyconfig, options.source, options.python and find_python(options.python))
     findings = [printable(finding) for path in options.files for finding in checker.check(path)]
+    sys.stderr.writelines(f"{printable(doubt)}\n" for doubt in checker.doubts)
     print(*findings, f"{plural(len(findings), 'finding')} in {plural(len(options.files), 'file')}", sep="\n")
     return REJECTED if findings else ACCEPTED

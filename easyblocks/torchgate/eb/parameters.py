@@ -13,7 +13,7 @@ from easybuild.framework.easyconfig.parser import EasyConfigParser
 from easybuild.tools.build_log import EasyBuildError
 
 from torchgate.config import recipe, settings
-from torchgate.config.rules import files
+from torchgate.config.rules import files, patches
 from torchgate.util.errors import UsageError
 
 _SETTINGS = {parameter: settings.SETTINGS[name] for parameter, name in settings.PARAMETERS.items()}
@@ -85,7 +85,9 @@ def from_file(path: Path) -> tuple[recipe.Recipe, dict[str, Any]]:
         software = {values["toolchain"]["name"]: values["toolchain"]["version"]}
         software.update(_software(values.get("dependencies", [])))
         templates = {"%(name)s": values["name"], "%(version)s": values["version"]}
-        values["patches"] = [_fill(name, templates) for name in recipe.file_names(values.get("patches"))]
+        entries = values.get("patches") or []
+        values["patches"] = [_fill(name, templates) for name in recipe.file_names(entries)]
+        values["listed_patches"] = list(map(patches.listed, values["patches"], entries))
         return recipe.parse(values, software, path.name, "Gated" not in values.get("easyblock", "")), values
     except KeyError as error:
         raise UsageError(f"{path} is not an easyconfig: it has no {error}") from None

@@ -22,6 +22,7 @@ from torchgate.config.rules.names import Names
 from torchgate.kinds import pytorch, run_test_options
 from torchgate.pipeline import gate
 from torchgate.tools import gaps
+from torchgate.tools.upgrade import fit
 from torchgate.util.errors import UsageError, unknown
 
 SUITE_NAME = re.compile(r"[\w*?/-]+")
@@ -51,12 +52,16 @@ def _without_tests_in_source(rule: Rule, folder: Path) -> Rule:
     return replace(rule, tests=tuple(test for test in rule.tests if not is_in_source(test)))
 
 
-def _unknown_suites(rules: Iterable[Rule], folder: Path) -> Iterator[str]:
+def suite_names(folder: Path) -> list[str]:
     """By the files and by the names that run_test.py quotes, since asking run_test.py itself takes a built torch."""
     suites = [str(path.relative_to(folder))[:-3] for path in folder.rglob("test_*.py")]
     for path in filter(Path.exists, [folder / "run_test.py", folder.parent / "tools/testing/discover_tests.py"]):
         suites += re.findall(r"""["']([\w/]*test[\w/]*)["']""", path.read_text(errors="replace"))
-    names = Names(suites)
+    return suites
+
+
+def _unknown_suites(rules: Iterable[Rule], folder: Path) -> Iterator[str]:
+    names = Names(suites := suite_names(folder))
     for rule in rules:
         for pattern in rule.suites:
             if not names.select(pattern):
@@ -70,6 +75,7 @@ class Checker:
         self._read = functools.lru_cache(maxsize=None)(read)
         self._folder = pytorch.PyTorch().folder(tree) if tree else None
         self._python = python
+        self.doubts: list[str] = []  # what could not be checked
         self._catalogue = files.catalogue().rules
 
     def check(self, path: Path) -> list[str]:
@@ -99,6 +105,7 @@ class Checker:
         if self._release() in (None, (recipe.facts.pytorch or "").split(".")[:2]):
             yield from self._rules(recipe.rules)
             yield from self._skip_patches(recipe, path.parent)
+        yield from self._listed_patches(path, values["listed_patches"])
         # An easyconfig that names torchgate's easyblock gets the catalogue anyway, and a bundle runs no such tests.
         if values.get("easyblock") in (None, "EB_PyTorch"):
             yield from gaps.find(recipe, dict(self._siblings(path, recipe)), self._catalogue)
@@ -109,6 +116,14 @@ class Checker:
                 sibling, values = self._read(other)
                 if other != path and values.get("easyblock") in (None, "EB_PyTorch"):
                     yield other.name, sibling
+
+    def _listed_patches(self, path: Path, listed: list[patches.Listed]) -> Iterator[str]:
+        for each in fit.of_all(listed, path.parent, self._folder.parent) if self._folder and listed else ():
+            line = ": ".join(filter(None, ["patches", *each]))
+            if each.state == fit.UNKNOWN:
+                self.doubts.append(f"{path}: {line}")
+            elif each.state != fit.APPLIES:
+                yield line
 
     def _skip_patches(self, recipe: Recipe, folder: Path) -> Iterator[str]:
         for patch in patches.select(recipe.skip_patches, recipe.facts, recipe.patches):

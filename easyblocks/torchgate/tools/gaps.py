@@ -24,26 +24,26 @@ def find(recipe: Recipe, siblings: Mapping[str, Recipe], catalogue: Sequence[Rul
         if key not in own and same_accelerator:
             reported.add(key)
             yield f"lacks {skip}, which {len(holders)} of its {len(siblings)} siblings have, such as {holders[0]}"
-    applied = {_without_release(name) for name in recipe.patches}
+    applied = {without_release(name) for name in recipe.patches}
     excluded = tuple(filter(None, map(excludes.prefix_of, recipe.rules)))
     for rule in sorted(catalogue, key=lambda rule: rule.action != "skip"):
         known = [name for source in rule.sources for name in re.findall(r"\S+\.patch", source)]
-        covered = {*map(_without_release, known)} & (applied | reported) or all(
+        covered = {*map(without_release, known)} & (applied | reported) or all(
             name.startswith(excluded) for name in rule.suites
         )
         if known and not covered and rule.when.unknowns(recipe.facts) is not None:
-            reported.update(map(_without_release, known))
+            reported.update(map(without_release, known))
             fitting = [name for name in known if _release(name) <= _release(f"-{recipe.facts.pytorch}")] or known
             what = " ".join([*rule.suites, *rule.tests])
             yield f"lacks {max(fitting, key=_release)}, which the stock easyblock needs for {what}: {rule}"
 
 
 def _skips(recipe: Recipe) -> dict[str, str]:
-    skips = {_without_release(name): name for name in recipe.patches if _SKIPS.search(name)}
+    skips = {without_release(name): name for name in recipe.patches if _SKIPS.search(name)}
     return {**skips, **{name: f"the exclusion of {name}" for name in map(excludes.prefix_of, recipe.rules) if name}}
 
 
-def _without_release(patch: str) -> str:
+def without_release(patch: str) -> str:
     """The same skip is often a file for each release."""
     return re.sub(r"^pytorch-[0-9.]+[_-]", "", patch.lower()).replace("_", "-")
 

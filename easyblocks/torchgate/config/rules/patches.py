@@ -32,6 +32,23 @@ class SkipPatch:
         return Path(self.location).name
 
 
+@dataclass(frozen=True)
+class Listed:
+    """An entry of an easyconfig's patches."""
+
+    name: str
+    level: int | None = None
+    folder: str = ""  # of the tree, in which it is applied
+
+
+def listed(name: str, entry: object) -> Listed:
+    """From any of EasyBuild's forms."""
+    if isinstance(entry, Mapping):
+        return Listed(name, entry.get("level"), entry.get("sourcepath") or "")
+    option = entry[-1] if isinstance(entry, (list, tuple)) and len(entry) > 1 else ""
+    return Listed(name, level=option) if isinstance(option, int) else Listed(name, folder=str(option))
+
+
 def header(path: Path) -> str:
     """What a patch says before its diff."""
     try:

@@ -1,0 +1,1 @@
+"""What of an easyconfig's patches, excludes and rules another release's tree still needs."""
