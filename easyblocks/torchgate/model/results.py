@@ -198,6 +198,7 @@ class Results:
     source: str = ""  # the tree that was tested
     inexact: list[str] = field(default_factory=list)  # why counts that were read from other output are lower bounds
     facts: dict[str, Any] = field(default_factory=dict)
+    rules: list[str] | None = None  # those that held, by their effects; None if that was not recorded
     notes: list[str] = field(default_factory=list)
     suites: dict[tuple[str, str | None], SuiteResult] = field(default_factory=dict)
     kind: str = "pytorch"

@@ -58,12 +58,14 @@ class Run:
         self.stopper.set_deadline(settings.deadline)
         if self.mode is Mode.OVERWRITE:
             folder.clear(self.out, journal)
+        held = request.configuration.rules_for(facts)
         start = {
             "kind": request.kind,
             **settings.limits(),
             "filter": _filter(request),
             "sample": sample.summary(journal.results, budget, settings.seed) if budget else None,
             "facts": asdict(facts),
+            "rules": [rule.effect for rule in held if self.kind.has_catalogue or rule.layer is not Layer.CATALOGUE],
             "node": request.environ.get("SLURMD_NODENAME") or platform.node(),
             "source": str(request.source.absolute()),
             "repeat": _repeat_command(request),

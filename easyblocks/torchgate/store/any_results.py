@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from torchgate.formats.importers import junit, lines, log, own, summary
@@ -29,6 +31,18 @@ def load(path: Path) -> Results:
     if results is None:
         raise UsageError(f"{path} holds no results of tests; expected {KINDS}")
     return results
+
+
+def load_named(paths: Sequence[Path]) -> dict[str, Results]:
+    """Each is named by what its path does not share with all the others."""
+    parts = [Path(os.path.abspath(path)).parts for path in paths]
+    while all(len(each) > 1 for each in parts) and len({each[0] for each in parts}) == 1:
+        parts = [each[1:] for each in parts]
+    while all(len(each) > 1 for each in parts) and len({each[-1] for each in parts}) == 1:
+        parts = [each[:-1] for each in parts]
+    names = [str(Path(*each)) for each in parts]
+    names = [f"{name} #{place}" if names.count(name) > 1 else name for place, name in enumerate(names, 1)]
+    return {name: load(path) for name, path in zip(names, paths)}
 
 
 def _from_folder(path: Path) -> Results | None:

@@ -56,6 +56,13 @@ class Rule:
     def label(self) -> str:
         return f"{self.layer.name.lower().replace('_', ' ')}: {self.origin}"
 
+    @property
+    def effect(self) -> str:
+        """What it does, wherever it is written."""
+        value = ", ".join(map("=".join, self.value.items())) if self.action == "env" else self.value
+        action = self.action if value is None else f"{self.action} {value} for"
+        return " ".join([action, *self.suites, *self.tests, *self.labels])
+
     def __str__(self) -> str:
         return f"{self.reason} ({self.label})"
 

@@ -9,12 +9,15 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from torchgate.formats.reports import wording
 from torchgate.model import causes, untested
 from torchgate.model.results import LISTING, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import judge, plural, regressions, short
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 MOST_CAUSES = 100  # in each section, with a traceback; the list of tests leads to the rest
 MOST_REASONS = 12  # for skips
@@ -31,10 +34,10 @@ class Bar(NamedTuple):
     suite: SuiteResult
 
 
-def render(results: Results) -> Iterator[str]:
+def templates() -> Environment:
     import jinja2  # here, since it is slow to import and few commands need it
 
-    templates = jinja2.Environment(
+    loaded = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -42,12 +45,17 @@ def render(results: Results) -> Iterator[str]:
         # What a macro returns is of a subclass of str, and must stay so.
         finalize=lambda value: wording.printable_lines(value) if type(value) is str else value,
     )
-    templates.globals.update(wording=wording, plural=plural, short=short, most=MOST_CAUSES, LISTING=LISTING)
+    loaded.globals.update(wording=wording, plural=plural, short=short, most=MOST_CAUSES, LISTING=LISTING)
+    return loaded
+
+
+def render(results: Results) -> Iterator[str]:
     suites = sorted(results.suites.values(), key=lambda s: (s.status is not Status.BROKEN, -s.failed, s.label))
     groups, regressed = causes.group(results), regressions(results)
     not_tested = untested.reasons(results, MOST_REASONS)
     lists = {**_causes(groups), **_changes(results, set(regressed)), **_skips(suites, not_tested)}
-    return templates.get_template("page.html").generate(
+    page = templates().get_template("page.html")
+    return page.generate(
         results=results,
         verdict=judge(results),
         tally=results.tally(),

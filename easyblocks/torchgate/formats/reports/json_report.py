@@ -23,7 +23,7 @@ def render(results: Results) -> Iterator[str]:
         "warnings": verdict.warnings,
         "wrong": sum(cause.size for cause in groups if cause.kind is Kind.WRONG),
         "near_misses": sum(cause.size for cause in groups if cause.kind is Kind.NEAR),
-        **results.fields("notes", "inexact"),
+        **results.fields("notes", "inexact", "rules"),
         "total": verdict.total,
         "failed": verdict.failed,
         **results.fields("max_failed_tests", "max_flaky", "max_wrong", "started", "seconds", "facts", "reference"),

@@ -98,13 +98,13 @@ def _tests(results: Results, groups: list[causes.Group], room: int) -> str:
     for width in (4, 3):
         rows, left = [], room - spare
         for cells in (_test(*each)[:width] for each in tests):
-            if (left := left - len(_row(cells).encode()) - 1) < 0:
+            if (left := left - len(row(cells).encode()) - 1) < 0:
                 break
             rows.append(cells)
         if len(rows) == len(tests):
             break
     rest = [[f"{len(tests) - len(rows)} more, in the JSON report"]] if len(rows) < len(tests) else []
-    return _joined(["", *map(_row, [titles[:width], ["---"] * width, *rows, *rest])]) if rows else ""
+    return _joined(["", *map(row, [titles[:width], ["---"] * width, *rows, *rest])]) if rows else ""
 
 
 def _test(suite: SuiteResult, test: str) -> list[str]:
@@ -120,8 +120,8 @@ def _table(titles: list[str], noun: str, rows: Sequence[Row], most: int) -> Iter
     if rest := rows[most:]:
         shown.append([f"{len(rest)} more, with {plural(sum(count for count, _ in rest), noun)}"])
     yield ""
-    yield from map(_row, (titles, ["---"] * len(titles), *shown))
+    yield from map(row, (titles, ["---"] * len(titles), *shown))
 
 
-def _row(cells: list[str]) -> str:
+def row(cells: list[str]) -> str:
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"

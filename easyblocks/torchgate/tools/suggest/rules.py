@@ -13,18 +13,19 @@ from torchgate.formats.reports.wording import printable
 from torchgate.model.results import EXIT, Outcome, Results
 from torchgate.tools.suggest import remedies
 
+HEAD = f"# A skip hides a failure for good. Keep only those that you understand.\nformat = {files.FORMAT}\n"
 FIXTURE = re.compile(r"\.(setUp|tearDown)(Class|Module)$")  # which unittest names in place of its tests
 
 
 def render(results: Results) -> Iterator[str]:
-    yield f"# A skip hides a failure for good. Keep only those that you understand.\nformat = {files.FORMAT}\n"
+    yield HEAD
     when = conditions(results)
     if not when:
         yield "# These results do not say which machine they come from, so add a when to each rule.\n"
     for (name, remedy), tests in remedies.of_tests(results).items():
-        yield _rule(name, [] if remedy.whole_suite else tests, when, remedy)
+        yield rule(name, [] if remedy.whole_suite else tests, when, remedy)
     for suite in () if results.interrupted else remedies.broken(results):
-        yield _rule(suite.name, [], when, remedies.of_broken(suite))
+        yield rule(suite.name, [], when, remedies.of_broken(suite))
     yield from (f"\n# No rule for {printable(line)}\n" for line in unskippable(results))
 
 
@@ -49,10 +50,12 @@ def unskippable(results: Results) -> Iterator[str]:
 
 def quote(value: object) -> str:
     """For printable text, JSON's notation is TOML's and Python's too."""
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{quote(key)} = {quote(each)}' for key, each in value.items())} }}"
     return json.dumps(printable(value) if isinstance(value, str) else value, ensure_ascii=False)
 
 
-def _rule(suite: str, tests: list[str], when: dict[str, object], remedy: remedies.Remedy) -> str:
+def rule(suite: str, tests: list[str], when: dict[str, object], remedy: remedies.Remedy) -> str:
     """One that there is an objection to is a comment."""
     # In a pattern, ? is the narrowest way to write a * or a character that a file cannot hold.
     patterns = ["".join(c if c.isprintable() and c != "*" else "?" for c in test) for test in tests]
