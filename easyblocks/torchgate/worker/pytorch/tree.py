@@ -53,6 +53,8 @@ def describe(command: Command) -> Suites:
 
 
 def _selected(runner: Any, options: Any) -> list[str]:
+    if getattr(options, "include", None):  # by default it is TESTS itself, from which the tree would remove suites
+        options.include = list(options.include)
     return list(dict.fromkeys(str(name).split(".")[0] for name in runner.get_selected_tests(options)))
 
 
