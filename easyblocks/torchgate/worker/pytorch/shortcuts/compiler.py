@@ -105,17 +105,20 @@ def share_probes(isa: Any, folder: Path) -> None:
 
 def _job(cmd_line: str, folder: Path) -> Job | None:
     words = shlex.split(cmd_line)
-    inputs = [word for last, word in zip(words, words[1:]) if word[:1] != "-" and last not in _WITH_VALUE]
-    if len(inputs) != 1 or not re.fullmatch(r"/.*\.cpp", inputs[0]) or words[-2] != "-o" or words[-1][:1] != "/":
+    pairs = list(zip(words, words[1:]))
+    files = [word for last, word in pairs if word[:1] != "-" and last not in _WITH_VALUE]
+    files += [word for last, word in pairs if last == "-o"]
+    if len(files) != 2 or "-o" not in words or not files[0].endswith(".cpp") or not all(map(os.path.isabs, files)):
         return None
-    source, target, words = Path(inputs[0]), Path(words[-1]), [word for word in words[:-2] if word != inputs[0]]
+    source, target, words = Path(files[0]), Path(files[1]), [word for word in words if word not in ("-o", *files)]
     scratch = re.compile(rf"{re.escape(folder.parent.name)}(?!/{re.escape(folder.name)}/)")  # by a link or not
     if any(scratch.search(word) or re.match(r"-g|-[IL](?!/)", word) for word in words):  # -g records the paths
         return None
     with contextlib.suppress(OSError, ValueError):
         if source.stat().st_size < LARGEST and ".incbin" not in (text := source.read_text("utf-8")):
             text = _QUOTED.sub(lambda match: f'#include "{_shared_prefix(Path(match[1]), folder)}"', text)
-            return None if scratch.search("\n".join(re.findall("#include.*", text))) else Job(words, source, target, text)
+            if not any(map(scratch.search, re.findall("#include.*", text))):
+                return Job(words, source, target, text)
     return None
 
 

@@ -1,0 +1,90 @@
+"""The shortcuts for inductor's compiler, with a real compiler below a stand-in for its builder."""
+
+import ctypes
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from torchgate.worker.pytorch.shortcuts import compiler
+
+
+class Builder:
+    exc = SimpleNamespace(CppCompileError=subprocess.CalledProcessError)
+
+    def __init__(self, scratch):
+        self.scratch, self.commands = scratch, []
+        compiler.precompile_headers(self, scratch / "shortcuts")
+        compiler.share_kernels(self, scratch / "shortcuts")
+
+    def _run_compile_cmd(self, cmd_line, cwd):
+        self.commands.append(cmd_line)
+        self.output = subprocess.check_output(shlex.split(cmd_line), cwd=cwd, stderr=subprocess.STDOUT, text=True)
+
+    def kernel(self, value, flags="", prefix="const int base = 10;", more=""):
+        """What it returns, if it is built as a test builds one: in a new cache."""
+        cache, self.commands = Path(tempfile.mkdtemp(dir=self.scratch)), []
+        (cache / "prefix.h").write_text(f"#pragma once\n{prefix}\n")
+        include = f'#include "{cache}/prefix.h"\n'
+        (cache / "k.cpp").write_text(f'\n{include}{include}{more}extern "C" int f() {{ return {value}; }}\n')
+        self.asked = f"g++ {cache}/k.cpp -shared -fPIC -H {flags} -o {cache}/k.so -lm"
+        self._run_compile_cmd(self.asked, str(cache))
+        return ctypes.CDLL(str(cache / "k.so")).f()
+
+
+@pytest.fixture
+def builder(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiler, "LEAST_FREE", 0)
+    return Builder(tmp_path)
+
+
+def test_a_kernel_is_compiled_once_for_each_text_prefix_flags_and_environment(builder, monkeypatch):
+    assert builder.kernel("base + N", "-D N=1") == 11 and builder.commands == [builder.asked]
+    assert builder.kernel("base + N", "-D N=1") == 11 and not builder.commands
+    assert builder.kernel("base - N", "-D N=1") == 9
+    assert builder.kernel("base + N", "-D N=2") == 12
+    assert builder.kernel("base + N", "-D N=1", prefix="const int base = 20;") == 21
+    monkeypatch.setenv("CPATH", "/usr/include")
+    assert builder.kernel("base + N", "-D N=1") == 11 and builder.commands
+
+
+def test_a_kernel_that_reads_a_tests_own_files_is_never_shared(builder, tmp_path):
+    for value in (1, 2):
+        (tmp_path / "own.h").write_text(f"const int own = {value};")
+        assert builder.kernel("own", f"-I{tmp_path}", more="#include <own.h>\n") == value
+        assert builder.kernel("own", more=f"#include <{tmp_path}/own.h>\n") == value
+        assert builder.kernel("own", more=f'#include "{tmp_path}/own.h"\n') == value
+        assert builder.kernel("own", more='#include "../own.h"\n') == value
+
+
+def test_a_header_in_common_use_is_precompiled_and_errors_are_the_real_commands(builder):
+    assert [builder.kernel(f"base + {n}") for n in range(4)] == [10, 11, 12, 13]
+    assert builder.output.startswith("! ") and len(builder.commands) == 1  # how -H marks a precompiled header
+    assert builder.kernel("__LINE__") == 4
+    assert builder.kernel("base", "-O1") == 10 and builder.commands == [builder.asked]
+    for _ in range(2):
+        with pytest.raises(subprocess.CalledProcessError) as caught:
+            builder.kernel("unknown")
+        assert caught.value.cmd == shlex.split(builder.asked)
+
+
+def test_nothing_is_kept_on_a_disk_that_is_nearly_full(builder, monkeypatch):
+    monkeypatch.setattr(compiler, "LEAST_FREE", 1 << 60)
+    for _ in range(4):
+        assert builder.kernel("base") == 10 and builder.commands == [builder.asked]
+
+
+def test_only_a_probe_that_has_passed_with_the_same_library_is_left_out(builder, tmp_path):
+    isa, library, calls = SimpleNamespace(), tmp_path / "probe.so", tmp_path / "calls"
+    compiler.share_probes(isa, tmp_path / "shortcuts")
+    code = f'open("{calls}", "a").write("."); assert open("{library}").read() == "good"  # LoadLibrary("{library}")'
+    for _ in range(2):
+        library.write_text("good")
+        isa.subprocess.check_call([sys.executable, "-S", "-c", code])
+        library.write_text("bad")
+        with pytest.raises(subprocess.CalledProcessError):
+            isa.subprocess.check_call([sys.executable, "-S", "-c", code], stderr=isa.subprocess.DEVNULL)
+    assert calls.read_text() == "..."
