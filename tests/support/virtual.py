@@ -143,6 +143,7 @@ class Node:
     machine: Machine = Machine(cores=1, memory=1 << 40)
     has_timeouts: bool = True  # without them a long run is simulated much faster
     longest_run: float = 1e5
+    show: Callable = None  # gets each pulse
 
     def start(self, launch, log):
         self.processes.append(Worker(self, launch.command.script, forked=False))
@@ -171,9 +172,8 @@ class Node:
             journal.run(max_failed_tests=0, wanted=names)
             resume.prepare(journal, plan, files or {}, {})
             pool = Pool(self.machine)
-            self.clock.run(
-                run_suites(Context(settings, policy, journal, pool, self, None, out, _no_env, [], 0), suites)
-            )
+            context = Context(settings, policy, journal, pool, self, None, out, _no_env, [], 0, show=self.show)
+            self.clock.run(run_suites(context, suites))
             journal.run(interrupted="")
         assert all(process.exit for process in self.processes), "a process outlived the run"
         return journal.results

@@ -237,6 +237,7 @@ class Settings:
     fork: bool = _setting(switch, True, "", "start every worker as a new process", option="--no-fork")
     shortcuts: bool = _setting(switch, True, "", "run PyTorch's tests without shortcuts", option="--no-shortcuts")
     deadline: float | None = _setting(duration, None, "T", "stop the whole run after this time, and report")
+    fail_fast: bool = _setting(switch, False, "", "stop as soon as the run can only be rejected")
     only_failed: bool = _setting(switch, False, "", "resume, and run the failures again", commands=["run"])
     reference: str | None = _setting(
         program,

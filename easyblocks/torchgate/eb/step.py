@@ -124,6 +124,7 @@ class TestStep:
         self.folder = lasting or self._new_folder()
         failed_logs.add(self.parent, self._new_folder().name, self.folder)
         self.say(f"results and logs are in {self.folder}")
+        self.say(f"to watch the tests: torchgate status {shlex.quote(str(self.folder))}")
         try:
             with captured.limits():
                 # A folder that is named after this very log can hold only an earlier iteration of this build.

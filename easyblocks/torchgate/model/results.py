@@ -13,6 +13,8 @@ ARGUMENTS = "the arguments of the tests"  # a key of Results.environment
 SELECTION = ("names", "left_out", "tests", "filter")  # the fields of Results that say what was chosen to run
 UNLISTED = "The run ended before its tests were listed."
 KILLED = "the runner was killed, or is still running"
+GOING = "the run is still going, so there is no verdict yet"
+WAS_GOING = "the run was still going when this was written, and may have been interrupted since; see torchgate status"
 
 
 class Outcome(str, Enum):
@@ -213,6 +215,13 @@ class Results:
     environment: dict[str, str] = field(default_factory=dict)
     retries: int | None = None
     hash_seed: str = ""
+    # What model/unfinished.py has taken out of the suites
+    unlisted: list[str] | None = None  # names of suites; None from version 0.1.0, which calls them broken
+    waiting: int = 0  # tests
+
+    @property
+    def is_going(self) -> bool:
+        return self.interrupted in (GOING, WAS_GOING)
 
     @property
     def elapsed(self) -> float:

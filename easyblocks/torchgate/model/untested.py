@@ -6,6 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from torchgate.model.results import Outcome, Results, Status
+from torchgate.model.verdict import some
 
 LONGEST_REASON = 200
 
@@ -24,7 +25,10 @@ def reasons(results: Results, most: int) -> list[Untested]:
     found = _leading(+skipped, "skipped test", most)
     for status in (Status.DECLINED, Status.EXCLUDED):
         found += _leading(Counter(s.reason for s in suites if s.status is status), f"{status.value} suite", most // 2)
-    if unselected := set(results.names) - {suite.name for suite in suites}:
+    if unlisted := results.unlisted or []:
+        why = "still to be listed" if results.is_going else "the run ended before their tests were listed"
+        found.append(Untested(len(unlisted), "suite", f"{why}: {some(unlisted)}"))
+    if unselected := set(results.names) - {suite.name for suite in suites} - set(unlisted):
         found.append(Untested(len(unselected), "suite", "not selected"))
     return found
 

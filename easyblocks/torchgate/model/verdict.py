@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torchgate.model import failures
-from torchgate.model.results import EXIT, Outcome, Results, Sample, Status, SuiteResult
+from torchgate.model.results import EXIT, GOING, Outcome, Results, Sample, Status, SuiteResult
 
 MANY_FLAKY = 20
 LONGEST_NAME = 500
@@ -20,6 +20,7 @@ class Verdict:
     warnings: list[str]
     total: int
     failed: int  # the number held against max_failed_tests
+    is_going: bool = False
 
     @property
     def accepted(self) -> bool:
@@ -27,10 +28,24 @@ class Verdict:
 
     @property
     def word(self) -> str:
-        return "accepted" if self.accepted else "rejected"
+        return "accepted" if self.accepted else "unfinished" if self.is_going else "rejected"
 
 
 def judge(results: Results) -> Verdict:
+    """While a run is going, a limit that it has passed is only a warning, since retries may take that back."""
+    verdict = _judge(results)
+    if not results.is_going:
+        return verdict
+    so_far = [f"so far, {reason}" for reason in verdict.reasons]
+    return Verdict([results.interrupted], so_far + verdict.warnings, verdict.total, verdict.failed, is_going=True)
+
+
+def limits_passed(results: Results) -> list[str]:
+    """The reasons to reject a run, apart from its being unfinished."""
+    return _judge(replace(results, interrupted=GOING)).reasons
+
+
+def _judge(results: Results) -> Verdict:
     suites = list(results.suites.values())
     limits = {suite.name: suite.max_failed for suite in suites if suite.max_failed is not None}
     counts: Counter[str] = Counter()
@@ -43,7 +58,7 @@ def judge(results: Results) -> Verdict:
     unlisted = f"{plural(len(broken), 'broken suite')} may hide any number of failures: {some(broken)}"
 
     reasons = [*_cannot_start(results), *_too_wrong(results)]
-    if results.interrupted:
+    if results.interrupted and not results.is_going:
         reasons.append(f"the run was interrupted: {results.interrupted}")
     if failed > results.max_failed_tests:
         reasons.append(f"{plural(failed, 'failed test')}, more than max_failed_tests = {results.max_failed_tests}")
@@ -60,7 +75,7 @@ def judge(results: Results) -> Verdict:
     if unfinished and not results.interrupted:
         reasons.append(f"{plural(len(unfinished), 'suite')} did not finish: {some(unfinished)}")
     reasons += [*_too_many_lost(results), *_too_many_regressions(results)]
-    if not any(map(_ran_a_test, suites)) and not results.missing:
+    if not any(map(_ran_a_test, suites)) and not results.missing and not results.is_going:
         reasons.append("no test ran at all")
 
     warnings = [f"{unlisted} (allowed by allow_missing_failures)"] if broken and not too_broken else []

@@ -20,6 +20,7 @@ from torchgate.runner.process import ending, evidence
 from torchgate.runner.workers import Workers
 from torchgate.store.folder import Mode
 from torchgate.store.journal import Journal
+from torchgate.store.pulse import Pulse
 from torchgate.util.errors import OtherRun
 from torchgate.worker.protocol import Command
 
@@ -44,6 +45,7 @@ class AsWritten(Local):
             "MAX_JOBS": str(settings.jobs or host.cores()),
         }
         launch = Launch("main.shell", Command(request.command or "", env=env, cwd=str(request.source)))
+        self.run.show(Pulse("runtest runs as it was written"))
         await _run(launch, workers, self.run.out, self.journal, settings.suite_limit(0))
 
 

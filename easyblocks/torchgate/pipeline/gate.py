@@ -10,12 +10,13 @@ from torchgate.config.request import Request
 from torchgate.config.rules.names import Names
 from torchgate.kinds.registry import KINDS
 from torchgate.model.results import Results
-from torchgate.pipeline import baseline
+from torchgate.pipeline import baseline, watch
 from torchgate.pipeline import plan as planning
 from torchgate.pipeline.command import AsWritten
 from torchgate.pipeline.local import Local
 from torchgate.pipeline.run import Run, supervise
 from torchgate.pipeline.slurm import Slurm, has_tasks
+from torchgate.runner.tasks import Tasks
 from torchgate.runner.workers import Workers
 from torchgate.store import fingerprint
 from torchgate.store.folder import Mode
@@ -47,7 +48,10 @@ async def _work(run: Run) -> None:
         async with Slurm(run) as earlier:
             await earlier.adopt()
     try:
-        await backend(run).work()
+        async with Tasks() as beside:
+            beside.start(watch.refresh_summary(run))
+            beside.start(watch.fail_fast(run, old))
+            await backend(run).work()
     finally:
         if run.has_begun and journal.results.files:
             journal.run(written=fingerprint.written(run.inputs(), journal.results.files))

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from torchgate.config.host import Facts
@@ -23,6 +24,7 @@ from torchgate.runner.run import run_suites
 from torchgate.runner.workers import Workers
 from torchgate.store import fingerprint, folder, timings
 from torchgate.store.folder import Mode
+from torchgate.store.pulse import Pulse
 from torchgate.util.errors import UsageError
 
 
@@ -99,6 +101,7 @@ class Local(Backend):
             gpu_env=functools.partial(environment.for_gpus, plan.facts, plan.env),
             tests=list(self.request.tests),
             began=self.run.began,
+            show=self.run.show,
         )
         if plan.settings.budget:
             await budget.spend(context, plan, self.run.stopper.began, self.run.baseline or baseline.load(plan.settings))
@@ -117,7 +120,10 @@ class Local(Backend):
             return
         out = self.run.out / folder.REFERENCE
         with folder.claim(out, Mode.OVERWRITE) as theirs:
-            async with Local(Run(request, out, theirs, Mode.OVERWRITE, self.run.stopper)) as other:
+            run = Run(request, out, theirs, Mode.OVERWRITE, self.run.stopper)
+            run.show = lambda now: self.run.show(replace(now, doing="trying the failures on the reference"))
+            run.show(Pulse())
+            async with Local(run) as other:
                 await other.prepare()
                 await other.run_suites()
             theirs.run(interrupted="")

@@ -16,12 +16,14 @@ from torchgate.config.host import Facts
 from torchgate.config.request import Request
 from torchgate.config.rules.model import Layer
 from torchgate.kinds.registry import KINDS
-from torchgate.model import sample
-from torchgate.model.results import KILLED, Results
+from torchgate.model import sample, unfinished
+from torchgate.model.results import KILLED, WAS_GOING, Results
+from torchgate.runner.progress import Progress
 from torchgate.runner.stopper import Stopper
 from torchgate.store import folder, timings
 from torchgate.store.folder import Mode
 from torchgate.store.journal import Journal
+from torchgate.store.pulse import Pulse
 from torchgate.util.errors import UsageError
 
 
@@ -41,6 +43,7 @@ class Run:
     stopper: Stopper = field(default_factory=Stopper)
     has_begun: bool = False
     baseline: Results | None = None
+    show: Callable[[Pulse], None] = field(default=lambda _: None)
 
     def __post_init__(self) -> None:
         self.kind = KINDS[self.request.kind]
@@ -69,6 +72,7 @@ class Run:
             "node": request.environ.get("SLURMD_NODENAME") or platform.node(),
             "source": str(request.source.absolute()),
             "repeat": _repeat_command(request),
+            "unlisted": [],
         }
         if journal.is_empty:  # a resumed run keeps its date
             began = datetime.fromtimestamp(time.time() - (time.monotonic() - self.stopper.began))
@@ -80,7 +84,7 @@ class Run:
         for override in (each for each in request.configuration.overrides_for(facts) if each.layer is Layer.SITE):
             values = ", ".join(f"{name} = {value}" for name, value in override.values.items())
             journal.note(f"{values} (site: {override.origin})")
-        folder.save(self.out, journal.results)  # what a killed runner leaves says "interrupted"
+        folder.save(self.out, unfinished.shown(journal.results, WAS_GOING))  # which a killed runner leaves
 
     def finish(self) -> Results:
         stopper, journal = self.stopper, self.journal
@@ -89,10 +93,10 @@ class Run:
         if before := journal.results.sample:
             journal.run(sample=sample.summary(journal.results, before["budget"], before["seed"]))
         journal.run(interrupted=stopper.reason, seconds=round(time.monotonic() - self.began, 1))
-        folder.save(self.out, journal.results)
+        folder.save(self.out, results := unfinished.shown(journal.results))
         if stopper.signalled:
-            raise Interrupted(journal.results)
-        return journal.results
+            raise Interrupted(results)
+        return results
 
 
 class Backend(AbstractAsyncContextManager[Any]):
@@ -116,8 +120,8 @@ class Backend(AbstractAsyncContextManager[Any]):
 
 
 def supervise(request: Request, out: Path, mode: Mode, work: Callable[[Run], Awaitable[None]]) -> Results:
-    with folder.claim(out, mode) as journal:
-        run = Run(request, out.absolute(), journal, mode)
+    with folder.claim(out, mode) as journal, Progress(out.absolute()) as progress:
+        run = Run(request, out.absolute(), journal, mode, show=progress.show)
         run.stopper.run(lambda: work(run))
         return run.finish()
 

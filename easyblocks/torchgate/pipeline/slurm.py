@@ -22,13 +22,14 @@ from pathlib import Path
 from typing import Callable
 
 from torchgate.config.host import Facts
-from torchgate.model.results import Results
+from torchgate.model.results import Outcome, Results
 from torchgate.pipeline.run import Backend, Run
 from torchgate.slurm import shares, stage
 from torchgate.slurm.client import Client
 from torchgate.slurm.cluster import EXITED, Cluster, State, Task, summary
-from torchgate.store import fingerprint, folder, journal
+from torchgate.store import fingerprint, folder, journal, pulse
 from torchgate.store.folder import Mode
+from torchgate.store.pulse import Pulse
 from torchgate.util.errors import OtherRun, UsageError
 
 REQUEST, LOADS, REFUSAL, LOG = "request.pickle", "loads.json", "refusal", "log"
@@ -51,6 +52,7 @@ class Slurm(Backend):
         self._loads: dict[str, shares.Load] = {}
         self._began = time.monotonic()
         self._shown = ""
+        self._due: set[str] = set()  # the suites that this run deals out
         self._last_record = 0.0  # when a merged task last wrote in its journal
 
     async def __aexit__(self, *_: object) -> None:
@@ -123,6 +125,7 @@ class Slurm(Backend):
     async def execute(self) -> None:
         tries: Counter[str] = Counter()
         due = {name: self._loads[name] for name in self._unfinished(self._loads)}
+        self._due = set(due)
         self._submit(SHARE, shares.deal(due, self._cluster.width))
         while self._tasks:
             for task, state in await self._ended():
@@ -179,6 +182,25 @@ class Slurm(Backend):
         if text != self._shown:
             print(f"torchgate: Slurm tasks: {text}", file=sys.stderr, flush=True)
         self._shown = text
+        self.run.show(self._pulse(f"Slurm tasks: {text}"))
+
+    def _pulse(self, doing: str) -> Pulse:
+        """Ours and the tasks' together. There is no telling when a task that waits will start."""
+        places, results = folder.shares(self._out), self.journal.results
+        theirs = [each for place in places if (each := pulse.read(place)) and each.suites]
+        finished = self._due - set(self._unfinished(self._due))
+        tally = sum((suite.tally() for suite in results.suites.values() if suite.name in finished), Counter[Outcome]())
+        del tally[Outcome.NOT_RUN]
+        lefts = [each.left for each in theirs if each.left is not None]
+        return Pulse(
+            doing,
+            len(self._due),
+            len(finished) + sum(each.finished for each in theirs),
+            sum(tally.values()) + sum(each.tests for each in theirs),
+            sum(count for outcome, count in tally.items() if outcome.counts) + sum(each.failing for each in theirs),
+            sorted((running for each in theirs for running in each.running), key=lambda running: -running.seconds),
+            max(lefts) if lefts and len(lefts) == len(places) else None,
+        )
 
     def _merge(self, task: Task) -> set[str]:
         """Returns the names of its suites."""

@@ -54,6 +54,11 @@ class BatchRun:
     _ran_a_test: bool = False
     _suspended: float = 0.0  # the clock's count when the current test started
 
+    @property
+    def current(self) -> tuple[str | None, float]:
+        """The test that is running, if any, and since when."""
+        return self._current, self._since
+
     async def run(self) -> None:
         """Afterwards the shard holds the tests that have yet to run."""
         self._began = self._since = CLOCK.now()

@@ -12,6 +12,8 @@ from typing import Callable
 from torchgate.config.rules.policy import Policy
 from torchgate.config.settings import Settings
 from torchgate.model.results import Span, SuiteResult
+from torchgate.runner.batch import BatchRun
+from torchgate.runner.clock import CLOCK
 from torchgate.runner.fork_server import ForkServer
 from torchgate.runner.pool import Pool
 from torchgate.runner.process import Process
@@ -19,7 +21,20 @@ from torchgate.runner.sample import Budget
 from torchgate.runner.schedule import Grant
 from torchgate.runner.workers import Workers
 from torchgate.store.journal import Journal
+from torchgate.store.pulse import Pulse
 from torchgate.worker.protocol import Exit
+
+HANDLER = "handler"  # the variant that stands for a handler itself, until it has ended well
+
+
+@dataclass
+class Activity:
+    """What a process is there for."""
+
+    record: SuiteResult
+    start: float = field(default_factory=lambda: time.monotonic())
+    since: float = field(default_factory=CLOCK.now)  # its start, on the clock for limits
+    batch: BatchRun | None = None
 
 
 @dataclass
@@ -37,6 +52,9 @@ class Context:
     progress: dict[str, float] = field(default_factory=dict)  # how much of each suite is done, from 0 to 1
     fallbacks: dict[str, set[str]] = field(default_factory=dict)  # the suites that were not forked, by the reason
     budget: Budget | None = None
+    active: dict[Process, Activity] = field(default_factory=dict)
+    spent: dict[str, float] = field(default_factory=dict)  # the seconds of each suite's processes that have ended
+    show: Callable[[Pulse], None] | None = None
 
     @property
     def may_fork(self) -> bool:
@@ -50,10 +68,13 @@ class Context:
 
     def watch(self, process: Process, suite: SuiteResult) -> None:
         """Have the process's time and memory recorded when it ends."""
-        start = time.monotonic()
+        self.active[process] = Activity(suite)
+        start = self.active[process].start
 
         def record(exit: Exit) -> None:
             end = process.idle_since or time.monotonic()
+            del self.active[process]
+            self.spent[suite.name] = self.spent.get(suite.name, 0) + (end - start) * (suite.variant != HANDLER)
             times = (round(seconds, 3) for seconds in (start - self.began, end - start, exit.cpu))
             with contextlib.suppress(OSError):  # a full disk stops the run at its next result
                 self.journal.span(suite, Span._make([*times, exit.memory]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from torchgate.model.results import Status, SuiteResult
-from torchgate.runner.context import Context, log_name
+from torchgate.runner.context import HANDLER, Context, log_name
 from torchgate.runner.model import Handler, Launch, Suite
 from torchgate.runner.pool import BEGUN, NEW
 from torchgate.runner.process import Process, ending, evidence
@@ -14,8 +14,6 @@ from torchgate.runner.suite import SuiteRun
 from torchgate.runner.time_limit import TimeLimit
 from torchgate.worker.protocol import Busy, Command, Exit, Handled, Message, Next
 
-VARIANT = "handler"  # the entry that stands for the handler itself, until it has ended well
-
 
 async def run_handler(context: Context, suite: Suite, handler: Handler, record: SuiteResult) -> None:
     # What a handler has built in the tree must last until its suite is over, so it holds the lock throughout.
@@ -23,7 +21,7 @@ async def run_handler(context: Context, suite: Suite, handler: Handler, record: 
         suite = replace(suite, need=replace(suite.need, lock=None))
         process = None
         launches: list[Launch] = []
-        variants: list[str | None] = [VARIANT]
+        variants: list[str | None] = [HANDLER]
         limit = TimeLimit(context.settings.suite_limit(0))
         while True:
             async with context.pool.ticket(suite.need, (BEGUN if process else NEW, suite.urgency)):

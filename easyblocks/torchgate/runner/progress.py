@@ -1,28 +1,37 @@
-"""Shows how far a run has come: a bar on a terminal, and a plain line now and then anywhere else."""
+"""Shows how far a run has come: a bar on a terminal, plain lines anywhere else, and a pulse in its folder.
+
+It has a thread of its own, so it goes on while the event loop hashes a tree or waits for Slurm.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import sys
+import threading
 import time
-from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from torchgate.formats.reports.wording import clock
-from torchgate.model.results import Outcome
-from torchgate.runner.context import Context
-from torchgate.runner.model import Suite
+from torchgate.formats.reports.wording import clock, printable
+from torchgate.store import pulse
+from torchgate.store.pulse import Pulse
 
-FIRST_LINE, LONGEST_SILENCE = 15, 600  # seconds; the pauses between plain lines double from one to the other
+FIRST_LINE, LONGEST_SILENCE = 20, 50  # seconds; the pauses between plain lines double from one to the other
 
 
 class Progress:
-    def __init__(self, context: Context, suites: Sequence[Suite]) -> None:
-        self.finished = 0
-        self._context = context
-        self._weights = {suite.name: suite.seconds for suite in suites}
-        self._began = time.monotonic()
-        self._due = self._began + (0 if sys.stderr.isatty() else FIRST_LINE)
+    def __init__(self, out: Path) -> None:
+        self._out, self._now = out, Pulse("preparing")
+        self._began, self._due = time.monotonic(), float(FIRST_LINE)
+        self._over, self._thread = threading.Event(), threading.Thread(target=self._beat, daemon=True)
+        self._bar: Any = None
+
+    def show(self, now: Pulse) -> None:
+        self._now = now
 
     def __enter__(self) -> Progress:
+        pulse.write(self._out, self._now)
         if sys.stderr.isatty():
             from rich import console, progress  # here, since it is slow to import
 
@@ -31,29 +40,36 @@ class Progress:
             self._bar = progress.Progress(*columns, console=terminal, auto_refresh=False, transient=True)
             self._task = self._bar.add_task("", total=1)
             self._bar.start()
+        self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if sys.stderr.isatty():
+        self._over.set()
+        self._thread.join()
+        pulse.remove(self._out)
+        if self._bar:
             self._bar.stop()
 
-    def show(self, now: float) -> None:
-        if now < self._due:
-            return
-        done = sum(self._weights[name] * part for name, part in self._context.progress.items())
-        share = done / sum(self._weights.values())
-        text = self._text(now - self._began, share)
-        if sys.stderr.isatty():
-            self._bar.update(self._task, completed=share, description=text, refresh=True)
-            self._due = now + max(1, 50 * (time.monotonic() - now))  # counting a large run takes a while
-        else:
-            print(f"torchgate: {text}", file=sys.stderr, flush=True)
-            self._due = now + min(now - self._began, LONGEST_SILENCE)
+    def _beat(self) -> None:
+        gone = 0.0
+        while not self._over.wait(min(0.5 + gone / 60, 5)):
+            gone = time.monotonic() - self._began
+            pulse.write(self._out, now := replace(self._now, gone=gone))
+            with contextlib.suppress(OSError):  # the terminal or the pipe is gone
+                self._print(now)
 
-    def _text(self, seconds: float, share: float) -> str:
-        tally = self._context.journal.results.tally()
-        del tally[Outcome.NOT_RUN]
-        failing = sum(count for outcome, count in tally.items() if outcome.counts)
-        left = f", about {clock(seconds * (1 - share) / share)} left" if 0.02 < share < 1 else ""
-        suites = f"{self.finished}/{len(self._weights)} suites"
-        return f"{suites}, {sum(tally.values())} tests, {failing} failing, {clock(seconds)} gone{left}"
+    def _print(self, now: Pulse) -> None:
+        if self._bar:
+            share = 0 if now.left is None else now.gone / (now.gone + now.left)
+            self._bar.update(self._task, completed=share, description=line(now, "\n"), refresh=True)
+        elif now.gone >= self._due:
+            self._due = now.gone + min(now.gone, LONGEST_SILENCE)
+            print(f"torchgate: {line(now)}", file=sys.stderr, flush=True)
+
+
+def line(now: Pulse, separator: str = "; ") -> str:
+    counts = f"{now.finished}/{now.suites} suites, {now.tests} tests, {now.failing} failing" if now.suites else ""
+    head = ", ".join(filter(None, [now.doing, counts, f"{clock(now.gone)} gone", now.time_left]))
+    overdue = [str(each) for each in now.running if each.limit]
+    more = [f"{len(overdue) - 2} more are overdue"] if overdue[2:] else []
+    return separator.join(map(printable, [head, *overdue[:2], *more]))

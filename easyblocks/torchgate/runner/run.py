@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -10,9 +9,9 @@ from typing import Any
 from torchgate.model.results import SuiteResult
 from torchgate.model.verdict import some
 from torchgate.runner import handler
-from torchgate.runner.context import Context, log_name
+from torchgate.runner.context import HANDLER, Context, log_name
 from torchgate.runner.model import Launch, Suite
-from torchgate.runner.progress import Progress
+from torchgate.runner.observer import Observer
 from torchgate.runner.suite import SuiteRun
 from torchgate.runner.tasks import Tasks
 from torchgate.store.journal import Journal
@@ -27,7 +26,7 @@ def register(journal: Journal, suite: Suite, earlier: Sequence[SuiteResult], **f
 
 
 def _variant(suite: Suite) -> str | None:
-    return None if isinstance(suite.start, Launch) else handler.VARIANT
+    return None if isinstance(suite.start, Launch) else HANDLER
 
 
 async def run_suites(context: Context, registered: Sequence[Suite]) -> None:
@@ -38,13 +37,13 @@ async def run_suites(context: Context, registered: Sequence[Suite]) -> None:
         launch = _commonest(suites) if context.may_fork else None
         if reason := await server.prepare(launch, context.pool.machine.gpus, context.settings.test_timeout):
             context.journal.note(f"the fork server cannot be used, so each suite imports everything itself: {reason}")
-    with Progress(context, suites) as progress:
-        async with Tasks() as tasks:
-            for suite, record in due:
-                tasks.start(_run_suite(context, suite, record, progress))
-            while tasks:
-                await tasks.wait(1)
-                progress.show(time.monotonic())
+    observer = Observer(context, suites)
+    async with Tasks() as tasks:
+        for suite, record in due:
+            tasks.start(_run_suite(context, suite, record, observer))
+        while tasks:
+            observer.look()
+            await tasks.wait(1)
     for what, names in sorted(context.fallbacks.items()):
         context.journal.note(f"{what}: {some(sorted(names))}" + f" ({len(names)} suites)" * (len(names) > 1))
 
@@ -55,10 +54,9 @@ def _commonest(suites: Sequence[Suite]) -> Launch | None:
     return max(launches, key=lambda launch: keys[launch.import_key], default=None)
 
 
-async def _run_suite(context: Context, suite: Suite, record: SuiteResult, progress: Progress) -> None:
+async def _run_suite(context: Context, suite: Suite, record: SuiteResult, observer: Observer) -> None:
     if isinstance(suite.start, Launch):
         await SuiteRun(context, suite, suite.start, record).run()
     else:
         await handler.run_handler(context, suite, suite.start, record)
-    context.progress[suite.name] = 1
-    progress.finished += 1
+    observer.finished.add(suite.name)

@@ -33,7 +33,7 @@ class Stopper:
     async def _supervise(self, work: Callable[[], Awaitable[None]], heeded: list[signal.Signals]) -> None:
         self._task = asyncio.ensure_future(work())
         for number in heeded:
-            asyncio.get_running_loop().add_signal_handler(number, self._stop, f"it got {number.name}", True)
+            asyncio.get_running_loop().add_signal_handler(number, self.stop, f"it got {number.name}", True)
         await self._task
 
     def set_deadline(self, seconds: float | None, name: str = "deadline") -> None:
@@ -41,9 +41,9 @@ class Stopper:
             self._alarm.cancel()
         if seconds:
             reason = f"it reached its {name} of {seconds:g} s"
-            self._alarm = asyncio.get_running_loop().call_at(self.began + seconds, self._stop, reason, False)
+            self._alarm = asyncio.get_running_loop().call_at(self.began + seconds, self.stop, reason)
 
-    def _stop(self, reason: str, signalled: bool) -> None:
+    def stop(self, reason: str, signalled: bool = False) -> None:
         if not self.reason and self._task.cancel():
             self.reason, self.signalled = reason, signalled
 

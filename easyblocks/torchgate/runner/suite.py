@@ -248,6 +248,8 @@ class SuiteRun:
             report, is_full = functools.partial(self._report, within), functools.partial(self._is_full, within)
             run = BatchRun(process, batch, shard, self._time, self._limit, report, is_full)
             async with process:
+                if activity := self._context.active.get(process):
+                    activity.batch = run
                 try:
                     await run.run()
                 except asyncio.CancelledError:

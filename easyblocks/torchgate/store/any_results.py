@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchgate.formats.importers import junit, lines, log, own, summary
+from torchgate.model import unfinished
 from torchgate.model.results import Results
 from torchgate.store import folder, journal
 from torchgate.util.errors import UsageError
@@ -56,7 +57,7 @@ def _from_file(path: Path) -> Results | None:
     if path.suffix.lower() == ".xml" or start.startswith("<?xml"):
         return junit.read([path])
     if start.startswith('{"record":'):
-        return journal.read(path)
+        return unfinished.shown(journal.read(path))
     if re.match(_OUR_JSON, start):
         return own.read_json(path)
     ours = summary.Summaries()

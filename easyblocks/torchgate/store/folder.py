@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 
 from torchgate.formats.reports import json_report, text
-from torchgate.model.results import Results
-from torchgate.store import journal
+from torchgate.model import unfinished
+from torchgate.model.results import GOING, Results
+from torchgate.store import journal, pulse
 from torchgate.util.errors import OtherRun, UsageError
 
 RESULTS, SUMMARY, LOGS, REFERENCE = "results.json", "summary.txt", "logs", "reference"
 TASKS, STAGE = "tasks", "stage"  # while there are tasks on other nodes
 LEAST_SPACE = 16 << 20
+DEAD = "the runner was killed, or its node was lost"
 
 
 class Mode(Enum):
@@ -65,11 +68,11 @@ def clear(out: Path, opened: journal.Journal) -> None:
     opened.clear()
 
 
-def save(out: Path, results: Results) -> None:
-    for name, lines in ((RESULTS, json_report.render(results)), (SUMMARY, text.render(results))):
+def save(out: Path, results: Results, names: Iterable[str] = (RESULTS, SUMMARY)) -> None:
+    for name in names:
         draft = out / f".{name}"
         with draft.open("w", encoding="utf-8") as file:
-            file.writelines(lines)
+            file.writelines((json_report if name == RESULTS else text).render(results))
         draft.replace(out / name)
 
 
@@ -78,6 +81,27 @@ def load(path: Path) -> Results:
     file = (path if path.is_dir() else path.parent) / journal.FILE
     if not path.exists() or not file.exists() or (path.is_file() and path.name not in (journal.FILE, RESULTS)):
         raise UsageError(f"{path} is not a torchgate results folder with its {journal.FILE}")
-    if not file.stat().st_size:
+    runner = pulse.read(file.parent)
+    if not runner and not file.stat().st_size:
         raise UsageError(f"{file} is empty: it is damaged, or its run has not begun")
-    return journal.read(file)
+    results = journal.read(file)
+    if not runner:
+        return unfinished.shown(results)
+    # Until a runner has begun, the journal is that of the run before it.
+    return unfinished.shown(with_tasks(file.parent, results), GOING if runner.is_alive else DEAD)
+
+
+def shares(out: Path) -> list[Path]:
+    """The folders of the Slurm tasks that run suites, and have yet to be merged."""
+    return sorted((out / TASKS).glob("torchgate-share-*"))
+
+
+def with_tasks(out: Path, results: Results) -> Results:
+    """With what those tasks have recorded so far."""
+    suites = dict(results.suites)
+    for place in shares(out):
+        with contextlib.suppress(OSError, UsageError):  # it is being made, or merged
+            theirs = journal.read(place / journal.FILE)
+            names = theirs.by_name().keys()
+            suites = {key: suite for key, suite in suites.items() if suite.name not in names} | theirs.suites
+    return replace(results, suites=suites)

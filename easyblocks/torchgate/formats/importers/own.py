@@ -14,7 +14,7 @@ from xml.etree.ElementTree import Element
 from torchgate.formats.importers import lines
 from torchgate.formats.importers.builder import check_limit
 from torchgate.formats.reports import json_report, junit
-from torchgate.model.results import SELECTION, Cause, Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.results import GOING, SELECTION, WAS_GOING, Cause, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import judge
 from torchgate.util.errors import UsageError
 
@@ -22,6 +22,7 @@ LARGEST = 1 << 30  # characters of JSON
 Document = dict[str, Any]  # in the shape of results.json
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, EOFError, zlib.error)
 _KEPT = ("notes", "inexact", "started", "seconds", "facts", "rules", "reference", "missing", "baseline", "sample")
+_KEPT += ("unlisted", "waiting")
 _CAUSES = {cause.value: cause for cause in Cause}  # a later release may know more
 _REASONS = {
     "interrupted": "the run was interrupted: ",
@@ -50,6 +51,8 @@ def restore(document: Document) -> Results:
     results.suites = {(each["name"], each["variant"]): _suite(each) for each in document["suites"]}
     for name, start in _REASONS.items():
         setattr(results, name, "; ".join(each.removeprefix(start) for each in reasons if each.startswith(start)))
+    if GOING in reasons or WAS_GOING in reasons:
+        results.interrupted = WAS_GOING
     if not any("may hide any number" in reason for reason in reasons):
         results.allowed_broken = sum(suite.status is Status.BROKEN for suite in results.suites.values())
     verdict = judge(results)

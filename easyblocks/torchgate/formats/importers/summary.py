@@ -35,7 +35,7 @@ class Summaries:
             if said and said[2]:
                 self.announced += not said[1]
                 self._folders.append(Path(said[2]))
-            elif said or (not number and re.match("ACCEPTED$|REJECTED: ", line)):
+            elif said or (not number and re.match("ACCEPTED$|REJECTED: |UNFINISHED: ", line)):
                 taking = True
                 self._found.append([] if said else [line])
             elif taking:
@@ -51,7 +51,7 @@ class Summaries:
             return Results(interrupted="the log ends before torchgate's summary does")
         if not whole:
             return None
-        lines = max(reversed(whole), key=lambda lines: lines[-1].startswith("torchgate: rejected"))
+        lines = max(reversed(whole), key=lambda lines: not lines[-1].startswith("torchgate: accepted"))
         results = _kept([*sorted(log.parent.glob("*torchgate*")), *self._folders], lines, load) or _parse(lines)
         results.notes += [f"The log has {len(whole)} runs of tests, and this is one of them."] * (len(whole) > 1)
         return results
@@ -86,7 +86,7 @@ def _document(lines: list[str]) -> own.Document:
             sections[title].append(line[2:])
     head = _COUNT_LINE.match(lines[-1])
     assert head
-    reasons = [line.removeprefix("REJECTED: ") for line in lines if line.startswith("REJECTED: ")]
+    reasons = [line.partition(": ")[2] for line in lines if line.startswith(("REJECTED: ", "UNFINISHED: "))]
     rest = _counts(lines[len(reasons) or 1]) + _counts(lines[-1][head.end() :])
     suites = _suites(sections, rest)
     return {

@@ -18,7 +18,9 @@ def render(results: Results) -> Iterator[str]:
     verdict, groups = judge(results), causes.group(results)
     head = {
         "format": FORMAT,
-        "verdict": verdict.word,
+        "verdict": "accepted" if verdict.accepted else "rejected",
+        "unfinished": results.is_going,
+        **results.fields("unlisted", "waiting"),
         "reasons": verdict.reasons,
         "warnings": verdict.warnings,
         "wrong": sum(cause.size for cause in groups if cause.kind is Kind.WRONG),

@@ -28,7 +28,7 @@ def render(results: Results) -> Iterator[str]:
         RUN: {
             "reasons": reasons,
             **limits,
-            **results.fields("inexact", "facts", "missing", "baseline", "sample"),
+            **results.fields("inexact", "facts", "missing", "baseline", "sample", "unlisted", "waiting"),
             "selection": results.fields(*SELECTION),
         }
     }

@@ -42,7 +42,7 @@ def _head(results: Results) -> Iterator[str]:
     whose = "PyTorch's" if results.kind == "pytorch" else "The"
     yield f"**{whose} tests: {verdict.word}.** {wording.counts(results, verdict)}"
     yield ""
-    yield from (f"- Rejected: {code(reason)}" for reason in verdict.reasons[:5])
+    yield from (f"- {verdict.word.capitalize()}: {code(reason)}" for reason in verdict.reasons[:5])
     yield f"- {wording.against_limit(results, verdict)}"
     compared = wording.against_reference(results), wording.against_baseline(results)
     yield from (f"- {code(line)}" for line in compared if line)

@@ -23,7 +23,7 @@ def _lines(results: Results, brief: bool) -> Iterator[str]:
     verdict, most = judge(results), BRIEF_LINES if brief else MOST_LINES
     suites = sorted(results.suites.values(), key=lambda suite: suite.label)
     failures = [kind for kind in wording.NOUNS if kind is not Outcome.NOT_RUN]
-    yield from [f"REJECTED: {reason}" for reason in verdict.reasons][:most] or ["ACCEPTED"]
+    yield from [f"{verdict.word.upper()}: {reason}" for reason in verdict.reasons][:most] or ["ACCEPTED"]
     yield wording.counts(results, verdict)
     yield from filter(None, [wording.against_reference(results), wording.against_baseline(results)])
     groups = causes.group(results)

@@ -36,9 +36,14 @@ def counts(results: Results, verdict: Verdict) -> str:
     tally = results.tally()
     shown = [kind for kind in NOUNS if tally[kind] or kind in (Outcome.FAILED, Outcome.ERROR)]
     parts = ", ".join(plural(tally[kind], *(f"test {noun}" for noun in NOUNS[kind])) for kind in shown)
-    return (
-        f"{_at_least(results)}{parts.replace('test not run', 'not run')} (out of {verdict.total}){_of_sample(results)}"
-    )
+    total = f"(out of {verdict.total}){_of_sample(results)}{_rest(results)}"
+    return f"{_at_least(results)}{parts.replace('test not run', 'not run')} {total}"
+
+
+def _rest(results: Results) -> str:
+    numbers = {"test": results.waiting, "suite": len(results.unlisted or ())}
+    rest = " and ".join(plural(number, noun) for noun, number in numbers.items() if number)
+    return rest and f"; {rest} {'to come' if results.is_going else 'not reached'}"
 
 
 def _of_sample(results: Results) -> str:

@@ -1,0 +1,50 @@
+"""How long a run has still to go. Pure. benchmarks/estimate.py measures its error."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torchgate.runner.model import Suite
+from torchgate.runner.schedule import GPU_SHARES, Grant, Machine
+
+START = 1.0  # seconds that a suite takes beyond its timing
+LEAST_SHARE = 0.03  # of the expected work, which must be done before there is an estimate
+
+
+class Work(NamedTuple):
+    suite: Suite
+    grant: Grant  # what each of its processes holds
+    spent: float  # seconds, summed over its processes
+    part: float  # of its tests, from 0 to 1
+    longest: float = 0.0  # the seconds of its oldest test that is still running
+    is_done: bool = False
+
+    @property
+    def expected(self) -> float:
+        return self.suite.seconds + START
+
+
+def seconds_left(works: Sequence[Work], machine: Machine) -> float | None:
+    """That of the busiest resource or the longest chain. None while too little is known."""
+    done = sum(work.expected * work.part for work in works)
+    if done <= LEAST_SHARE * sum(work.expected for work in works):
+        return None
+    # How much longer than expected things take here. A suite that has only begun says little about that.
+    pace = sum(work.spent * work.part for work in works) / sum(work.expected * work.part**2 for work in works)
+    loads: dict[tuple[str, str], float] = defaultdict(float)
+    for work in (work for work in works if not work.is_done):
+        seconds, need = _rest(work, pace), work.grant.need
+        loads["all", "cores"] += seconds * need.cores / machine.cores
+        loads["all", "memory"] += seconds * need.memory / max(1, machine.memory)
+        loads["all", "GPUs"] += seconds * need.gpu_shares * len(work.grant.gpus) / (GPU_SHARES * machine.gpus or 1)
+        loads["lock", need.lock or ""] += seconds * bool(need.lock)
+        loads["suite", work.suite.name] = work.longest if work.suite.divisible else seconds
+    return max(loads.values(), default=None)
+
+
+def _rest(work: Work, pace: float) -> float:
+    """The further a suite has come, the more its own pace counts. A long test is taken to be half way."""
+    before = max(pace * work.expected, work.spent)
+    return max((1 - work.part) * (work.spent + (1 - work.part) * before), work.longest, START)

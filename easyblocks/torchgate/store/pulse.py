@@ -1,0 +1,115 @@
+"""What a runner says of itself while it lives, for other shells and nodes. It removes the file when it ends."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import platform
+import time
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from torchgate.formats.reports.wording import clock
+from torchgate.model.verdict import short
+from torchgate.util.errors import UsageError
+
+FORMAT = 1
+FILE = "status.json"
+LONGEST_SILENCE = 120  # seconds; NFS may show another node a file that is a minute old
+MARGIN = 2  # the time left is given as a range, from the estimate over this to the estimate times this
+
+
+class Running(NamedTuple):
+    suite: str
+    test: str  # empty between tests, and while they are listed
+    seconds: float
+    limit: float = 0  # if it is overdue
+
+    def __str__(self) -> str:
+        overdue = f", overdue (its limit is {clock(self.limit)})" if self.limit else ""
+        return f"{self.suite} {short(self.test) or '(outside any test)'} for {clock(self.seconds)}{overdue}"
+
+
+@dataclass
+class Pulse:
+    doing: str = ""  # if it is not running suites here
+    suites: int = 0
+    finished: int = 0  # suites
+    tests: int = 0  # that have a result
+    failing: int = 0
+    running: list[Running] = field(default_factory=list)  # the longest first
+    left: float | None = None  # seconds, as estimated
+    # Filled in when it is written
+    gone: float = 0.0  # seconds since the runner started
+    time: float = 0.0
+    node: str = ""
+    pid: int = 0
+    birth: str = ""  # tells the process from a later one with its id
+    space: str = ""  # in which the id means that process
+
+    @property
+    def age(self) -> float:
+        return max(0, time.time() - self.time)
+
+    @property
+    def is_alive(self) -> bool:
+        """Not by the journal's lock: it may not reach other nodes, and trying it could turn a starting run away."""
+        if self.space and self.space == _space() and self.birth:
+            return _birth(self.pid) in (self.birth, None) and psutil.pid_exists(self.pid)
+        return self.age < LONGEST_SILENCE
+
+    @property
+    def time_left(self) -> str:
+        return "" if self.left is None else f"{_rough(self.left / MARGIN)} to {_rough(self.left * MARGIN)} left"
+
+
+def _rough(seconds: float) -> str:
+    return f"{seconds:.0f}s" if seconds < 100 else f"{seconds / 60:.0f}m" if seconds < 6000 else f"{seconds / 3600:.1f}h"
+
+
+def _space() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return ""
+
+
+def _birth(pid: int) -> str | None:
+    """Empty for a zombie, and None if the process is gone or hidden from this user."""
+    try:
+        state, *rest = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return "" if state == b"Z" else rest[18].decode()
+
+
+def write(folder: Path, pulse: Pulse) -> None:
+    """A full disk stops the run at its next result, and not here."""
+    own = {"time": time.time(), "node": platform.node(), "pid": os.getpid(), "birth": _birth(os.getpid())}
+    with contextlib.suppress(OSError):
+        (draft := folder / f".{FILE}").write_text(json.dumps({"format": FORMAT, **vars(pulse), **own, "space": _space()}))
+        draft.replace(folder / FILE)
+
+
+def remove(folder: Path) -> None:
+    for name in (FILE, f".{FILE}"):
+        with contextlib.suppress(OSError):
+            (folder / name).unlink()
+
+
+def read(folder: Path) -> Pulse | None:
+    """One that is damaged, as after a crash of its node, is that of an unknown runner that is dead."""
+    try:
+        document = json.loads((folder / FILE).read_bytes())
+        if document["format"] != FORMAT:
+            raise UsageError(f"{folder / FILE} has format {document['format']}, and this torchgate reads {FORMAT}")
+        known = {each.name: document[each.name] for each in fields(Pulse)}
+        return Pulse(**{**known, "running": list(map(Running._make, known["running"]))})
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, LookupError, TypeError):
+        return Pulse()
