@@ -47,6 +47,7 @@ source: .venv/test
 benchmark: .venv/test
 	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.estimate
 	$(BIN)/python -m benchmarks.simulate $(WORK)/releases/2.6.0
 	scripts/offline.sh $(BIN)/python -m benchmarks.speed $(WORK)/releases/2.6.0
 

@@ -1,4 +1,4 @@
-"""The error of the time left, in a simulation: the real runner on a virtual clock, with durations that it does not expect.
+"""A simulation of the time left: the real runner on a virtual clock, with durations that it does not expect.
 
 The runner has the shipped timings. What happens is durations.csv, times a factor for the machine (a half to three), and
 one for each suite (a third of them are off by more than two). A suite's slow tests come in runs.
@@ -22,7 +22,7 @@ from torchgate.worker.protocol import Ended
 from benchmarks.simulate import GB, recorded
 from tests.support.virtual import Node, Script, launch
 
-MOST_TESTS = 30  # a larger suite is replayed in this many pieces
+MOST_TESTS = 200  # a larger suite is replayed in this many pieces
 # The number of suites (0: the quick profile), the cores, and whether the suites' timings are known
 CASES = [(0, 2, True), (0, 2, False), (10, 4, True), (60, 16, True), (616, 64, True)]
 MOMENTS = 50  # of each run, evenly spread
@@ -63,9 +63,11 @@ def ratios(seed, count, cores, is_known):
 
 
 def summary(found):
-    """The median factor by which it is off, and the shares of the moments with an estimate, and in its range."""
-    off = sorted(max(ratio, 1 / ratio) for ratio in found if ratio)
-    return statistics.median(off), len(off) / len(found), sum(each <= pulse.MARGIN for each in off) / len(off)
+    """The median factor by which it is off, and how often it is there, and its range too short or too long."""
+    given, (low, high) = list(filter(None, found)), pulse.RANGE
+    short, long = sum(ratio * high < 1 for ratio in given), sum(ratio * low > 1 for ratio in given)
+    median = statistics.median(max(ratio, 1 / ratio) for ratio in given)
+    return median, len(given) / len(found), short / len(given), long / len(given)
 
 
 if __name__ == "__main__":
@@ -73,11 +75,10 @@ if __name__ == "__main__":
     for case in CASES:
         runs = range(first, first + (seeds if case[0] < 100 else math.ceil(seeds / 5)))
         found = [ratio for seed in runs for ratio in ratios(seed, *case)]
-        median, given, within = summary(found)
-        short = sum(ratio < 1 / pulse.MARGIN for ratio in found if ratio) / (given * len(found))
+        median, given, short, long = summary(found)
         print(
-            f"SIMULATION of {case[0] or 'the quick'} suites on {case[1]} cores{'' if case[2] else ', with no timings'}, "
+            f"SIMULATION of {case[0] or 'the quick'} suites on {case[1]} cores{'' if case[2] else ', no timings'}, "
             f"{len(runs)} runs: an estimate {given:.0%} of the time, off by {median:.2f}x in the median; "
-            f"the range holds {within:.0%} of the time, and is too short {short:.0%}",
+            f"the range holds {1 - short - long:.0%} of the time, and is too short {short:.0%}",
             flush=True,
         )

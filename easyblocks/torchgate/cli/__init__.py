@@ -9,13 +9,31 @@ import sys
 from collections.abc import Sequence
 
 from torchgate import __version__
-from torchgate.cli import check, compare, easyblock_path, plan, report, run, smoke, status, suggest, upgrade
+from torchgate.cli import (
+    check,
+    compare,
+    config,
+    easyblock_path,
+    plan,
+    prune,
+    report,
+    rerun,
+    run,
+    smoke,
+    status,
+    suggest,
+    upgrade,
+    verify,
+)
 from torchgate.cli.common import REJECTED, WRONG_USAGE
 from torchgate.formats.reports.wording import printable
 from torchgate.pipeline.run import Interrupted
 from torchgate.util.errors import UsageError
 
-COMMANDS = (run, status, plan, check, report, compare, suggest, upgrade, smoke, easyblock_path)
+COMMANDS = (
+    *(run, status, rerun, verify, plan, check, report, compare, suggest, upgrade),
+    *(smoke, config, prune, easyblock_path),
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from torchgate.cli import common
 from torchgate.config.rules import conditions
 from torchgate.pipeline import gate
-from torchgate.tools import plan_report
+from torchgate.tools import eb_setup, plan_report
 from torchgate.util.errors import UsageError
 
 
@@ -23,9 +23,11 @@ def main(options: Namespace) -> int:
     if not options.source and not options.easyconfig:
         raise UsageError("plan needs an easyconfig, or --source and --python, or both")
     assumed = conditions.assumptions(options.assume)
-    recipe = common.read_easyconfig(options.easyconfig)[0] if options.easyconfig else None
+    recipe = common.read_easyconfig(eb_setup.find(options.easyconfig))[0] if options.easyconfig else None
     configuration = common.configuration(options, options.rules)
     configuration = recipe.add_to(configuration) if recipe else configuration
+    if recipe:
+        options.assume[:0] = [f"{key}={value}" for key, value in recipe.identity.items()]
     plan = gate.plan(common.request(options, configuration)) if options.source else None
     view = plan_report.view(configuration, plan, recipe, assumed)
     sys.stdout.writelines([json.dumps(view, indent=1), "\n"] if options.json else plan_report.as_text(view))

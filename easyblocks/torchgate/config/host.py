@@ -48,6 +48,9 @@ class Facts:
     kernel: str | None = None
     libc: str | None = None
     gpu_driver: str | None = None
+    # What is being installed
+    software: str | None = None
+    toolchain: str | None = None  # as foss/2024a
 
 
 def cpu_facts() -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,11 @@ class Recipe:
     is_pytorch: bool
     software: Sequence[str] = ()  # the toolchain, and then the dependencies
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The facts that only an easyconfig tells."""
+        return {"software": self.facts.software, "toolchain": self.facts.toolchain}
+
     def add_to(self, configuration: Configuration) -> Configuration:
         return Configuration([*configuration.rules, *self.rules], [*configuration.overrides, self.override])
 
@@ -48,7 +53,8 @@ def parse(values: Mapping[str, Any], software: Mapping[str, str], name: str, is_
     wheel = any(source.endswith(".whl") for source in file_names(values.get("sources")))
     wheel |= bool(re.match(r"""\s*["']?torch\s*==""", str(values.get("install_src"))))
     version = str(values["version"]) if is_pytorch else software.get("PyTorch") or ""
-    facts = _facts(version, software, wheel and is_pytorch)
+    toolchain = next((f"{name}/{version}" for name, version in software.items()), None)
+    facts = replace(_facts(version, software, wheel and is_pytorch), software=values.get("name"), toolchain=toolchain)
     override = Override(Layer.EASYCONFIG, name, converted)
     return Recipe(facts, rules, override, file_names(values.get("patches")), skips, wheel, is_pytorch, list(software))
 

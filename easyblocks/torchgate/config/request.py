@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,5 +30,9 @@ class Request:
     known: Facts = Facts()  # the facts that are known before the tested Python is probed
 
     @property
+    def software(self) -> str | None:
+        return self.known.software or ("PyTorch" if self.kind == "pytorch" else None)
+
+    @property
     def early_settings(self) -> Settings:
-        return self.configuration.settings_for(self.known)
+        return self.configuration.settings_for(replace(self.known, software=self.software))

@@ -28,7 +28,7 @@ STOCK = ("max_failed_tests", "allow_missing_failures", "excluded_tests")  # the 
 PARAMETERS = [name for name in _DECLARATIONS if name not in STOCK]
 FOR_RUNNER = (*(name for name, setting in _SETTINGS.items() if setting.needs_runner), "test_rules")
 PYTORCH_ONLY = (*(name for name, setting in _SETTINGS.items() if setting.pytorch_only), "shipped_skip_patches")
-_READ = (*_DECLARATIONS, "allow_extra_failures", "version", "sources", "patches", "install_src")
+_READ = (*_DECLARATIONS, "allow_extra_failures", "name", "version", "sources", "patches", "install_src")
 
 
 def declarations() -> dict[str, list[Any]]:

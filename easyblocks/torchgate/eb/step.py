@@ -115,7 +115,7 @@ class TestStep:
             self.configuration.overrides.insert(0, Override(Layer.EASYCONFIG, "--parallel", {"jobs": self._jobs()}))
         request = replace(
             captured.request(self.configuration, self._kind),
-            assumed=self._assumed(),
+            assumed={**self.recipe.identity, **self._assumed()},
             known=self.recipe.facts,
             promises=self._promises(),
             command=None if self.is_ours else self._resolved,

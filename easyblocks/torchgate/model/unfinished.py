@@ -10,7 +10,7 @@ from torchgate.model.results import Outcome, Results, Status, SuiteResult
 def shown(results: Results, state: str = "") -> Results:
     """A journal counts all that has no result against the build. A report tells that apart from what went wrong.
 
-    The state takes the place of the journal's reason for the interruption. Either one keeps the run from being accepted.
+    The state replaces the journal's reason for the interruption. Either one keeps the run from being accepted.
     """
     results = replace(results, interrupted=state or results.interrupted)
     if not results.interrupted or (results.unlisted is None and not results.is_going):

@@ -114,7 +114,7 @@ async def _facts(request: Request, probe: Probe, build: Table, command: Command)
     """Raises if the build is not for these tests, lacks a feature or cannot use its GPUs."""
     KINDS[request.kind].check(Path(command.cwd), facts_from(build, []))
     devices = await probe.devices(build["accelerator"])
-    real = facts_from(build, devices.gpus)
+    real = replace(facts_from(build, devices.gpus), software=request.software, toolchain=request.known.toolchain)
     facts = replace(real, **request.assumed)
     expect = request.configuration.settings_for(facts).expect
     missing = promises.missing(request.promises or {}, expect, real, command.env)

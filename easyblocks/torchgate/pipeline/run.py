@@ -120,10 +120,12 @@ class Backend(AbstractAsyncContextManager[Any]):
 
 
 def supervise(request: Request, out: Path, mode: Mode, work: Callable[[Run], Awaitable[None]]) -> Results:
-    with folder.claim(out, mode) as journal, Progress(out.absolute()) as progress:
-        run = Run(request, out.absolute(), journal, mode, show=progress.show)
-        run.stopper.run(lambda: work(run))
-        return run.finish()
+    with folder.claim(out, mode) as journal:
+        run = Run(request, out.absolute(), journal, mode)
+        with Progress(run.out, run.stopper) as progress:
+            run.show = progress.show
+            run.stopper.run(lambda: work(run))
+            return run.finish()
 
 
 def _filter(request: Request) -> str:

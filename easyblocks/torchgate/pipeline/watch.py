@@ -40,7 +40,9 @@ async def fail_fast(run: Run, old: Results | None) -> None:
         settings = run.request.configuration.settings_for(Facts(**results.facts))
         if not settings.fail_fast:
             return
-        if reasons := certain(results, settings, old if settings.baseline == run.request.early_settings.baseline else None):
+        if reasons := certain(
+            results, settings, old if settings.baseline == run.request.early_settings.baseline else None
+        ):
             run.stopper.stop(f"fail_fast ended it at {reasons[0]}")
             return
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from torchgate.formats.reports.wording import clock, printable
+from torchgate.runner.stopper import Stopper
 from torchgate.store import pulse
 from torchgate.store.pulse import Pulse
 
@@ -21,9 +22,9 @@ FIRST_LINE, LONGEST_SILENCE = 20, 50  # seconds; the pauses between plain lines 
 
 
 class Progress:
-    def __init__(self, out: Path) -> None:
-        self._out, self._now = out, Pulse("preparing")
-        self._began, self._due = time.monotonic(), float(FIRST_LINE)
+    def __init__(self, out: Path, stopper: Stopper) -> None:
+        self._out, self._stopper, self._now = out, stopper, Pulse("preparing")
+        self._due = float(FIRST_LINE)
         self._over, self._thread = threading.Event(), threading.Thread(target=self._beat, daemon=True)
         self._bar: Any = None
 
@@ -53,8 +54,8 @@ class Progress:
     def _beat(self) -> None:
         gone = 0.0
         while not self._over.wait(min(0.5 + gone / 60, 5)):
-            gone = time.monotonic() - self._began
-            pulse.write(self._out, now := replace(self._now, gone=gone))
+            gone = time.monotonic() - self._stopper.began
+            pulse.write(self._out, now := replace(self._now, gone=gone, deadline=self._stopper.deadline))
             with contextlib.suppress(OSError):  # the terminal or the pipe is gone
                 self._print(now)
 

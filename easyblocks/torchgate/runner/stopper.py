@@ -18,6 +18,7 @@ class Stopper:
         self.began = time.monotonic()
         self.reason = ""  # why the work was stopped
         self.signalled = False
+        self.deadline: float | None = None
         self._alarm: asyncio.TimerHandle | None = None
 
     def run(self, work: Callable[[], Awaitable[None]]) -> None:
@@ -37,6 +38,7 @@ class Stopper:
         await self._task
 
     def set_deadline(self, seconds: float | None, name: str = "deadline") -> None:
+        self.deadline = seconds
         if self._alarm:
             self._alarm.cancel()
         if seconds:

@@ -11,7 +11,7 @@ from pathlib import Path
 from torchgate.formats.importers import junit, lines, log, own, summary
 from torchgate.model import unfinished
 from torchgate.model.results import Results
-from torchgate.store import folder, journal
+from torchgate.store import folder, journal, pulse
 from torchgate.util.errors import UsageError
 
 KINDS = "torchgate's results in any of their forms, a log of tests or of EasyBuild, or JUnit XML"
@@ -25,6 +25,8 @@ def load(path: Path) -> Results:
         return folder.load(path)
     if path.name == folder.RESULTS and path.with_name(journal.FILE).exists():
         return folder.load(path)
+    if path.name == folder.SUMMARY and all(path.with_name(name).exists() for name in (journal.FILE, pulse.FILE)):
+        return folder.load(path.parent)  # the summary may still be that of the run before
     try:
         results = _from_folder(path) if path.is_dir() else _from_file(path)
     except UsageError as error:

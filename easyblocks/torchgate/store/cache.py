@@ -5,16 +5,18 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from torchgate.store import pulse
 from torchgate.util import disk
 from torchgate.util.errors import UsageError
 
 FORMAT = 1
-MANIFEST, LOG, TREE = "manifest.json", "build.log", "tree"
+MANIFEST, LOG, TREE, LOCK = "manifest.json", "build.log", "tree", "lock"
 HELPERS = "torch/testing/_internal"  # test code that is installed with the rest
 COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".cmake", "CMakeLists.txt")
 FOR_TESTS = ("build/lib/*.so*", "build/bin/*")  # what tests look for in the tree
@@ -65,7 +67,8 @@ class Entry:
         self.folder = cache / f"{name}-{hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:16]}"
         self._build, self._draft = self.folder / "build", self.folder / "draft"
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._lock = disk.open_locked(self.folder / "lock")
+        self._lock = disk.open_locked(self.folder / LOCK)
+        os.utime(self._lock.fileno())  # its last use
 
     def close(self) -> None:
         self._lock.close()
@@ -101,6 +104,33 @@ class Entry:
     def _digests(folder: Path) -> dict[str, str]:
         kept = (path for path in disk.walk(folder) if path != folder / MANIFEST)
         return {str(path.relative_to(folder)): disk.digest(path) for path in kept}
+
+
+def entries(cache: Path) -> list[Path]:
+    """Nothing else in that folder is ours."""
+    named = (path for path in sorted(cache.glob("*")) if re.fullmatch(".+-[0-9a-f]{16}", path.name))
+    return [path for path in named if (path / LOCK).is_file() and not path.is_symlink()]
+
+
+def last_use(entry: Path) -> float:
+    """Slurm tasks write on after their runner is lost."""
+    journals = [*entry.glob("*/journal.jsonl"), *entry.glob("*/tasks/*/journal.jsonl")]
+    return max(path.stat().st_mtime for path in (entry / LOCK, *journals))
+
+
+def remove(entry: Path) -> None:
+    """Raises if it is in use. The lock goes last, so an entry that is half removed is still known as one."""
+    with disk.open_locked(entry / LOCK):
+        runners = (pulse.read(path.parent) for path in entry.rglob(pulse.FILE))
+        if any(runner and runner.is_alive for runner in runners):
+            raise UsageError(f"{entry} is in use by a run of its tests")
+        for path in (path for path in sorted(entry.iterdir()) if path.name != LOCK):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+        (entry / LOCK).unlink()
+    entry.rmdir()
 
 
 def _copy(paths: Iterable[Path], old: Path, new: Path) -> None:

@@ -85,7 +85,7 @@ def load(path: Path) -> Results:
     if not runner and not file.stat().st_size:
         raise UsageError(f"{file} is empty: it is damaged, or its run has not begun")
     results = journal.read(file)
-    if not runner:
+    if not runner or runner.is_ours:  # a run may have the results that it replaces as its baseline
         return unfinished.shown(results)
     # Until a runner has begun, the journal is that of the run before it.
     return unfinished.shown(with_tasks(file.parent, results), GOING if runner.is_alive else DEAD)

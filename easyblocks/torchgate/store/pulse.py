@@ -20,7 +20,7 @@ from torchgate.util.errors import UsageError
 FORMAT = 1
 FILE = "status.json"
 LONGEST_SILENCE = 120  # seconds; NFS may show another node a file that is a minute old
-MARGIN = 2  # the time left is given as a range, from the estimate over this to the estimate times this
+RANGE = 0.6, 3  # of the time left, in estimates; a slow test that is still to come cannot be foreseen
 
 
 class Running(NamedTuple):
@@ -45,6 +45,7 @@ class Pulse:
     left: float | None = None  # seconds, as estimated
     # Filled in when it is written
     gone: float = 0.0  # seconds since the runner started
+    deadline: float | None = None  # in those seconds
     time: float = 0.0
     node: str = ""
     pid: int = 0
@@ -56,6 +57,10 @@ class Pulse:
         return max(0, time.time() - self.time)
 
     @property
+    def is_ours(self) -> bool:
+        return (self.pid, self.birth, self.space) == (os.getpid(), _birth(os.getpid()), _space())
+
+    @property
     def is_alive(self) -> bool:
         """Not by the journal's lock: it may not reach other nodes, and trying it could turn a starting run away."""
         if self.space and self.space == _space() and self.birth:
@@ -64,11 +69,15 @@ class Pulse:
 
     @property
     def time_left(self) -> str:
-        return "" if self.left is None else f"{_rough(self.left / MARGIN)} to {_rough(self.left * MARGIN)} left"
+        estimate = "" if self.left is None else " to ".join(_rough(self.left * each) for each in RANGE) + " left"
+        deadline = self.deadline and f"deadline in {clock(max(0, self.deadline - self.gone))}"
+        return ", ".join(filter(None, [estimate, deadline or ""]))
 
 
 def _rough(seconds: float) -> str:
-    return f"{seconds:.0f}s" if seconds < 100 else f"{seconds / 60:.0f}m" if seconds < 6000 else f"{seconds / 3600:.1f}h"
+    return (
+        f"{seconds:.0f}s" if seconds < 100 else f"{seconds / 60:.0f}m" if seconds < 6000 else f"{seconds / 3600:.1f}h"
+    )
 
 
 def _space() -> str:
@@ -91,7 +100,9 @@ def write(folder: Path, pulse: Pulse) -> None:
     """A full disk stops the run at its next result, and not here."""
     own = {"time": time.time(), "node": platform.node(), "pid": os.getpid(), "birth": _birth(os.getpid())}
     with contextlib.suppress(OSError):
-        (draft := folder / f".{FILE}").write_text(json.dumps({"format": FORMAT, **vars(pulse), **own, "space": _space()}))
+        (draft := folder / f".{FILE}").write_text(
+            json.dumps({"format": FORMAT, **vars(pulse), **own, "space": _space()})
+        )
         draft.replace(folder / FILE)
 
 

@@ -24,6 +24,7 @@ from torchgate.runner.schedule import Machine
 from torchgate.slurm import shares
 
 FORMAT = 1
+WITHOUT_TREE = "every suite that the tree and the profile select, less those below; with --source they are named"
 View = dict[str, Any]
 
 
@@ -47,6 +48,7 @@ def view(configuration: Configuration, plan: Plan | None, recipe: Recipe | None,
         "seconds": round(expected_seconds(plan.suites, plan.machine)) if plan else None,
         "sample": _sample(plan) if plan and plan.settings.budget else None,
         "notes": plan.remarks() if plan else [],
+        "has_all_suites": bool(plan),
     }
 
 
@@ -115,10 +117,11 @@ def _rule(rule: Rule, facts: Facts) -> View:
 
 def as_text(plan: View) -> Iterator[str]:
     facts = {key: value for key, value in plan["facts"].items() if key not in ("packages", "cpu_features")}
+    selected = [suite["name"] for suite in plan["suites"] if not suite["reason"]]
     sections = {
         "Facts": _pairs(facts),
         "Settings": _pairs(plan["settings"]),
-        "Suites that run": [suite["name"] for suite in plan["suites"] if not suite["reason"]],
+        "Suites that run": selected if plan["has_all_suites"] else [WITHOUT_TREE],
         "Suites that do not": [f"{suite['name']}: {suite['reason']}" for suite in plan["suites"] if suite["reason"]],
         "Rules that apply": [_rule_line(rule) for rule in plan["rules"] if not rule["depends_on"]],
         "Rules that depend on facts not known here (see --assume)": [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from torchgate.config import host
@@ -43,9 +43,10 @@ def run(
     async def work() -> list[Finding]:
         async with Workers(python) as workers:
             env = environment.private(environ, workers.scratch)
-            return await _Checks(workers, env, settings).all(configuration)
+            return await _Checks(workers, env, settings).all(configuration, early)
 
-    check_names(settings := configuration.settings_for(known or host.Facts()))
+    early = known or host.Facts(software="PyTorch")
+    check_names(settings := configuration.settings_for(early))
     return asyncio.run(work())
 
 
@@ -82,13 +83,13 @@ class _Checks:
         self._slots = asyncio.Semaphore(min(MOST_PROCESSES, host.cores()))
         self._facts: Table = {}
 
-    async def all(self, configuration: Configuration) -> list[Finding]:
+    async def all(self, configuration: Configuration, known: host.Facts) -> list[Finding]:
         findings = [await self._one("import")]
         if findings[0].state != PASSED:
             rest = [await self._one(name, impossible="torch was not imported") for name in CHECKS[2:]]
             return [*findings, await self._one("libraries"), *rest]
         facts = probe.facts_from(self._facts["build"], self._facts["gpus"])
-        self.settings = configuration.settings_for(facts)
+        self.settings = configuration.settings_for(replace(facts, software=known.software, toolchain=known.toolchain))
         findings.append(code := await self._one("gpu-code"))
         usable = [f"gpu{index}" for index, gpu in enumerate(self._facts["gpus"]) if gpu["has_code"]]
         if not facts.gpus and host.gpu_is_visible(facts.accelerator or "cpu", self.env) and not self._is_off(code.name):

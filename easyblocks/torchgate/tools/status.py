@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torchgate.formats.reports import text, wording
 from torchgate.model import causes
-from torchgate.model.results import Outcome, Results, Status
+from torchgate.model.results import KILLED, Outcome, Results, Status
 from torchgate.model.verdict import judge, plural, short
 from torchgate.store import folder, pulse
 from torchgate.store.pulse import Pulse
@@ -29,6 +29,8 @@ def _lines(out: Path, results: Results) -> Iterator[str]:
     elif runner:
         yield f"DEAD: {_who(runner)}. Resume the run to finish it"
         yield from [f"{plural(len(tasks), 'Slurm task')} of it still alive"] * bool(tasks)
+    elif results.interrupted == KILLED:
+        yield "DEAD: it has no end, and no runner gives a sign of life (version 0.1.0 gave none)"
     else:
         yield from [f"ENDED: {verdict.word}", *(f"Reason: {reason}" for reason in verdict.reasons[:MOST_LINES])]
     names, unlisted = results.by_name(), set(results.unlisted or ())

@@ -147,6 +147,21 @@ def _gpu_models(value: object) -> Predicate:
     return _any_gpu([f"*{model}*" for model in strings(value)])
 
 
+def _named(value: object) -> Predicate:
+    """By its name alone, or with its version behind a slash or a hyphen."""
+    patterns = [pattern.lower() for pattern in strings(value)]
+
+    def holds(fact: str) -> bool:
+        forms = fact.partition("/")[0], fact, fact.replace("/", "-")
+        return any(matches(pattern, form.lower()) for pattern in patterns for form in forms)
+
+    return holds
+
+
+def _toolchain(text: str) -> str:
+    return re.sub(r"-(?=[0-9])", "/", strings(text)[0], count=1) if "/" not in text else text.strip()
+
+
 def assumptions(pairs: Iterable[str]) -> dict[str, Any]:
     """Facts from KEY=VALUE texts."""
     facts: dict[str, Any] = {}
@@ -174,6 +189,8 @@ def _installed(value: str) -> dict[str, str]:
 
 
 KEYS = {
+    "software": Key(_named, lambda text: strings(text)[0]),
+    "toolchain": Key(_named, _toolchain),
     "pytorch": Key(_versions, _version),
     "python": Key(_versions, _version),
     "accelerator": _one_of(VISIBLE_DEVICES),

@@ -21,6 +21,7 @@ else:
 
 FORMAT = 1
 SIZE_LIMIT = 20 << 20
+VARIABLES = "TORCHGATE_*"  # the origin of the settings that they give
 CATALOGUE = Path(__file__).with_name("catalogue")
 
 
@@ -72,7 +73,7 @@ def load(environ: Mapping[str, str], files: Iterable[Path] = ()) -> Configuratio
         configuration.read(path, Layer.SITE)
     for path in files:
         configuration.read(path, Layer.COMMAND_LINE)
-    configuration.overrides.append(Override(Layer.COMMAND_LINE, "TORCHGATE_*", settings.from_environment(environ)))
+    configuration.overrides.append(Override(Layer.COMMAND_LINE, VARIABLES, settings.from_environment(environ)))
     return configuration
 
 

@@ -17,7 +17,10 @@ from torchgate.util.errors import UsageError, prefixed, refuse_unknown
 
 SHIPPED = Path(__file__).parents[2] / "patches"
 # Patches are applied before the build, so they can depend only on what the easyconfig and the CPU tell.
-CONDITIONS = ("pytorch", "python", "accelerator", "toolkit", "cpu_arch", "cpu_vendor", "cpu_microarch", "cpu_features")
+CONDITIONS = (
+    *("software", "toolchain", "pytorch", "python", "accelerator", "toolkit"),
+    *("cpu_arch", "cpu_vendor", "cpu_microarch", "cpu_features"),
+)
 
 
 @dataclass(frozen=True)

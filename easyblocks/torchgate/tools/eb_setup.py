@@ -1,0 +1,79 @@
+"""Asks the eb command how it is set up. It may run on another Python than ours, so nothing of it is imported."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from torchgate.util import disk
+from torchgate.util.errors import UsageError, prefixed
+
+INCLUDE = "include-easyblocks"
+NOT_SEARCHED = (".git", ".svn", "__archive__")
+
+
+class Option(NamedTuple):
+    level: str  # eb's letter for where it was set
+    values: list[str]
+
+
+def _eb(*args: str) -> str:
+    folders = [os.environ.get("PATH", ""), os.path.dirname(sys.executable)]
+    if not (program := shutil.which("eb", path=os.pathsep.join(folders))):
+        raise UsageError("there is no eb command here")
+    env = {**os.environ, "PATH": os.pathsep.join(folders)}
+    done = subprocess.run([program, *args], env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode:
+        last = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
+        raise UsageError(f"eb ends with an error: {last[:500]}")
+    return done.stdout
+
+
+def _options(args: Sequence[str] = ()) -> dict[str, Option]:
+    rows = re.findall(r"^(\S+) +\(([CDEF])\) = ?(.*)", _eb("--show-config", *args), re.MULTILINE)
+    return {name: Option(level, list(filter(None, text.split(", ")))) for name, level, text in rows}
+
+
+def find(easyconfig: Path, args: Sequence[str] = ()) -> Path:
+    """A bare name that is not in the current folder is looked for along the robot's paths."""
+    if easyconfig.exists() or easyconfig.parent != Path():
+        return easyconfig
+    with prefixed(f"there is no {easyconfig} in this folder, and it cannot be looked for"):
+        folders = _options(args)["robot-paths"].values
+    for path in (path for folder in folders for path in disk.walk(Path(folder), NOT_SEARCHED.__contains__)):
+        if path.name == easyconfig.name:
+            return path
+    raise UsageError(f"there is no {easyconfig} in this folder or in eb's robot-paths: {', '.join(folders)}")
+
+
+def uses_torchgate(args: Sequence[str], easyblock: str | None) -> tuple[bool, list[str]]:
+    """Whether the class that eb takes with these options has torchgate's parameters, and what leads to that."""
+    options = _options(args)
+    chosen = options["easyblock"].values[0] if "easyblock" in options else easyblock or "EB_PyTorch"
+    is_ours = bool(re.search(r"^test_rules\b", _eb(*args, "--avail-easyconfig-params", "-e", chosen), re.MULTILINE))
+    lines = [f"easyblock = {chosen}"]
+    if INCLUDE in options:
+        lines.append(f"{INCLUDE} = {','.join(options[INCLUDE].values)} ({_origin(options)})")
+    if not is_ours and INCLUDE in options:
+        lines.append("This list replaces any weaker one, and torchgate easyblock-path must be its first pytorch.py.")
+    elif not is_ours:
+        lines.append(f"{INCLUDE} is not set. Give it the file that torchgate easyblock-path prints.")
+    if options.keys() & {f"{INCLUDE}-from-pr", f"{INCLUDE}-from-commit"}:
+        lines.append("Easyblocks from GitHub were not looked at. A pytorch.py among them takes the place of this one.")
+    return is_ours, lines
+
+
+def _origin(options: dict[str, Option]) -> str:
+    if (level := options[INCLUDE].level) != "F":
+        return "EASYBUILD_INCLUDE_EASYBLOCKS" if level == "E" else "the command line"
+    usual = _eb("--show-default-configfiles").strip().rpartition("\n")[2].split(", ")
+    more, ignored = (options.get(name, Option("", [])).values for name in ("configfiles", "ignoreconfigfiles"))
+    files = [Path(name) for name in (*usual, *more) if name not in ignored and os.path.isfile(name)]
+    setting = (str(file) for file in reversed(files) if re.search(rf"(?m)^{INCLUDE}\s*[=:]", file.read_text()))
+    return next(setting, "a configuration file")
