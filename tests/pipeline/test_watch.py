@@ -12,7 +12,9 @@ import jsonschema
 import pytest
 from torchgate import cli
 from torchgate.config.settings import Settings
-from torchgate.model.results import UNRUN, Outcome, Result, Results, Status, SuiteResult
+from torchgate.model import unfinished
+from torchgate.model.results import GOING, UNRUN, Outcome, Result, Results, Status, SuiteResult
+from torchgate.pipeline import baseline
 from torchgate.pipeline.watch import certain
 from torchgate.runner import progress
 from torchgate.runner.stopper import Stopper
@@ -203,6 +205,18 @@ def test_a_baseline_makes_losses_certain_but_not_those_of_suites_to_come():
     assert reasons(suite("passed", "passed"), 5) == reasons(suite("passed", "skipped"), 100) == []
     assert "no longer ran" in reasons(suite("passed", "skipped"), 5)[0]
     assert "1 regression" in reasons(suite("passed", "failed"), 5)[0]
+
+
+def test_tests_that_wait_are_not_lost_against_a_baseline():
+    old, new = results(suite("passed", "passed"), interrupted=""), results(suite("passed", None, done=False))
+    assert baseline.compare(old, unfinished.shown(new, GOING), "")["lost"] == []
+
+
+def test_a_run_may_have_the_results_that_it_replaces_as_its_baseline(tree):
+    tree.add(test_1="pass")
+    out = tree.run().out
+    tree.stay()
+    assert tree.run("--overwrite", "--baseline", out).json["baseline"]["ran"] == 1
 
 
 def test_a_run_with_nothing_left_is_not_cut_short():

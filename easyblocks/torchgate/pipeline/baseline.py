@@ -46,6 +46,8 @@ def compare(old: Results, new: Results, source: str) -> Baseline:
         now = new.suites.get(key) or _stand_in(before, variants.get(before.name, []), new)
         if now is None or (now.status is Status.EXCLUDED and now.name not in new.left_out):
             continue  # a rule or the selection explains it
+        if before.name in (new.unlisted or ()) or (new.is_going and not now.done):
+            continue  # the run has not got that far
         ran = _chosen(_ran(before), new.tests)
         if now.is_partial:  # a sample answers only for its own tests, and for how many it had to choose from
             chosen = [test for test in ran if test in now.tests]

@@ -34,7 +34,8 @@ def _lines(out: Path, results: Results) -> Iterator[str]:
     else:
         yield from [f"ENDED: {verdict.word}", *(f"Reason: {reason}" for reason in verdict.reasons[:MOST_LINES])]
     names, unlisted = results.by_name(), set(results.unlisted or ())
-    finished = sum(all(suite.done for suite in names[name]) for name in names.keys() - unlisted)
+    is_whole = not results.wanted and not results.interrupted  # as a command that ran as it was written
+    finished = sum(is_whole or all(suite.done for suite in names[name]) for name in names.keys() - unlisted)
     yield f"Suites: {finished} of {len(names.keys() | unlisted)} finished"
     yield f"Tests: {results.tally()[Outcome.PASSED]} passed, {wording.counts(results, verdict)}"
     if tasks or results.is_going:
