@@ -30,7 +30,7 @@ def test_the_printed_command_repeats_a_failure(tree):
     lines = tree.run().stdout.splitlines()
     command = lines[lines.index("To repeat a failure:") + 1].replace("torchgate", f"{tree.python} -m torchgate", 1)
     again = subprocess.run(command, shell=True, env={**tree.env, "TMPDIR": str(tree.state)}, capture_output=True)
-    assert b"1 test failure, 0 test errors (out of 1)" in again.stdout
+    assert again.returncode == 1 and again.stdout.endswith(b"torchgate: test_a::T.test_2: failed\n")
 
 
 def test_retries_come_after_all_first_attempts(each_tree):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchgate.cli import common, report
+from torchgate.config.request import Request
 from torchgate.pipeline import gate
 from torchgate.store import journal
 from torchgate.store.folder import Mode
@@ -14,6 +15,11 @@ from torchgate.util.errors import UsageError
 def add_arguments(parser: ArgumentParser) -> None:
     common.add_selection(parser, required=True)
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new folder for results and logs")
+    add_options(parser)
+
+
+def add_options(parser: ArgumentParser) -> None:
+    """Those that verify has too."""
     earlier = parser.add_mutually_exclusive_group()
     earlier.add_argument("--overwrite", action="store_true", help="replace the results that DIR holds")
     earlier.add_argument("--resume", action="store_true", help="run only what has no valid result in DIR")
@@ -23,9 +29,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> int:
+    return start(common.request(options, common.configuration(options, options.rules)), options)
+
+
+def start(request: Request, options: Namespace) -> int:
     tests = [glob.strip().replace("::", ".") for glob in options.test]
-    stage = [folder.resolve(strict=True) for folder in options.stage]
-    request = common.request(options, common.configuration(options, options.rules))
+    stage = [*request.temporary, *(folder.resolve(strict=True) for folder in options.stage)]
     if options.only_failed and (options.overwrite or not (options.out / journal.FILE).exists()):
         raise UsageError(f"--only-failed needs the results of an earlier run in {options.out}")
     resumes = options.resume or options.only_failed

@@ -24,7 +24,8 @@ class Request:
     kind: str = "pytorch"
     assumed: Mapping[str, Any] = field(default_factory=dict)
     command: str | None = None  # a shell command, to run in the source folder in place of the suites
-    repeat_prefix: str = ""  # what a shell needs before a command that runs a test again
+    variables: Mapping[str, str] | None = None  # what an easyconfig's test command has added to environ, less secrets
+    kept_tests: str = ""  # the archive from which the source was unpacked
     temporary: Sequence[Path] = ()  # folders on this node that the tests need, and that have other names next time
     promises: Mapping[str, str] | None = None  # features that an easyconfig asks for, and what in it does
     known: Facts = Facts()  # the facts that are known before the tested Python is probed

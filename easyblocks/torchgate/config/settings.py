@@ -251,6 +251,9 @@ class Settings:
     cache: str | None = _setting(
         path, None, "DIR", "folder for builds and results", commands=(), parameter="build_cache", pytorch_only=True
     )
+    keep_tests: bool = _setting(
+        switch, True, "", "keep the tests in the installation", commands=(), parameter="keep_tests", pytorch_only=True
+    )
     skip_smoke: tuple[str, ...] = _setting(
         lambda value: tuple(map(str.lower, names(value))),
         (),

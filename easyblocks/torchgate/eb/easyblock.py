@@ -87,7 +87,7 @@ class EB_PyTorch(build.Build):
         return self._keep_results(super().post_processing_step)
 
     def _keep_results(self, real: Any) -> Any:
-        self._tests.keep(self.installdir)
+        self._tests.keep(self.installdir, with_tests=self._settings.keep_tests)
         return real()
 
     def sanity_check_step(self, *args: Any, **kwargs: Any) -> Any:

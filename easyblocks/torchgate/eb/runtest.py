@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torchgate.config import variables
 from torchgate.config.request import Request
 from torchgate.config.rules.files import Configuration
 from torchgate.worker.protocol import LIKE_THE_PROGRAM
@@ -96,12 +97,12 @@ class Captured:
             environ=self.environ,
             configuration=configuration,
             args=[word for arg in self.argv[len(script) :] for word in _unwrapped(arg, kind)],
-            repeat_prefix="".join(f"{name}={shlex.quote(value)} " for name, value in self._own_variables().items()),
+            variables=variables.without_secrets(self._own_variables(), self.environ),
         )
 
     def _own_variables(self) -> dict[str, str]:
         """Those that the command sets."""
-        changed = {name: value for name, value in self.environ.items() if os.environ.get(name) != value}
+        changed = variables.added(os.environ, self.environ)
         return {name: changed[name] for name in sorted(changed.keys() - SHELLS_OWN) if name.isidentifier()}
 
     @contextlib.contextmanager

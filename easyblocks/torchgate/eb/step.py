@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import shutil
@@ -30,7 +31,9 @@ from torchgate.model.verdict import judge
 from torchgate.pipeline import baseline, gate
 from torchgate.pipeline.run import Interrupted
 from torchgate.slurm.cluster import Cluster
+from torchgate.store import folder
 from torchgate.store.folder import Mode
+from torchgate.tools import kept_tests
 from torchgate.util.errors import OtherRun, UsageError
 
 LONG_SUMMARY = 300  # lines; EasyBuild publishes the last 500 of a log
@@ -119,7 +122,7 @@ class TestStep:
             known=self.recipe.facts,
             promises=self._promises(),
             command=None if self.is_ours else self._resolved,
-            temporary=[Path(folder).resolve() for folder in temporary if folder],
+            temporary=[Path(each).resolve() for each in temporary if each],
         )
         self.folder = lasting or self._new_folder()
         failed_logs.add(self.parent, self._new_folder().name, self.folder)
@@ -184,7 +187,7 @@ class TestStep:
         testreport.add(self.parent.full_mod_name, self._block.name, public)
         return judge(public).reasons
 
-    def keep(self, root: str) -> None:
+    def keep(self, root: str, with_tests: bool = False) -> None:
         """Where EasyBuild is about to move its log."""
         if self.folder and self.folder.exists():
             is_whole = self._block.name == self.parent.name and not hasattr(self._block, "master")
@@ -193,6 +196,17 @@ class TestStep:
             shutil.rmtree(kept, ignore_errors=True)
             shutil.copytree(self.folder, kept, symlinks=True)
             self.say(f"results and logs are kept in {kept}")
+            with contextlib.suppress(UsageError):  # the run did not begin
+                folder.save(kept, results := folder.load(kept))  # its commands name the folder
+                if with_tests and results.invocation:
+                    self._keep_tests(results, kept)
+
+    def _keep_tests(self, results: Results, kept: Path) -> None:
+        try:
+            size = kept_tests.pack(results, kept).stat().st_size
+            self.say(f"the tests are kept there too, for torchgate verify: {size / 1e6:.1f} MB")
+        except (OSError, UsageError) as error:
+            self.warn(f"the tests could not be kept for torchgate verify: {error}")
 
     def say(self, message: str) -> None:
         output.say(self._block.log, message)

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from torchgate.config.host import Facts
+from torchgate.kinds import runner_options
 from torchgate.kinds.kind import Kind, Project, Timings
 from torchgate.runner.model import Launch, Suite, with_urgency
 from torchgate.runner.schedule import Need
 from torchgate.store.fingerprint import Inputs
 from torchgate.util.errors import UsageError
-from torchgate.worker.protocol import Table
+from torchgate.worker.protocol import Command, Table
 
 
 class CTest(Kind):
@@ -22,6 +24,9 @@ class CTest(Kind):
         if not (source / "CTestTestfile.cmake").is_file():
             raise UsageError(f"{source} is not a CMake build folder with tests: it has no CTestTestfile.cmake")
         return source.resolve()
+
+    def review(self, command: Command, facts: Facts) -> list[str]:
+        return runner_options.review(command.args, runner_options.CTEST)
 
     def inputs(self, folder: Path) -> Inputs:
         """Tests often run scripts from the sources."""

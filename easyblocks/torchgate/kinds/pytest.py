@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from torchgate.config.host import Facts
+from torchgate.kinds import runner_options
 from torchgate.kinds.environment import gpu_shares
 from torchgate.kinds.kind import Kind, Project, Timings
 from torchgate.runner.model import Launch, Suite
 from torchgate.runner.schedule import Need
 from torchgate.store.fingerprint import Inputs
 from torchgate.util.errors import UsageError
-from torchgate.worker.protocol import Table
+from torchgate.worker.protocol import Command, Table
 
 CONFIGURATION = ("conftest.py", "pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
 
@@ -24,6 +26,9 @@ class Pytest(Kind):
         if not source.is_dir():
             raise UsageError(f"{source} is not a folder; name the one in which pytest is run")
         return source.resolve()
+
+    def review(self, command: Command, facts: Facts) -> list[str]:
+        return runner_options.review(command.args, runner_options.PYTEST)
 
     def inputs(self, folder: Path) -> Inputs:
         return Inputs([folder, *(parent / name for parent in folder.parents for name in CONFIGURATION)])

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from torchgate.kinds import runner_options
 from torchgate.util.errors import UsageError
 
 MAIN_LOOP = ("main", "run_tests", "parse_args")
@@ -46,12 +47,12 @@ def review(folder: Path, args: Sequence[str], environ: Mapping[str, str]) -> lis
     source = (folder / "run_test.py").read_text(errors="replace")
     declared, read = _declared(source), _read_outside_main_loop(source)
     own = list(itertools.takewhile("--".__ne__, args))
-    warnings = [_replaced(arg) for arg in args[len(own) :] if OURS.fullmatch(arg)]
+    warnings = [warning for arg in args[len(own) :] for warning in _for_suites(arg)]
     for at, arg in enumerate(own):
         names = list(_names(arg, declared))
         if arg.startswith("-") and not names:
             passed_on = f"{arg} is no option of this run_test.py, which passes it on to each suite"
-            warnings.append(_replaced(arg) if OURS.fullmatch(arg) else passed_on)
+            warnings += _for_suites(arg) or [passed_on]
         for name in names:
             if name in REFUSED:
                 raise UsageError(f"run_test.py's option {arg} cannot be used: {REFUSED[name]}")
@@ -63,8 +64,10 @@ def review(folder: Path, args: Sequence[str], environ: Mapping[str, str]) -> lis
     return warnings
 
 
-def _replaced(arg: str) -> str:
-    return f"{arg} has no effect: torchgate itself retries, shards and goes on after a failure"
+def _for_suites(arg: str) -> list[str]:
+    if OURS.fullmatch(arg):
+        return [f"{arg} has no effect: torchgate itself retries, shards and goes on after a failure"]
+    return runner_options.review([arg], runner_options.PYTEST)
 
 
 def _declared(source: str) -> dict[str, str]:

@@ -196,7 +196,9 @@ class Results:
     left_out: list[str] = field(default_factory=list)  # those that its own runner does not run for this build
     started: str = ""  # in ISO 8601, with the offset from UTC; empty if it was not recorded
     seconds: float = 0.0
-    repeat: str = ""  # the start of a command that runs a test again
+    repeat: str = ""  # what version 0.1.0 has in place of the invocation
+    invocation: dict[str, Any] = field(default_factory=dict)  # how the run was asked for
+    folder: str = ""  # that holds the results, if rerun can use it
     source: str = ""  # the tree that was tested
     inexact: list[str] = field(default_factory=list)  # why counts that were read from other output are lower bounds
     facts: dict[str, Any] = field(default_factory=dict)

@@ -35,7 +35,8 @@ class AsWritten(Local):
     async def prepare(self) -> None:
         if self.run.mode is Mode.RESUME and self.journal.results.suites:
             raise OtherRun("a test command that runs as it was written cannot go on in the middle")
-        self.run.begin(host.Facts(**host.cpu_facts(), **host.system_facts(), **self.request.assumed), repeat="")
+        facts = host.Facts(**host.cpu_facts(), **host.system_facts(), **self.request.assumed)
+        self.run.begin(facts, invocation={}, folder="")
 
     async def execute(self) -> None:
         request, workers = self.request, self.workers

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import platform
-import shlex
 import time
 from collections.abc import Awaitable, Iterator
 from contextlib import AbstractAsyncContextManager
@@ -18,6 +17,7 @@ from torchgate.config.rules.model import Layer
 from torchgate.kinds.registry import KINDS
 from torchgate.model import sample, unfinished
 from torchgate.model.results import KILLED, WAS_GOING, Results
+from torchgate.pipeline import invocation
 from torchgate.runner.progress import Progress
 from torchgate.runner.stopper import Stopper
 from torchgate.store import folder, timings
@@ -71,7 +71,8 @@ class Run:
             "rules": [rule.effect for rule in held if self.kind.has_catalogue or rule.layer is not Layer.CATALOGUE],
             "node": request.environ.get("SLURMD_NODENAME") or platform.node(),
             "source": str(request.source.absolute()),
-            "repeat": _repeat_command(request),
+            "invocation": invocation.record(request, settings),
+            "folder": str(self.out),
             "unlisted": [],
         }
         if journal.is_empty:  # a resumed run keeps its date
@@ -131,10 +132,3 @@ def supervise(request: Request, out: Path, mode: Mode, work: Callable[[Run], Awa
 def _filter(request: Request) -> str:
     args = [*request.args, *request.environ.get("PYTEST_ADDOPTS", "").split()]
     return " ".join(args) if KINDS[request.kind].filters_tests(args) else ""
-
-
-def _repeat_command(request: Request) -> str:
-    words = ["torchgate", "run", "--source", str(request.source.absolute()), "--python", request.python]
-    if request.kind != Request.kind:
-        words += ["--kind", request.kind] + [f"--args={shlex.join(request.args)}"] * bool(request.args)
-    return f'{request.repeat_prefix}{shlex.join(words)} --out "$(mktemp -d)"'

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from dataclasses import replace
+from typing import Callable, Optional
 
 from torchgate.model.results import Status, SuiteResult
 from torchgate.runner.context import HANDLER, Context, log_name
@@ -14,8 +16,12 @@ from torchgate.runner.suite import SuiteRun
 from torchgate.runner.time_limit import TimeLimit
 from torchgate.worker.protocol import Busy, Command, Exit, Handled, Message, Next
 
+RunVariant = Callable[[Context, Suite, Launch, Optional[str], SuiteResult], Awaitable[None]]
 
-async def run_handler(context: Context, suite: Suite, handler: Handler, record: SuiteResult) -> None:
+
+async def run_handler(
+    context: Context, suite: Suite, handler: Handler, record: SuiteResult, run_variant: RunVariant | None = None
+) -> None:
     # What a handler has built in the tree must last until its suite is over, so it holds the lock throughout.
     async with context.pool.ticket(Need(cores=0, lock=suite.need.lock), (NEW, suite.urgency)):
         suite = replace(suite, need=replace(suite.need, lock=None))
@@ -36,7 +42,7 @@ async def run_handler(context: Context, suite: Suite, handler: Handler, record: 
                     variant = f"{variant or ''}+"
                 launches.append(launch)
                 variants.append(variant)
-                await _run_variant(context, suite, launch, variant, record)
+                await (run_variant or _run_variant)(context, suite, launch, variant, record)
         trouble = _trouble(event, await process.stop(stacks=event is None))
     if trouble or not launches:
         reason = f"Its {handler.title} {trouble or 'started no file of tests.'}"

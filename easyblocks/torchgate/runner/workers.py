@@ -29,6 +29,7 @@ class Workers:
 
     def __init__(self, python: str) -> None:
         self.python = python
+        self.stdin: int | None = subprocess.DEVNULL  # of new interpreters; None is our own, for a debugger
         self._folder = Path(tempfile.mkdtemp(prefix="tg-"))
         self.scratch = _short_path(self._folder)
         self._clock = asyncio.ensure_future(CLOCK.watch())
@@ -65,7 +66,7 @@ class Workers:
             try:
                 with log.open("ab") as output:
                     keeper = subprocess.Popen(
-                        command, env=env, pass_fds=fds, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                        command, env=env, pass_fds=fds, stdin=self.stdin, stdout=output, stderr=output
                     )
             except (FileNotFoundError, PermissionError) as error:
                 raise UsageError(f"cannot start the Python {self.python}: {error.strerror}") from None

@@ -129,7 +129,10 @@ class Journal:
 
 def read(path: Path) -> Results:
     with path.open("rb") as lines:
-        return _parse(lines, path)[0]
+        results = _parse(lines, path)[0]
+    if path.name == FILE and (results.invocation or results.repeat):  # it may have moved
+        results.folder = str(path.parent.absolute())
+    return results
 
 
 def _parse(lines: Iterable[bytes], path: Path) -> tuple[Results, int]:

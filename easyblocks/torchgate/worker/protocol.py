@@ -163,6 +163,7 @@ class Batch(Message):
     is_retry: bool = False
     tests: Sequence[str] = ()  # all of them, with their time limit, for a runner that needs those beforehand
     timeout: float = 0
+    debug: bool = False  # whether a failure opens the debugger
 
 
 @dataclass

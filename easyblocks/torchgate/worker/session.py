@@ -106,6 +106,14 @@ class Session:
                     self._seen[earlier] += f"\nThen, in the teardown:\n{message}"
         self._seen[outcome] = worse(self._seen[outcome], message) if outcome in self._seen else message
 
+    def debug(self, error: BaseException | None) -> None:
+        if self.batch.debug and error and error.__traceback__:
+            import pdb
+            import traceback
+
+            traceback.print_exception(type(error), error, error.__traceback__)
+            pdb.post_mortem(error.__traceback__)
+
     def end(self, seconds: float | None = None) -> None:
         if (test := self._current) is None:
             return

@@ -156,6 +156,9 @@ class Plugin:
             raise session.Failed(session.shouldfail)
         return True
 
+    def pytest_exception_interact(self, call: pytest.CallInfo[Any]) -> None:
+        self._session.debug(call.excinfo and call.excinfo.value)
+
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
         self._shared_ended |= fixturedef.scope != "function"
 

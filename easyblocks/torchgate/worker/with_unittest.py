@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import unittest
 from collections.abc import Iterator
 from typing import Any
@@ -84,8 +85,14 @@ class _Batch(unittest.TestSuite):
 
     def run_all(self) -> None:
         self._result.failfast = False
+        for name in ("addError", "addFailure", "addSubTest") if self._session.batch.debug else ():
+            setattr(self._result, name, functools.partial(self._debug, getattr(self._result, name)))
         self.run(self._result)
         self._turn()
+
+    def _debug(self, add: Any, *args: Any) -> None:
+        self._session.debug(args[-1] and args[-1][1])
+        add(*args)
 
     def forget(self) -> bool:
         failed = not self._result.wasSuccessful()

@@ -46,7 +46,7 @@ def read_json(path: Path) -> Results:
 def restore(document: Document) -> Results:
     results, reasons = Results(interrupted=""), document["reasons"]
     kept = [key for key in vars(results) if key in _KEPT or key.startswith("max_")]
-    vars(results).update({key: document[key] for key in kept if key in document})
+    vars(results).update({key: document[key] for key in (*kept, "folder") if key in document})
     vars(results).update({key: value for key, value in document.get("selection", {}).items() if key in SELECTION})
     results.suites = {(each["name"], each["variant"]): _suite(each) for each in document["suites"]}
     for name, start in _REASONS.items():

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from torchgate.formats.reports import wording
+from torchgate.formats.reports import commands, wording
 from torchgate.model import causes, untested
 from torchgate.model.results import LISTING, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import judge, plural, regressions, short
@@ -45,6 +45,7 @@ def templates() -> Environment:
         # What a macro returns is of a subclass of str, and must stay so.
         finalize=lambda value: wording.printable_lines(value) if type(value) is str else value,
     )
+    loaded.globals.update(commands=commands)
     loaded.globals.update(wording=wording, plural=plural, short=short, most=MOST_CAUSES, LISTING=LISTING)
     return loaded
 
@@ -68,7 +69,7 @@ def render(results: Results) -> Iterator[str]:
         lists=lists,
         bars=_timeline(results),
         failing={suite.label for suite in suites if suite.failed or suite.status is Status.BROKEN},
-        data=_packed(_data(suites, lists)),
+        data=_packed(_data(results, suites, lists)),
     )
 
 
@@ -100,20 +101,21 @@ def _skips(suites: list[SuiteResult], not_tested: list[untested.Untested]) -> Li
     }
 
 
-def _data(suites: list[SuiteResult], lists: Lists) -> dict[str, object]:
+def _data(results: Results, suites: list[SuiteResult], lists: Lists) -> dict[str, object]:
     """A test is a row that holds indices into the texts, which many share. A list holds indices into the rows."""
     texts: dict[str, int] = defaultdict(lambda: len(texts))
     rows: list[tuple[object, ...]] = []
     places: dict[Test, int] = {}
 
-    def add(label: str, test: str, outcome: str, result: Result, note: str) -> None:
+    def add(label: str, test: str, outcome: str, result: Result, note: str, rerun: str = "") -> None:
         places[label, test] = len(rows)
-        shared = [texts[text] for text in (label, outcome, note, result.message, result.node)]
+        shared = [texts[text] for text in (label, outcome, note, result.message, result.node, rerun)]
         rows.append((wording.printable(test), round(result.seconds, 3), result.attempts, *shared))
 
     for suite in suites:
         for test, result in suite.tests.items():
-            add(suite.label, test, result.outcome.value, result, _note(suite, test, result))
+            rerun = commands.rerun(results, suite, test)
+            add(suite.label, test, result.outcome.value, result, _note(suite, test, result), rerun)
     for title, tests in lists.values():
         for label, test in (each for each in tests if each not in places):
             add(label, test, GONE, Result(Outcome.NOT_RUN), title)

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from torchgate.formats.reports import commands
 from torchgate.model import causes, untested
 from torchgate.model.failures import NOUNS, Kind, diagnose
 from torchgate.model.results import SELECTION, Result, Results, SuiteResult
@@ -29,7 +30,7 @@ def render(results: Results) -> Iterator[str]:
         "total": verdict.total,
         "failed": verdict.failed,
         **results.fields("max_failed_tests", "max_flaky", "max_wrong", "started", "seconds", "facts", "reference"),
-        **results.fields("missing", "max_lost", "max_regressions", "baseline"),
+        **results.fields("missing", "max_lost", "max_regressions", "baseline", "folder"),
         **results.fields(*["sample"] * bool(results.sample)),
         "selection": results.fields(*SELECTION),
         "not_tested": [each._asdict() for each in untested.reasons(results, most=20)],
@@ -37,7 +38,7 @@ def render(results: Results) -> Iterator[str]:
     }
     yield json.dumps(head)[:-1] + ', "suites": ['
     for index, suite in enumerate(results.suites.values()):
-        yield (",\n" if index else "\n") + json.dumps(_suite(suite))
+        yield (",\n" if index else "\n") + json.dumps(_suite(results, suite))
     yield "\n]}\n"
 
 
@@ -47,15 +48,16 @@ def _cause(cause: causes.Group) -> dict[str, Any]:
     return {**fields, "example": [cause.example[0].label, cause.example[1]]}
 
 
-def _suite(suite: SuiteResult) -> dict[str, Any]:
+def _suite(results: Results, suite: SuiteResult) -> dict[str, Any]:
     names: tuple[str, ...] = ("name", "variant", "status", "reason", "log", "max_failed", "unnamed", "reference")
     names += ("is_partial", "unchosen") * suite.is_partial
-    return {**{name: getattr(suite, name) for name in names}, "tests": [_test(*item) for item in suite.tests.items()]}
+    fields = {**{name: getattr(suite, name) for name in names}, "rerun": commands.rerun(results, suite)}
+    return {**fields, "tests": [_test(*item, commands.rerun(results, suite, item[0])) for item in suite.tests.items()]}
 
 
-def _test(name: str, result: Result) -> dict[str, Any]:
+def _test(name: str, result: Result, rerun: str) -> dict[str, Any]:
     test = {"id": name, "outcome": result.outcome, "seconds": result.seconds}
-    for key, value in (("message", result.message), ("node", result.node), ("cause", result.cause)):
+    for key, value in (("message", result.message), ("node", result.node), ("cause", result.cause), ("rerun", rerun)):
         if value:
             test[key] = value
     if result.message and (found := diagnose(name, result)).kind in NOUNS:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
 from xml.sax.saxutils import quoteattr
 
+from torchgate.formats.reports import commands
 from torchgate.formats.reports.wording import printable, printable_lines
 from torchgate.model import causes
 from torchgate.model.failures import Kind, diagnose
@@ -28,7 +29,7 @@ def render(results: Results) -> Iterator[str]:
         RUN: {
             "reasons": reasons,
             **limits,
-            **results.fields("inexact", "facts", "missing", "baseline", "sample", "unlisted", "waiting"),
+            **results.fields("inexact", "facts", "missing", "baseline", "sample", "unlisted", "waiting", "folder"),
             "selection": results.fields(*SELECTION),
         }
     }
@@ -36,10 +37,12 @@ def render(results: Results) -> Iterator[str]:
         ids = {number: name for number, name in enumerate(suite.tests) if not name.isprintable()}
         fields = {"name": suite.name, "variant": suite.variant, "max_failed": suite.max_failed, "ids": ids}
         fields.update({"is_partial": True, "unchosen": suite.unchosen} if suite.is_partial else {})
-        yield from _suite(suite.label, list(_entries(suite)), {**once, SUITE: fields})
+        reruns = {name: commands.rerun(results, suite, name) for name in suite.tests if results.folder}
+        reruns["<broken>"] = commands.rerun(results, suite)
+        yield from _suite(suite.label, list(_entries(suite)), {**once, SUITE: fields}, reruns)
         once = {}
     if reasons:
-        yield from _suite(VERDICT[0], [(VERDICT[1], Result(Outcome.ERROR, message="; ".join(reasons)))], once)
+        yield from _suite(VERDICT[0], [(VERDICT[1], Result(Outcome.ERROR, message="; ".join(reasons)))], once, {})
     yield "</testsuites>\n"
 
 
@@ -56,7 +59,9 @@ def _entries(suite: SuiteResult) -> Iterator[tuple[str, Result]]:
         yield f"<{suite.status.value}>", Result(outcome, message=suite.reason)
 
 
-def _suite(label: str, entries: list[tuple[str, Result]], properties: dict[str, object]) -> Iterator[str]:
+def _suite(
+    label: str, entries: list[tuple[str, Result]], properties: dict[str, object], reruns: dict[str, str]
+) -> Iterator[str]:
     tags, label = Counter(_tag(result) for _, result in entries), printable(label)
     seconds = sum(result.seconds for _, result in entries)
     yield (
@@ -66,7 +71,9 @@ def _suite(label: str, entries: list[tuple[str, Result]], properties: dict[str, 
     if properties:
         tagged = (f'<property name="{key}" value={quoteattr(json.dumps(value))}/>' for key, value in properties.items())
         yield f"<properties>{''.join(tagged)}</properties>\n"
-    yield from (tostring(_case(label, *entry), encoding="unicode") + "\n" for entry in entries)
+    yield from (
+        tostring(_case(label, *entry, reruns.get(entry[0], "")), encoding="unicode") + "\n" for entry in entries
+    )
     yield "</testsuite>\n"
 
 
@@ -74,7 +81,7 @@ def _tag(result: Result) -> str:
     return TAGS.get(result.outcome, "error" if result.outcome.counts else "")
 
 
-def _case(label: str, name: str, result: Result) -> Element:
+def _case(label: str, name: str, result: Result, rerun: str) -> Element:
     case = Element("testcase", classname=label, name=printable(name), time=f"{result.seconds:.3f}")
     if tag := _tag(result):
         detail = SubElement(case, tag, message=printable(causes.summary(name, result)) or result.outcome.value)
@@ -83,4 +90,6 @@ def _case(label: str, name: str, result: Result) -> Element:
             detail.text = printable_lines(result.message)
     elif result.outcome is Outcome.FLAKY:
         SubElement(case, "system-out").text = RETRIED + printable_lines(result.message)
+    if rerun:
+        SubElement(case, "system-err").text = f"To repeat it: {printable(rerun)}"
     return case

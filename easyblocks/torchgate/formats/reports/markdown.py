@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from torchgate.formats.reports import wording
+from torchgate.formats.reports import commands, wording
 from torchgate.model import causes
 from torchgate.model.failures import Kind
 from torchgate.model.results import Outcome, Results, Status, SuiteResult
@@ -48,6 +48,8 @@ def _head(results: Results) -> Iterator[str]:
     yield from (f"- {code(line)}" for line in compared if line)
     if machine := wording.machine(results):
         yield f"- Machine: {code(machine)}"
+    for command in commands.for_all(results, results.suites.values())[:1]:
+        yield f"- To repeat a failure: {code(command)}"
 
 
 def _tables(results: Results, groups: list[causes.Group]) -> list[tuple[list[str], str, list[Row]]]:
@@ -89,15 +91,16 @@ def _miss(cause: causes.Group) -> Row:
 
 
 def _tests(results: Results, groups: list[causes.Group], room: int) -> str:
-    """The failing tests in the order of their causes, and then the flaky. Reasons are dropped before any test is."""
+    """The failing tests in the order of their causes, and then the flaky. Columns are dropped before any test is."""
     tests = [(suite, test) for each in groups for suite, test in each.tests]
     tests = [(suite, test) for suite, test in tests if suite.tests[test].outcome is not Outcome.NOT_RUN]
     for suite in results.suites.values():
         tests += [(suite, test) for test, result in suite.tests.items() if result.outcome is Outcome.FLAKY]
-    titles, spare = ["Test", "Suite", "Outcome", "Reason"], 150  # for the titles, and the row that counts the rest
-    for width in (4, 3):
+    titles = ["Test", "Suite", "Outcome", "Reason", "To repeat it"]
+    spare = 170  # for the titles, and the row that counts the rest
+    for width in (5, 4, 3) if results.folder else (4, 3):
         rows, left = [], room - spare
-        for cells in (_test(*each)[:width] for each in tests):
+        for cells in ([*_test(*each), _rerun(results, *each)][:width] for each in tests):
             if (left := left - len(row(cells).encode()) - 1) < 0:
                 break
             rows.append(cells)
@@ -105,6 +108,11 @@ def _tests(results: Results, groups: list[causes.Group], room: int) -> str:
             break
     rest = [[f"{len(tests) - len(rows)} more, in the JSON report"]] if len(rows) < len(tests) else []
     return _joined(["", *map(row, [titles[:width], ["---"] * width, *rows, *rest])]) if rows else ""
+
+
+def _rerun(results: Results, suite: SuiteResult, test: str) -> str:
+    command = commands.rerun(results, suite, test)
+    return code(command) if len(command) <= LONGEST_CELL else ""
 
 
 def _test(suite: SuiteResult, test: str) -> list[str]:

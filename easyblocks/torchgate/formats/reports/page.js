@@ -17,8 +17,8 @@ const data = await unpack().catch(error => {
   throw error;
 });
 const texts = data.texts, plainTexts = texts.map(plain);
-const tests = data.tests.map(([id, seconds, attempts, suite, outcome, note, message, node]) => (
-  {id, key: plain(id), seconds, attempts, suite, note, message, node, outcome: texts[outcome]}
+const tests = data.tests.map(([id, seconds, attempts, suite, outcome, note, message, node, rerun]) => (
+  {id, key: plain(id), seconds, attempts, suite, note, message, node, rerun, outcome: texts[outcome]}
 ));
 const fails = test => data.failing.includes(test.outcome);
 const rank = test => (fails(test) ? 0 : test.outcome === "flaky" ? 1 : 2);
@@ -76,6 +76,7 @@ function row(test) {
       note && element("span", "quiet", note)),
     isLong && element("pre", "name", test.id),
     message && element("pre", "", message),
+    texts[test.rerun] && element("p", "rerun", "To repeat it: ", element("code", "", texts[test.rerun])),
     element("p", "", facts, " ", cause));
 }
 

@@ -53,7 +53,7 @@ def without(results: Results, values: Iterable[str]) -> Results:
         filter=hide(results.filter),
         tests=fact(results.tests),
         gpu_error=hide(results.gpu_error),
-        repeat=hide(results.repeat),
+        folder=hide(results.folder),
         notes=list(map(hide, results.notes)),
         inexact=list(map(hide, results.inexact)),
         suites={key: suite(each) for key, each in results.suites.items()},

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
-from torchgate.formats.reports import wording
+from torchgate.formats.reports import commands, wording
 from torchgate.model import causes
 from torchgate.model.failures import Kind, diagnose
-from torchgate.model.results import EXIT, LISTING, Outcome, Results, Status, SuiteResult
+from torchgate.model.results import LISTING, Outcome, Results, Status, SuiteResult
 from torchgate.model.verdict import judge, plural, regressions, short
 
 MOST_LINES, BRIEF_LINES, MOST_CAUSES = 100, 20, 10  # in each list; the JSON report has the rest
@@ -43,7 +42,7 @@ def _lines(results: Results, brief: bool) -> Iterator[str]:
     yield from section("Flaky tests, which passed when retried", flaky, most if brief else len(flaky))
     yield from section("Not tested", wording.not_tested(results), most)
     yield from section("Notes", results.notes, most)
-    yield from section("To repeat a failure", _repeat(results, suites), most)
+    yield from section("To repeat a failure", commands.for_all(results, suites), most)
     yield ""
     yield f"torchgate: {verdict.word}: {wording.against_limit(results, verdict)}"
 
@@ -87,14 +86,3 @@ def _tests(suites: Iterable[SuiteResult], outcomes: Sequence[Outcome]) -> list[s
         + wording.on_reference(suite, name)
         for suite, name, result in sorted(tests, key=lambda test: diagnose(*test[1:]).kind is not Kind.WRONG)
     ]
-
-
-def _repeat(results: Results, suites: list[SuiteResult]) -> list[str]:
-    for suite in suites if results.repeat else ():
-        failing = list(suite.failures())
-        if failing or suite.status is Status.BROKEN:
-            selection = ["--test", failing[0]] if failing and short(failing[0]) == failing[0] != EXIT else []
-            env = "".join(f"{name}={shlex.quote(value)} " for name, value in suite.env.items())
-            command = results.repeat.replace("torchgate run ", f"{env}torchgate run ", 1)
-            return [f"{command} {shlex.join(['--suite', suite.name, *selection])}"]
-    return []

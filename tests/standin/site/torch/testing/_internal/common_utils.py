@@ -25,6 +25,9 @@ def run_tests(argv=UNITTEST_ARGS):
     if use_pytest:
         import pytest
 
+        if "--pytest-single-test" in argv:
+            at = argv.index("--pytest-single-test")
+            argv = [argv[at + 1], *argv[1:at], *argv[at + 2 :]]
         code = pytest.main([*argv, "--use-main-module"])
         sys.exit(0 if code == 5 else code)
     unittest.main(argv=argv)

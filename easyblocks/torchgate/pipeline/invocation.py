@@ -1,0 +1,136 @@
+"""Records how a run was asked for, and makes a request from that again, for rerun and verify."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from torchgate.config import settings, variables
+from torchgate.config.host import Facts
+from torchgate.config.request import Request
+from torchgate.config.rules import conditions
+from torchgate.config.rules.files import Configuration
+from torchgate.config.rules.model import Layer, Override, Rule
+from torchgate.model.results import Results
+from torchgate.store import fingerprint
+from torchgate.util.errors import UsageError
+
+# The settings that belong to the build, rather than to the machine or the occasion.
+SETTINGS = (*settings.LIMITS, "profile", "expect", "test_timeout", "suite_timeout", "retries", "fork")
+CHOOSE_TESTS = re.compile(r"SANDCASTLE|TEST_CONFIG|PYTORCH_TEST\w*|PYTEST_ADDOPTS|PYTHONHASHSEED")
+_NOT_INHERITED = re.compile(rf"{settings.PREFIX}\w*|LOADEDMODULES|PYTEST_(CURRENT_TEST|VERSION|XDIST\w*)")
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """Its field names are keys in the journal."""
+
+    python: str
+    args: list[str] = field(default_factory=list)
+    assumed: dict[str, Any] = field(default_factory=dict)
+    promises: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)  # that an easyconfig's test command adds
+    inherited: dict[str, str] = field(default_factory=dict)  # those that the libraries read, from the shell
+    temporary: list[str] = field(default_factory=list)
+    kept_tests: str = ""
+    rules: list[dict[str, Any]] = field(default_factory=list)  # all but the shipped ones, whether they held or not
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def record(request: Request, chosen: settings.Settings) -> dict[str, Any]:
+    environ = request.environ
+    own = (rule for rule in request.configuration.rules if rule.layer is not Layer.CATALOGUE)
+    made = Invocation(
+        python=request.python,
+        args=list(request.args),
+        assumed=dict(request.assumed),
+        promises=dict(request.promises or {}),
+        variables=dict(request.variables or {}),
+        inherited=influential(environ),
+        temporary=list(map(str, request.temporary)),
+        kept_tests=request.kept_tests,
+        rules=[_table(rule, environ) for rule in own],
+        settings={name: getattr(chosen, name) for name in SETTINGS},
+    )
+    return asdict(made)
+
+
+def influential(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that choose tests or that the libraries read, less any secret."""
+    read = {name for name in environ if fingerprint.READ_BY_LIBRARIES.fullmatch(name)}
+    read = {
+        name for name in read if not (fingerprint.SESSION_VARIABLES.fullmatch(name) or _NOT_INHERITED.fullmatch(name))
+    }
+    names = read.union(filter(CHOOSE_TESTS.fullmatch, environ))
+    return variables.without_secrets({name: environ[name] for name in sorted(names)}, environ)
+
+
+def _table(rule: Rule, environ: Mapping[str, str]) -> dict[str, Any]:
+    value = variables.without_secrets(rule.value, environ) if rule.action == "env" else rule.value
+    return {**vars(rule), "when": dict(rule.when.written), "value": value}
+
+
+def _rule(table: Mapping[str, Any]) -> Rule:
+    lists = {key: tuple(table[key]) for key in ("suites", "tests", "sources", "labels")}
+    plain = {key: table[key] for key in ("origin", "action", "reason", "value")}
+    return Rule(Layer(table["layer"]), when=conditions.parse(table["when"]), **lists, **plain)
+
+
+def read(results: Results, source: Path) -> Invocation:
+    """With the paths that led into the tested tree leading into this one."""
+    if not results.invocation:
+        return _from_command(results.repeat)
+    fields = moved(results.invocation, results, source)
+    return Invocation(**{key: fields[key] for key in fields.keys() & Invocation.__dataclass_fields__})
+
+
+def moved(value: Any, results: Results, source: Path) -> Any:
+    old, new = (json.dumps(str(path))[1:-1] for path in (results.source, source.absolute()))
+    return json.loads(re.sub(rf"{re.escape(old)}(?![\w.-])", lambda _: new, json.dumps(value)))
+
+
+def _from_command(command: str) -> Invocation:
+    """Version 0.1.0 recorded ``NAME=VALUE... torchgate run OPTION...``, without the arguments of run_test.py."""
+    words = shlex.split(command)
+    if "--python" not in words:
+        raise UsageError("these results do not say how their tests were started, as when runtest runs as written")
+    assigned = dict(word.split("=", 1) for word in words[: words.index("torchgate")])
+    args = [arg for word in words if word.startswith("--args=") for arg in shlex.split(word.removeprefix("--args="))]
+    return Invocation(words[words.index("--python") + 1], args, variables=assigned)
+
+
+def request(then: Invocation, kind: str, source: Path, environ: Mapping[str, str], today: Configuration) -> Request:
+    """The run's settings beat today's site files, and yield to variables and options. So do its variables."""
+    known = [_table(rule, environ) for rule in today.rules if rule.layer is not Layer.CATALOGUE]
+    rules = [_rule(table) for table in then.rules if _table(_rule(table), environ) not in known]
+    values = {name: value for name, value in then.settings.items() if name in settings.SETTINGS}
+    overrides = [Override(Layer.COMMAND_LINE, "the earlier run", values), *today.overrides]
+    return Request(
+        source,
+        then.python,
+        variables.add({**then.inherited, **environ}, then.variables),
+        Configuration([*rules, *today.rules], overrides),
+        args=then.args,
+        kind=kind,
+        assumed=then.assumed,
+        known=Facts(**then.assumed),
+        promises=then.promises,
+        variables=then.variables,
+        temporary=list(map(Path, then.temporary)),
+    )
+
+
+def installed(then: Invocation, source: Path) -> Invocation:
+    """Without the search paths that lead to the copy of torch that was made for the tests, which may still be there."""
+
+    def lasts(entry: str) -> bool:
+        return Path(entry).is_relative_to(source) or not any(map(Path(entry).resolve().is_relative_to, then.temporary))
+
+    paths = then.variables.keys() & set(variables.SEARCH_PATHS)
+    lasting = {name: ":".join(filter(lasts, then.variables[name].split(":"))) for name in paths}
+    return replace(then, variables={**then.variables, **lasting}, temporary=[str(source)])

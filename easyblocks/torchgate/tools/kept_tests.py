@@ -1,0 +1,107 @@
+"""The patched tests that an installation keeps beside its results, and the request that runs them again."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from torchgate.config.request import Request
+from torchgate.config.rules.files import Configuration
+from torchgate.config.rules.model import Layer, Override
+from torchgate.kinds.registry import KINDS
+from torchgate.model.results import Results
+from torchgate.pipeline import invocation
+from torchgate.store import folder
+from torchgate.store.fingerprint import Inputs
+from torchgate.util.errors import UsageError
+
+ARCHIVE = "tests.tar.gz"
+# What tests read of the tree, beside its top files and those that a resumed run compares.
+ALSO_READ = (
+    *("aten/src/ATen/native/*.yaml", "aten/src/ATen/native/*.cpp", "docs/source/quantization.*", "mypy_plugins"),
+    *("benchmarks/functional_autograd_benchmark", "build/lib/libnnapi_backend.so"),
+)
+ALSO_READ_FOR_CUDA = tuple(f"third_party/cutlass/{name}" for name in ("include", "python", "tools"))
+_WHERE_IS_TORCH = "import importlib.util as u; s = u.find_spec('torch'); print(s and s.origin or '')"
+
+
+def pack(results: Results, out: Path) -> Path:
+    """One file, since quotas count files too, and the tests must be copied anyway to write in their tree."""
+    archive, draft = out / ARCHIVE, out / f".{ARCHIVE}"
+    try:
+        with tarfile.open(draft, "w:gz", compresslevel=6) as tar:
+            for name, path in _files(results):
+                tar.add(path.resolve() if path.is_file() else path, name, recursive=False)
+        return draft.replace(archive)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _files(results: Results) -> Iterator[tuple[str, Path]]:
+    kind = KINDS[results.kind]
+    inputs = kind.inputs(tests := kind.folder(Path(results.source)))
+    globs = ALSO_READ + ALSO_READ_FOR_CUDA * (results.facts.get("accelerator") == "cuda")
+    more = [*filter(Path.is_file, tests.parent.iterdir()), *(p for glob in globs for p in tests.parent.glob(glob))]
+    for name, path in Inputs([*inputs.paths, *sorted(set(more) - set(inputs.paths))], inputs.outputs).files([]):
+        if name not in results.written:
+            yield os.path.normpath(f"test/{name}"), path
+
+
+@contextlib.contextmanager
+def unpacked(archive: Path, stays: bool = False) -> Iterator[Path]:
+    tree = Path(tempfile.mkdtemp(prefix="torchgate-tests-")).resolve()
+    try:
+        _extract(archive, tree)
+        yield tree
+    except BaseException:
+        stays = False
+        raise
+    finally:
+        if not stays:
+            shutil.rmtree(tree, ignore_errors=True)
+
+
+def _extract(archive: Path, tree: Path) -> None:
+    try:
+        with tarfile.open(archive) as tar:
+            tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # from Python 3.9.17 on
+            tar.extractall(tree)
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise UsageError(f"the kept tests in {archive} are damaged: {error}") from None
+
+
+def find(python: str, environ: Mapping[str, str]) -> Path:
+    """Those of the very torch that this Python imports, so that no other can be tested in its name."""
+    asked = subprocess.run([python, "-c", _WHERE_IS_TORCH], env=environ, cwd="/", capture_output=True)
+    if asked.returncode or not (origin := os.fsdecode(asked.stdout).strip().rpartition("\n")[2]):
+        raise UsageError(f"{python} finds no torch; load the module of the installation first")
+    torch, root = Path(origin).resolve().parent, environ.get("EBROOTPYTORCH")
+    if root and not torch.is_relative_to(Path(root).resolve()):
+        raise UsageError(f"{python} imports the torch in {torch}, and not that of the loaded module in {root}")
+    for prefix in list(torch.parents)[3:5]:  # it lies in [local/]lib/pythonX.Y/site-packages
+        for name in ("torchgate-PyTorch", "torchgate"):  # in a bundle, or by itself
+            if archive := min(prefix.glob(f"*/{name}/{ARCHIVE}"), default=None):
+                return archive
+    raise UsageError(
+        f"the installation of {torch} has kept no tests. It keeps them if torchgate ran its run_test.py with "
+        "keep_tests on; for any other, use torchgate run with --source and --baseline"
+    )
+
+
+def request(archive: Path, tree: Path, python: str, environ: Mapping[str, str], today: Configuration) -> Request:
+    """Of the variables that the installation inherited, it takes none that may be meant for that machine."""
+    results = folder.load(archive.parent)
+    then = invocation.installed(invocation.read(results, tree), tree)
+    inherited = {name: text for name, text in then.inherited.items() if invocation.CHOOSE_TESTS.fullmatch(name)}
+    baseline = Override(Layer.COMMAND_LINE, "the installation", {"baseline": str(archive.parent)})
+    today = replace(today, overrides=[baseline, *today.overrides])
+    made = invocation.request(replace(then, python=python, inherited=inherited), results.kind, tree, environ, today)
+    return replace(made, kept_tests=str(archive))
