@@ -11,6 +11,7 @@ from tests.support.harness import STANDIN, Run, torchgate
 
 EASYCONFIG = """
 pretestopts = 'export HUB_TOKEN=$MY_TOKEN DATA=%%(start_dir)s/test/data && '
+builddependencies = [('helper/1', EXTERNAL_MODULE)]
 max_failed_tests = 1
 test_retries = 0
 excluded_tests = {'': ['test_excluded']}
@@ -26,7 +27,11 @@ skip_patches = [%r]
 def installed(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("site"))
     site.write("data/file", "kept")
+    site.write("../../helper/easybuild/helper-1.eb", "")
+    packages = site.write("../../helper/lib/python3/site-packages/only_for_tests.py", "").parent.resolve()
+    site.write("../../external/helper/1.lua", f'prepend_path("PYTHONPATH", "{packages}")')
     site.add(
+        before="import only_for_tests",
         test_1="assert os.environ['GREETING'] == 'PyTorch says hello' and os.environ['PYTORCH_TEST_WITH_SLOW']\n"
         "assert Path(os.environ['DATA'], 'file').read_text() == 'kept' and not os.path.exists('written')\n"
         "Path('written').touch(); count(torch.__file__)",

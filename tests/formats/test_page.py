@@ -115,6 +115,13 @@ def failures(made):
     return sorted(f"{suite.label} {test}" for suite in made.suites.values() for test in suite.failures())
 
 
+def test_a_failure_shows_the_command_that_repeats_it(visit):
+    with visit(replace(rejected(), folder="/a <b>")) as page:
+        search(page, "TestCommonCPU.test_luck")
+        page.click("#tests summary")
+        assert page.inner_text("#tests .rerun code") == "torchgate rerun '/a <b>' test_ops::TestCommonCPU.test_luck"
+
+
 def test_what_rejected_the_run_comes_first_and_then_the_findings(visit):
     with visit(rejected()) as page:
         assert page.title() == "PyTorch's tests: rejected"

@@ -102,5 +102,6 @@ def _request(results: Results, options: Namespace) -> Iterator[Request]:
         then = invocation.installed(then, source) if is_kept else then
         with prefixed("--python" if options.python else "the Python of the run is gone; name one with --python"):
             then = replace(then, python=settings.program(options.python or then.python))
+        then = replace(then, module_paths={}) if options.python else then  # they may be for another version
         then = then if options.args is None else replace(then, args=list(settings.words(options.args)))
         yield invocation.request(then, results.kind, source, os.environ, files.load(os.environ))

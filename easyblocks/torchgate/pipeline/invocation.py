@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import re
 import shlex
@@ -23,6 +24,7 @@ from torchgate.util.errors import UsageError
 # The settings that belong to the build, rather than to the machine or the occasion.
 SETTINGS = (*settings.LIMITS, "profile", "expect", "test_timeout", "suite_timeout", "retries", "fork")
 CHOOSE_TESTS = re.compile(r"SANDCASTLE|TEST_CONFIG|PYTORCH_TEST\w*|PYTEST_ADDOPTS|PYTHONHASHSEED")
+MODULE_PATHS = ("PATH", "PYTHONPATH", "EBPYTHONPREFIXES")
 _NOT_INHERITED = re.compile(rf"{settings.PREFIX}\w*|LOADEDMODULES|PYTEST_(CURRENT_TEST|VERSION|XDIST\w*)")
 
 
@@ -36,6 +38,7 @@ class Invocation:
     promises: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)  # that an easyconfig's test command adds
     inherited: dict[str, str] = field(default_factory=dict)  # those that the libraries read, from the shell
+    module_paths: dict[str, list[str]] = field(default_factory=dict)  # the entries of search paths that modules gave
     temporary: list[str] = field(default_factory=list)
     kept_tests: str = ""
     rules: list[dict[str, Any]] = field(default_factory=list)  # all but the shipped ones, whether they held or not
@@ -50,8 +53,9 @@ def record(request: Request, chosen: settings.Settings) -> dict[str, Any]:
         args=list(request.args),
         assumed=dict(request.assumed),
         promises=dict(request.promises or {}),
-        variables=dict(request.variables or {}),
+        variables={name: text for name, text in (request.variables or {}).items() if text in environ.get(name, "")},
         inherited=influential(environ),
+        module_paths={name: list(filter(_is_of_a_module, environ.get(name, "").split(":"))) for name in MODULE_PATHS},
         temporary=list(map(str, request.temporary)),
         kept_tests=request.kept_tests,
         rules=[_table(rule, environ) for rule in own],
@@ -70,13 +74,29 @@ def influential(environ: Mapping[str, str]) -> dict[str, str]:
     return variables.without_secrets({name: environ[name] for name in sorted(names)}, environ)
 
 
+def _is_of_a_module(entry: str) -> bool:
+    """One that EasyBuild has installed, and that has no torch."""
+    prefixes = [glob.escape(str(path)) for path in (Path(entry), *Path(entry).parents) if path.is_absolute()][:4]
+    installed = [prefix for prefix in prefixes if glob.glob(f"{prefix}/easybuild/*.eb")]
+    return bool(installed) and not glob.glob(f"{installed[0]}/lib*/python*/*-packages/torch")
+
+
+def _environment(then: Invocation, environ: Mapping[str, str]) -> dict[str, str]:
+    """Tests need build dependencies, such as hypothesis, which the installed module does not load. They come last."""
+    env = variables.add({**then.inherited, **environ}, then.variables)
+    for name, entries in then.module_paths.items():
+        if lacking := [entry for entry in entries if entry not in env.get(name, "").split(":")]:
+            env[name] = ":".join(filter(None, [env.get(name), *lacking]))
+    return env
+
+
 def _table(rule: Rule, environ: Mapping[str, str]) -> dict[str, Any]:
     value = variables.without_secrets(rule.value, environ) if rule.action == "env" else rule.value
     return {**vars(rule), "when": dict(rule.when.written), "value": value}
 
 
 def _rule(table: Mapping[str, Any]) -> Rule:
-    lists = {key: tuple(table[key]) for key in ("suites", "tests", "sources", "labels")}
+    lists: dict[str, Any] = {key: tuple(table[key]) for key in ("suites", "tests", "sources", "labels")}
     plain = {key: table[key] for key in ("origin", "action", "reason", "value")}
     return Rule(Layer(table["layer"]), when=conditions.parse(table["when"]), **lists, **plain)
 
@@ -113,7 +133,7 @@ def request(then: Invocation, kind: str, source: Path, environ: Mapping[str, str
     return Request(
         source,
         then.python,
-        variables.add({**then.inherited, **environ}, then.variables),
+        _environment(then, environ),
         Configuration([*rules, *today.rules], overrides),
         args=then.args,
         kind=kind,

@@ -83,7 +83,7 @@ def find(python: str, environ: Mapping[str, str]) -> Path:
     asked = subprocess.run([python, "-c", _WHERE_IS_TORCH], env=environ, cwd="/", capture_output=True)
     if asked.returncode or not (origin := os.fsdecode(asked.stdout).strip().rpartition("\n")[2]):
         raise UsageError(f"{python} finds no torch; load the module of the installation first")
-    torch, root = Path(origin).resolve().parent, environ.get("EBROOTPYTORCH")
+    torch, root = Path(origin).parent.resolve(), environ.get("EBROOTPYTORCH")
     if root and not torch.is_relative_to(Path(root).resolve()):
         raise UsageError(f"{python} imports the torch in {torch}, and not that of the loaded module in {root}")
     for prefix in list(torch.parents)[3:5]:  # it lies in [local/]lib/pythonX.Y/site-packages

@@ -35,7 +35,7 @@ async def _narrow(before: Tests, suspects: Tests, after: Tests, fails: Fails) ->
 
 async def is_confirmed(found: Tests, fails: Fails) -> bool:
     """Not by turns, since a test that trips over what it has left behind fails every other time."""
-    for earlier in [[]] * CONFIRMATIONS + [found] * CONFIRMATIONS:
+    for earlier in [Tests()] * CONFIRMATIONS + [found] * CONFIRMATIONS:
         if await fails(earlier) != bool(earlier):
             return False
     return True
