@@ -1,5 +1,6 @@
-"""Makes the shipped timings and durations.csv from surveys. Usage: python -m benchmarks.record SURVEY_OF_2.6.0 SURVEY...
+"""Makes the shipped timings and durations.csv from surveys.
 
+Usage: python -m benchmarks.record SURVEY_OF_2.6.0 SURVEY...
 The later surveys add the suites that 2.6.0 lacks, and the tests that are slow in their builds.
 """
 

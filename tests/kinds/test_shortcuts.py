@@ -121,7 +121,9 @@ def test_however_a_forked_rank_ends_its_test_sees_it(tree, extend):
     def crashes_at_exit(pipe): forked(pipe), atexit.register(os.abort)
     """
     codes = {"exits": 7, "raises": 1, "crashes_at_exit": -6}
-    tests = {f"test_{name}": f"assert all(self.ranks({name})); assert self.codes == [{codes[name]}] * 2" for name in codes}
+    tests = {
+        f"test_{name}": f"assert all(self.ranks({name})); assert self.codes == [{codes[name]}] * 2" for name in codes
+    }
     tree.add(RANKS + textwrap.dedent(body), **tests)
     assert tree.run().tally() == {"passed": 3}
 

@@ -21,8 +21,8 @@ from torchgate.util.errors import UsageError
 LARGEST = 1 << 30  # characters of JSON
 Document = dict[str, Any]  # in the shape of results.json
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, EOFError, zlib.error)
-_KEPT = ("notes", "inexact", "started", "seconds", "facts", "rules", "reference", "missing", "baseline", "sample")
-_KEPT += ("unlisted", "waiting")
+_KEPT = ["notes", "inexact", "started", "seconds", "facts", "rules", "reference", "missing", "baseline", "sample"]
+_KEPT += ["unlisted", "waiting"]
 _CAUSES = {cause.value: cause for cause in Cause}  # a later release may know more
 _REASONS = {
     "interrupted": "the run was interrupted: ",
