@@ -13,9 +13,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from torchgate.kinds.pytorch import QUICK, RANKS, PyTorch
+from torchgate.kinds.distributed import RANKS
+from torchgate.kinds.pytorch import QUICK, PyTorch
 from torchgate.runner.model import Suite, with_urgency
-from torchgate.runner.schedule import PORTS, Machine, Need
+from torchgate.runner.schedule import Machine, Need
 from torchgate.store import pulse, timings
 from torchgate.worker.protocol import Ended
 
@@ -40,7 +41,7 @@ def script(listing, tests, speed, chance):
 
 def suite(name, seconds):
     """Without a tree, the name must tell what it needs."""
-    lock = PORTS if "distributed" in name and ("c10d" in name or "rpc" in name) else None
+    lock = "port 6789" if "distributed" in name and "dynamo" in name else None
     need = Need(cores=RANKS if "distributed" in name else 1, lock=lock)
     return Suite(name, launch(name), need, divisible=not lock, seconds=seconds)
 
@@ -52,7 +53,7 @@ def ratios(seed, count, cores, is_known):
     names = chance.sample(names, min(count, len(names))) if count else [name for name in QUICK if name in names]
     speed, seen = math.exp(chance.uniform(math.log(0.5), math.log(3))), []
     scripts = {name: script(*durations[name], speed, chance) for name in names}
-    suites = with_urgency([suite(name, expected[name].seconds if is_known else 10) for name in names], gpus=False)
+    suites = with_urgency([suite(name, expected[name].seconds if is_known else 10) for name in names], gpus=0)
     node = Node(scripts, Machine(cores, 4 * cores * GB), has_timeouts=False, longest_run=1e6)
     node.show = lambda now: seen.append((node.clock.now, now.left))
     with tempfile.TemporaryDirectory() as out:

@@ -17,6 +17,7 @@ from pathlib import Path
 from torchgate.config.request import Request
 from torchgate.config.rules import files
 from torchgate.pipeline import gate
+from torchgate.runner import shards
 from torchgate.runner.model import with_urgency
 from torchgate.runner.schedule import GPU_SHARES, Machine, choose
 from torchgate.slurm import shares
@@ -43,11 +44,14 @@ def recorded():
             yield row["suite"], (float(row["listing"]), tests)
 
 
-def simulate(machine, suites, durations):
+def simulate(machine, suites, durations, parts=None):
+    """On a GPU node, where most suites open the GPU, every process is charged a new interpreter."""
     scripts = {}
     for suite in suites:
         listing, seconds = durations[suite.name]
         tests = {f"T.{at}": Ended("passed", seconds=each) for at, each in enumerate(seconds)}
+        if parts:
+            tests = {test: tests[test] for test in shards.part(list(tests), {}, *parts[suite.name])[0]}
         scripts[suite.name] = Script(
             tests, listing=listing + IMPORT_SECONDS * bool(machine.gpus), can_fork=not machine.gpus
         )
@@ -62,8 +66,10 @@ def on_nodes(count, machine, suites, durations):
     """The slowest task, with no time in the queue."""
     by_name = {suite.name: suite for suite in suites}
     loads = {suite.name: shares.load(suite, machine) for suite in suites}
-    parts = [[by_name[name] for name in share] for share in shares.deal(loads, count)]
-    return max(simulate(machine, with_urgency(part, bool(machine.gpus)), durations) for part in parts)
+    return max(
+        simulate(machine, with_urgency([by_name[name] for name in share], machine.gpus), durations, share)
+        for share in shares.deal(loads, count)
+    )
 
 
 def lower_bound(machine, suites, durations):
@@ -102,7 +108,7 @@ if __name__ == "__main__":
         planned = [replace(suite, start=launch(suite.name)) for suite in gate.plan(request).suites]
     print(f"SIMULATION of {len(planned)} suites; model of run_test.py: {model_of_run_test(planned, durations):.0f} s")
     for machine in MACHINES:
-        suites = with_urgency(planned, bool(machine.gpus))
+        suites = with_urgency(planned, machine.gpus)
         seconds, (limit, bound) = simulate(machine, suites, durations), lower_bound(machine, suites, durations)
         print(
             f"{machine.cores} cores, {machine.gpus} GPUs: {seconds:.0f} s, "

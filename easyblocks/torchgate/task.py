@@ -12,11 +12,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from torchgate.model.results import UNLISTED
 from torchgate.model.verdict import some
 from torchgate.pipeline import plan as planning
 from torchgate.pipeline import resume, slurm
 from torchgate.pipeline.local import Local
 from torchgate.pipeline.run import Interrupted, supervise
+from torchgate.runner.model import Suite
 from torchgate.slurm import shares
 from torchgate.store.folder import Mode
 from torchgate.util.errors import OtherRun, UsageError
@@ -30,10 +32,21 @@ class Survey(Local):
 
     async def execute(self) -> None:
         plan = self.plan
-        loads = {suite.name: shares.load(suite, plan.machine) for suite in plan.suites} if plan else {}
+        loads = (
+            {each.name: shares.load(each, plan.machine, self._may_split(plan, each)) for each in plan.suites}
+            if plan
+            else {}
+        )
         for remark in plan.remarks() if plan else ():
             self.journal.note(remark)
         (self.run.out / slurm.LOADS).write_text(json.dumps(loads))
+
+    def _may_split(self, plan: planning.Plan, suite: Suite) -> bool:
+        """Only one that is to run from start to end, and has no rule that gives it a machine or a time limit."""
+        record = self.journal.results.suites.get((suite.name, None))
+        is_new = record is not None and record.reason == UNLISTED
+        is_ruled = plan.policy.for_suite(suite.name).whole.keys() & {"serial", "timeout"}
+        return is_new and not (is_ruled or plan.settings.budget or self.request.tests)
 
 
 class Share(Local):

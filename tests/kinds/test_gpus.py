@@ -1,13 +1,15 @@
 """How GPUs are found and shared out, with recorded facts in place of hardware."""
 
+import math
+
 import pytest
 from torchgate.config.host import Facts
-from torchgate.kinds import environment
+from torchgate.kinds import distributed, environment
 from torchgate.kinds.kind import Project
 from torchgate.kinds.registry import KINDS
 from torchgate.model.results import Cause
 from torchgate.runner.batch import SIGNS
-from torchgate.runner.schedule import Machine, choose
+from torchgate.runner.schedule import Machine, Need, choose
 from torchgate.worker import gpus
 from torchgate.worker.protocol import Command
 
@@ -32,6 +34,49 @@ def test_as_many_workers_share_a_gpu_as_its_kind_bears(tmp_path, kind, archs, wo
 def test_the_leak_check_has_a_gpu_to_itself(tmp_path):
     checking = need(tmp_path, Facts(accelerator="cuda", gpus=1), env={"PYTORCH_TEST_CUDA_MEM_LEAK_CHECK": "1"})
     assert len(list(choose(Machine(8, 1 << 40, 1), [], [checking] * 2))) == 1
+
+
+def ranks(base, size=None, more=""):
+    return (
+        f"class T({base}):\n" + f"    @property\n    def world_size(self):\n        return {size}\n" * bool(size) + more
+    )
+
+
+@pytest.mark.parametrize(
+    "source, count",
+    [
+        (ranks("TestCase"), 1),
+        (ranks("MultiProcessTestCase"), 4),
+        (ranks("MultiProcessTestCase", 2), 2),
+        (ranks("MultiProcessTestCase", 2, "    @skip_if_lt_x_gpu(8)\n"), 8),
+        (ranks("FSDPTest"), math.inf),
+        (ranks("FSDPTest", "min(4, torch.cuda.device_count())") + ranks("FSDPTest", 2), 4),
+        (ranks("FSDPTest", 2) + ranks("DTensorTestBase", "torch.cuda.device_count()"), math.inf),
+    ],
+)
+def test_a_distributed_suite_holds_the_gpus_that_its_tests_ask_for(source, count):
+    assert distributed.gpus(source) == count
+
+
+def test_suites_on_other_gpus_run_side_by_side_and_see_them_all():
+    facts, pair = Facts(accelerator="cuda", gpus=4), Need(gpu_shares=3, gpus=2)
+    told = [environment.for_gpus(facts, {}, grant) for _, grant in choose(Machine(8, 1, 4), [], [pair] * 3)]
+    assert told == [{"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, {"CUDA_VISIBLE_DEVICES": "2,3,0,1"}]
+
+
+@pytest.mark.parametrize(
+    "source, lock",
+    [
+        ('os.environ["MASTER_PORT"] = "29500"', "port 29500"),
+        ('env = {"MASTER_PORT": str(29500)}', "port 29500"),
+        ('def meet(port="25364"):', "port 25364"),
+        ('rendezvous("tcp://127.0.0.1:23456?rank=0")', "port 23456"),
+        ("with _dynamo_dist_per_rank_init(rank, 2):", "port 6789"),
+        ('os.environ["MASTER_PORT"] = str(find_free_port())', None),
+    ],
+)
+def test_only_suites_that_name_the_same_port_take_turns(source, lock):
+    assert distributed.port_lock(source) == lock
 
 
 def test_suites_that_build_in_the_tree_take_turns(tmp_path):

@@ -82,6 +82,17 @@ def test_a_test_that_poisons_18_counts_once_and_a_rule_skips_it_for_one_toolkit(
     assert (done.json["failed"], done.tally("test_trainer")) == (0, {"skipped": 1, "passed": 18})
 
 
+@pytest.mark.parametrize("args, imports", [([], 3), (["--no-fork"], 6)])
+def test_conftest_is_imported_once_for_all_files_and_configured_for_each(tmp_path, args, imports):
+    note = f"open('{tmp_path}/calls', 'a').write"
+    files = {f"test_{name}.py": f"def test_1(): assert {name != 'c'}" for name in "abc"}
+    files["conftest.py"] = f"{note}('import ')\ndef pytest_configure(): {note}('configure ')"
+    done = run(write(tmp_path / "project", files), *args)
+    calls = (tmp_path / "calls").read_text().split()  # with one to find the files, and those for the retries
+    assert (done.json["total"], done.json["failed"], calls.count("import")) == (3, 1, imports)
+    assert calls.count("configure") >= 5
+
+
 def package(site, name):
     files = {
         "setup.py": f"import setuptools\nsetuptools.setup(name='{name}', version='1', py_modules=['{name}'])",

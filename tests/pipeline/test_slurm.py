@@ -80,6 +80,18 @@ def test_two_nodes_give_the_results_of_a_local_run(cluster, tree, allocation):
     assert not any(b"hush-hush" in path.read_bytes() for path in spread.out.rglob("*") if path.is_file())
 
 
+def test_a_long_suite_is_split_over_the_nodes_and_each_test_runs_once(cluster, tree, tmp_path):
+    tree.add(**{f"test_{number}": f"count('{number:02}'); assert {number}" for number in range(20)})
+    (timings := tmp_path / "cache/torchgate/timings-cpu.json").parent.mkdir(parents=True)
+    timings.write_text(known := json.dumps({"format": 1, "suites": {"test_a": [1000, 0]}}))
+    done = cluster.attach(tree).run("--slurm-tasks", 2, "--retries", 0)
+    assert (done.code, done.tally(), done.notes) == (0, {"passed": 19, "failed": 1}, [])
+    assert tree.calls() == [f"{number:02}" for number in range(20)]
+    assert sorted(path.name for path in done.out.glob("logs/test_a*")) == ["test_a.part1.log", "test_a.part2.log"]
+    assert json.loads(timings.read_text())["suites"] == json.loads(known)["suites"]
+    assert essence(tree.resume("--slurm-tasks", 2, "--retries", 0).json) == essence(done.json) and not tree.calls()
+
+
 def test_a_cancelled_task_and_a_restart_of_the_controller_lose_nothing(cluster, tree):
     run = waiting(cluster, tree)
     cluster.call("scancel", cluster.jobs("--format=%i")[0])

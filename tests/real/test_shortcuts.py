@@ -60,3 +60,35 @@ def test_the_shortcuts_take_hold_and_tests_see_the_same(release, tmp_path, versi
     plain = set(tree.calls())
     assert taken - plain == {"forked=True", "cheap=True", "precompiled=1", "shared=True"}
     assert plain - taken == {"forked=False", "cheap=False", "precompiled=0", "shared=False"}
+
+
+SPAWNS = """
+from torch.testing._internal.common_distributed import MultiProcContinousTest
+
+class Ranks(MultiProcContinousTest):
+    @classmethod
+    def backend_str(cls):
+        return "gloo"
+    def test_all_reduce(self):
+        torch.distributed.all_reduce(total := torch.tensor([self.rank + 1]))
+        assert total.item() == 3
+    def test_one_rank_fails(self):
+        assert self.rank == 0
+"""
+
+
+def test_ranks_that_the_main_block_spawns_are_counted_test_by_test(release, tmp_path):
+    tree = Tree(tmp_path, "pytest", python=release("2.6.0").python)
+    file = "tempfile.NamedTemporaryFile(delete=False).name"
+    tree.add(SPAWNS, main=f"torch.multiprocessing.spawn(Ranks.run_rank, nprocs=2, args=(2, {file}))")
+    assert tree.run("--retries", 0).outcomes() == {
+        "Ranks.test_all_reduce": "passed",
+        "Ranks.test_one_rank_fails": "failed",
+    }
+
+
+def test_a_class_that_only_patches_settings_is_split(release, tmp_path):
+    tree = Tree(tmp_path, "pytest", python=release("2.6.0").python)
+    tests = {f"test_{number}": "time.sleep(1); count(str(os.getpid()))" for number in range(10)}
+    tree.add("from torch._inductor.test_case import TestCase", **tests)
+    assert tree.run().tally() == {"passed": 10} and len(set(tree.calls())) > 1

@@ -1,3 +1,4 @@
+import math
 from collections import deque
 
 from hypothesis import given
@@ -12,7 +13,7 @@ needs = st.builds(
     cores=st.integers(1, 4),
     memory=st.integers(0, 80),
     gpu_shares=st.integers(0, GPU_SHARES),
-    all_gpus=st.booleans(),
+    gpus=st.sampled_from([1, 2, math.inf]),
     lock=st.sampled_from([None, None, "tree", "ports"]),
     alone=st.sampled_from([False] * 5 + [True]),
 )
@@ -43,14 +44,14 @@ def test_a_wide_need_is_not_starved_by_narrow_ones():
 
 def test_a_suite_that_takes_all_gpus_goes_first_where_there_are_any():
     needs = {"long": (Need(gpu_shares=1), 90), "locked": (Need(lock="tree"), 30), "also": (Need(lock="tree"), 40)}
-    needs["wide"] = Need(gpu_shares=GPU_SHARES, all_gpus=True), 1
+    needs["wide"] = Need(gpu_shares=GPU_SHARES, gpus=math.inf), 1
     suites = [Suite(name, None, need, seconds=seconds) for name, (need, seconds) in needs.items()]
 
     def order(gpus):
         return [suite.name for suite in sorted(with_urgency(suites, gpus), key=lambda suite: -suite.urgency)]
 
-    assert order(gpus=True) == ["wide", "also", "locked", "long"]
-    assert order(gpus=False) == ["also", "locked", "long", "wide"]
+    assert order(gpus=2) == ["wide", "also", "locked", "long"]
+    assert order(gpus=0) == ["also", "locked", "long", "wide"]
 
 
 def test_workers_spread_over_the_gpus_before_they_share_one():

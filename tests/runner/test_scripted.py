@@ -2,6 +2,7 @@
 
 import pytest
 from torchgate.model.verdict import judge
+from torchgate.runner.model import Suite
 from torchgate.runner.schedule import Machine
 from torchgate.runner.shards import PROCESS_SECONDS
 from torchgate.worker.protocol import Ended, Exit
@@ -18,6 +19,7 @@ from tests.support.virtual import (
     Script,
     after,
     in_turn,
+    launch,
 )
 
 
@@ -130,6 +132,36 @@ def test_idle_cores_share_a_long_suite_but_not_a_fixture(tmp_path, can_fork):
     assert sorted(test for history in node.histories() for test in history) == list(tests)
     assert sum("".join(list(tests)[90:120]) in "".join(history) for history in node.histories()) == 1
     assert 400 / 4 < node.clock.now < 1.25 * 400 / 4
+
+
+def test_a_last_retry_has_its_imports_done_while_the_other_tests_run(tmp_path):
+    node = Node({"s": Script({"a": FAILS, **alike(100, 2)}, listing=9)}, cores(2))
+    assert node.run(tmp_path).tally() == {"failed": 1, "passed": 100}
+    assert processes(node).count("a+") == 1 and node.clock.now < 9 + 100 + 8
+
+
+def test_many_slow_retries_share_the_cores(tmp_path):
+    node = Node({"s": Script(dict.fromkeys(alike(40, 0), Ended("failed", "AssertionError", 8)))}, cores(4))
+    assert {(each.outcome, each.attempts) for each in node.run(tmp_path).suites["s", None].tests.values()} == {
+        ("failed", 3)
+    }
+    assert node.clock.now < 1.4 * 3 * 40 * 8 / 4
+
+
+@pytest.mark.parametrize(
+    "last, outcome", [(lambda history: PASSES if "t000" in history else FAILS, "flaky"), (FAILS, "failed")]
+)
+def test_a_test_that_fails_in_a_shard_is_retried_after_those_that_it_may_rely_on(tmp_path, last, outcome):
+    node = Node({"s": Script({**alike(100, 2), "z": last})}, cores(2))
+    results = node.run(tmp_path, [Suite("s", launch("s"), in_order=True)])
+    assert results.tally() == {"passed": 100, outcome: 1} and [*alike(100, 2), "z"] in node.histories()
+
+
+@pytest.mark.parametrize("seconds, retries, is_split", [(2, 2, True), (0.2, 2, False), (2, 0, False)])
+def test_a_suite_that_may_rely_on_its_order_is_split_only_if_it_is_long(tmp_path, seconds, retries, is_split):
+    node = Node({"s": Script(alike(100, seconds))}, cores(2))
+    node.run(tmp_path, [Suite("s", launch("s"), in_order=True)], retries=retries)
+    assert (len(node.histories()) > 1) == is_split
 
 
 def test_a_suite_that_costs_more_to_start_than_to_run_is_not_split(tmp_path):

@@ -6,6 +6,7 @@ import math
 import selectors
 from collections import deque
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Callable, NamedTuple
 from unittest import mock
@@ -144,6 +145,7 @@ class Node:
     has_timeouts: bool = True  # without them a long run is simulated much faster
     longest_run: float = 1e5
     show: Callable = None  # gets each pulse
+    scratch = Path("unused")
 
     def start(self, launch, log):
         self.processes.append(Worker(self, launch.command.script, forked=False))

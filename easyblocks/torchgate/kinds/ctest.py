@@ -44,4 +44,4 @@ class CTest(Kind):
             launch = Launch("with_ctest.run", replace(project.command, tests=each["tests"]))
             need = Need(cores=each["cores"], memory=memory, lock=each["lock"], alone=each["serial"])
             made.append(Suite(each["name"], launch, need, divisible=False, in_order=True, seconds=seconds))
-        return with_urgency(made, gpus=False)
+        return with_urgency(made, gpus=0)

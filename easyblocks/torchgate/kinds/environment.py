@@ -79,16 +79,16 @@ def gpu_shares(facts: Facts) -> float:
 
 
 def for_gpus(facts: Facts, inherited: Mapping[str, str], grant: Grant) -> dict[str, str]:
-    """Put a worker's own GPU first. On CUDA the others stay visible, or tests that need two would quietly skip."""
-    if not grant.gpus or grant.need.all_gpus:
+    """Put a worker's own GPUs first. On CUDA the others stay visible, or tests that need two would quietly skip."""
+    if not grant.gpus or (grant.need.gpus > 1 and len(grant.gpus) == facts.gpus):
         return {}
     # ROCR_VISIBLE_DEVICES acts below HIP, whose own numbers start again at 0.
     accelerator, count = facts.accelerator or "cpu", facts.gpus or 0
     variables = [name for name in VISIBLE_DEVICES[accelerator] if name != "ROCR_VISIBLE_DEVICES"]
     listed = next((inherited[name].split(",") for name in variables if name in inherited), None)
     devices = [name.strip() for name in listed[:count]] if listed else [str(index) for index in range(count)]
-    own = grant.gpus[0]
-    order = [devices[own]] if accelerator == "rocm" else devices[own:] + devices[:own]
+    own, first = [devices[gpu] for gpu in grant.gpus], grant.gpus[0]
+    order = own if accelerator == "rocm" else list(dict.fromkeys([*own, *devices[first:], *devices[:first]]))
     env = {name: ",".join(order) for name in variables if name in inherited or name == variables[0]}
     # PyTorch's helpers then keep the process to its share of the GPU's memory.
     sharers = round(GPU_SHARES / grant.need.gpu_shares)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,11 +14,11 @@ from packaging.version import Version
 from torchgate.config.host import Facts
 from torchgate.config.rules.conditions import release
 from torchgate.config.rules.excludes import DisabledTests
-from torchgate.kinds import run_test_options, topics
+from torchgate.kinds import distributed, run_test_options, topics
 from torchgate.kinds.environment import LEAST_THREADS, gpu_shares
 from torchgate.kinds.kind import Kind, Project, Timings
 from torchgate.runner.model import Launch, Suite, with_urgency
-from torchgate.runner.schedule import GPU_SHARES, PORTS, Need
+from torchgate.runner.schedule import GPU_SHARES, Need
 from torchgate.runner.workers import OWN_VARIABLES
 from torchgate.store.fingerprint import Inputs
 from torchgate.store.timings import Timing
@@ -25,8 +26,6 @@ from torchgate.util.errors import UsageError
 from torchgate.worker.protocol import Command, Suites, Table
 
 GB = 1 << 30
-RANKS = 4  # the usual world size of a distributed test
-_FIXED_PORT = re.compile(r"MASTER_PORT|tcp://[\w.]+:[0-9]|port\w* ?= ?[\"']?[0-9]{4,5}\b", re.IGNORECASE)
 _BUILDS_IN_TREE = re.compile(r"""["']setup\.py["']|install_cpp_extension""")
 _REPORT_NAME = "TEST_REPORT_SOURCE_OVERRIDE"  # it only names the folder of PyTorch's own XML report
 NEWEST = "2.9.1"  # that the catalogue covers
@@ -71,8 +70,8 @@ class PyTorch(Kind):
 
     def suites(self, found: Sequence[Table], project: Project, timings: Timings) -> list[Suite]:
         made = [_suite(each, project, timings.get(each["name"])) for each in found]
-        gpus, source = bool(project.facts.gpus), functools.partial(_source, project)
-        return with_urgency(topics.assign(made, gpus, source), gpus)
+        gpus, source = project.facts.gpus or 0, functools.partial(_source, project)
+        return with_urgency(topics.assign(made, bool(gpus), source), gpus)
 
     def environment(self, inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
         env = super().environment(inherited, scratch)
@@ -184,15 +183,15 @@ def _suite(found: Table, project: Project, timing: Timing | None) -> Suite:
 
 def _need(found: Table, text: str, project: Project) -> Need:
     """run_test.py runs its serial suites one at a time. Each kind has its own reason, and only that is kept."""
+    is_rocm = project.facts.accelerator == "rocm"  # where a worker sees only the GPUs that it holds
     if "distributed" in found["name"]:
-        lock = PORTS if _FIXED_PORT.search(text) else None
-        return Need(cores=RANKS, memory=4 * GB, gpu_shares=GPU_SHARES, all_gpus=True, lock=lock)
+        gpus = math.inf if is_rocm or not found["launch"] else distributed.gpus(text)
+        return Need(distributed.RANKS, 4 * GB, GPU_SHARES, gpus, lock=distributed.port_lock(text))
     builds = found["name"].startswith("cpp_extensions/") or _BUILDS_IN_TREE.search(text)
     if not found["serial"] and not builds:
         checks_leaks = project.command.env.get("PYTORCH_TEST_CUDA_MEM_LEAK_CHECK") == "1"  # by the GPU's free memory
         return Need(memory=GB, gpu_shares=GPU_SHARES if checks_leaks else gpu_shares(project.facts))
-    # On ROCm a worker sees only the GPUs that it holds, and the serial suites are those that may want several.
-    need = Need(memory=2 * GB, gpu_shares=GPU_SHARES, all_gpus=project.facts.accelerator == "rocm")
+    need = Need(memory=2 * GB, gpu_shares=GPU_SHARES, gpus=math.inf if is_rocm else 1)  # serial suites may want several
     if found["needs_memory"] and not found["indivisible"] and not builds:
         return replace(need, memory=6 * GB)
     return replace(need, lock="tree")  # they build or write files in the tree

@@ -118,6 +118,7 @@ class SuiteResult:
     spans: list[Span] = field(default_factory=list)
     done: bool = False  # whether its retries are over too, and its end has been seen
     reference: dict[str, Outcome] = field(default_factory=dict)  # the outcomes of its failures on another PyTorch
+    parts: list[str] = field(default_factory=list)  # if it is split over nodes: a digest for each part that is in
     # Under a budget
     is_partial: bool = False  # whether a later run has more to do in it
     unchosen: int = 0  # tests that are not in the sample; an estimate if it was not listed
@@ -217,6 +218,7 @@ class Results:
     environment: dict[str, str] = field(default_factory=dict)
     retries: int | None = None
     hash_seed: str = ""
+    parts: dict[str, list[int]] = field(default_factory=dict)  # in a Slurm task: which part of a suite, of how many
     # What model/unfinished.py has taken out of the suites
     unlisted: list[str] | None = None  # names of suites; None from version 0.1.0, which calls them broken
     waiting: int = 0  # tests

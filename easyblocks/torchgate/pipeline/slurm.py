@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Callable
 
 from torchgate.config.host import Facts
+from torchgate.model.parts import joined
 from torchgate.model.results import Outcome, Results
 from torchgate.pipeline.run import Backend, Run
 from torchgate.slurm import shares, stage
@@ -35,6 +36,7 @@ from torchgate.util.errors import OtherRun, UsageError
 REQUEST, LOADS, REFUSAL, LOG = "request.pickle", "loads.json", "refusal", "log"
 SURVEY, SHARE = "survey", "share"  # what a task does, as a part of its job's name
 COMPARED = ("files", "environment", "hash_seed", "retries")  # by a run that goes on from these results
+WHOLE = (0, 1)  # the only part of a suite
 LONGEST_PAUSE = 30  # seconds between looks at the queue
 
 
@@ -50,6 +52,7 @@ class Slurm(Backend):
         names = (path.name.rpartition("-") for path in (run.out / folder.TASKS).glob("torchgate-*"))
         self._tasks = {Task(job, int(number)) for job, _, number in names}
         self._loads: dict[str, shares.Load] = {}
+        self._shares: dict[Task, shares.Share] = {}
         self._began = time.monotonic()
         self._shown = ""
         self._due: set[str] = set()  # the suites that this run deals out
@@ -107,7 +110,7 @@ class Slurm(Backend):
         self.request = stage.copy(self.request, self._out / folder.STAGE)
         self._cluster.client = Client(self.request.environ)
         for _ in range(self._settings.slurm_resubmits + 1):
-            self._submit(SURVEY, [list(self.journal.results.by_name())])
+            self._submit(SURVEY, [dict.fromkeys(self.journal.results.by_name(), WHOLE)])
             ((task, state),) = await self._ended()
             place, trouble = self._folder(task), self._trouble(task, state)
             try:
@@ -130,11 +133,12 @@ class Slurm(Backend):
         while self._tasks:
             for task, state in await self._ended():
                 trouble = self._trouble(task, state)
-                left = self._unfinished(self._merge(task))
+                merged = self._merge(task)  # a suite whose other parts are not in yet is left to the last of them
+                left = self._unfinished(merged.difference(*(self._shares[other] for other in self._tasks)))
                 tries.update(left)
                 if left and tries[left[0]] <= self._settings.slurm_resubmits:
                     self.journal.note(f"{len(left)} unfinished suites were submitted again: {trouble}")
-                    self._submit(SHARE, [left])
+                    self._submit(SHARE, [dict.fromkeys(left, WHOLE)])
                 elif left:
                     self.journal.note(f"{len(left)} suites were given up after {tries[left[0]]} tasks: {trouble}")
 
@@ -143,17 +147,18 @@ class Slurm(Backend):
             {each.name for each in self.journal.results.suites.values() if each.name in names and not each.done}
         )
 
-    def _submit(self, step: str, parts: Sequence[Sequence[str]]) -> None:
+    def _submit(self, step: str, parts: Sequence[shares.Share]) -> None:
         job = f"torchgate-{step}-{secrets.token_hex(6)}"
         tasks = [Task(job, number) for number in range(len(parts))]
         self._tasks.update(tasks)
-        for task, names in zip(tasks, parts):
-            self._seed(self._folder(task), step, names)
+        self._shares.update(zip(tasks, parts))
+        for task in tasks:
+            self._seed(self._folder(task), step, self._shares[task])
         if tasks:
             script = stage.script(self.request, self._out / folder.TASKS / job)
             self._cluster.start(job, script, [self._folder(task) / LOG for task in tasks])
 
-    def _seed(self, place: Path, step: str, names: Sequence[str]) -> None:
+    def _seed(self, place: Path, step: str, names: shares.Share) -> None:
         """Every file that we read later is made here, since NFS is slow to show us another node's new ones."""
         results, variants = self.journal.results, self.journal.results.by_name()
         place.mkdir(parents=True)
@@ -166,7 +171,8 @@ class Slurm(Backend):
         with journal.Journal(place) as seed:
             share = {"wanted": list(names), "files": {}, "written": {}} if step == SHARE else {}
             fields = results.fields("facts", "build", "wanted", "tests", "written", *COMPARED)
-            seed.run(**{**fields, "seconds": results.elapsed, **share})
+            parts = {name: list(part) for name, part in names.items() if part != WHOLE}
+            seed.run(**{**fields, "seconds": results.elapsed, "parts": parts, **share})
             for name in names:
                 seed.replace(name, variants[name])
 
@@ -209,7 +215,7 @@ class Slurm(Backend):
             with contextlib.suppress(OtherRun):  # it is damaged, so its suites stay unfinished
                 theirs = journal.read(path)
                 self._last_record = max(self._last_record, path.stat().st_mtime)
-            self.journal.take(theirs)
+            self.journal.take(joined(self.journal.results, theirs))
         self._close(task)
         return set(theirs.wanted)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -54,7 +53,7 @@ class Suite:
     start: Launch | Handler
     need: Need = Need()
     divisible: bool = True
-    in_order: bool = False  # whether even a test that needs the whole machine stays in its place
+    in_order: bool = False  # whether its tests may rely on those before them
     seconds: float = 1.0  # expected
     urgency: float = 1.0  # the expected seconds of all the work that cannot start before it ends, its own included
     # For a budget
@@ -63,17 +62,19 @@ class Suite:
     weight: float = 1.0
 
 
-def with_urgency(suites: Sequence[Suite], gpus: bool) -> list[Suite]:
+def with_urgency(suites: Sequence[Suite], gpus: int) -> list[Suite]:
     """Suites that exclude each other form a queue, and each of them is as urgent as the whole queue is long.
 
-    One that takes all GPUs excludes every other. It goes first, or the GPUs would stand idle while it waits for one.
+    Those that take several GPUs go first, the widest ahead, or GPUs would stand idle while they wait for the last one.
     """
     queues: dict[str | None, float] = defaultdict(float)
     for suite in suites:
         if suite.need.lock:
             queues[suite.need.lock] += suite.seconds
 
+    whole = sum(suite.seconds for suite in suites)
+
     def held_up(need: Need) -> float:
-        return math.inf if gpus and need.all_gpus else queues[need.lock]
+        return queues[need.lock] + whole * (min(need.gpus, max(1, gpus)) - 1)
 
     return [replace(suite, urgency=suite.seconds + held_up(suite.need)) for suite in suites]

@@ -72,6 +72,18 @@ class Retries:
         allowed = min(1, self.allowed(test)) if result.outcome is Outcome.TIMEOUT else self.allowed(test)
         return max(1, allowed) if afresh else allowed + 1 - result.attempts
 
+    @property
+    def are_due(self) -> bool:
+        return any(failure.left > 0 for failure in self._failures.values())
+
+    def in_order(self, tests: History) -> Round | None:
+        """A retry of the failures after all the tests before them, which their shards may have lacked."""
+        if not (failed := [test for test in tests if test in self._failures and self._failures[test].left > 0]):
+            return None
+        for test in failed:
+            self._failures[test].left -= 1
+        return Round(tests[: tests.index(failed[-1]) + 1], set(failed), new_interpreter=True)
+
     def next_round(self, can_fork: bool) -> Round | None:
         for exclusive in (False, True):
             # Backwards, so that a test that pollutes its process comes after its victims.

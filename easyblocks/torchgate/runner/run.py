@@ -22,7 +22,9 @@ def register(journal: Journal, suite: Suite, earlier: Sequence[SuiteResult], **f
     for record in earlier:
         journal.update(record, **fields)
     if not earlier or not all(record.done for record in earlier):
-        journal.suite(suite.name, _variant(suite), log=log_name(suite.name, _variant(suite)), done=False, **fields)
+        part = journal.results.parts.get(suite.name)
+        log = log_name(suite.name, f"part{part[0] + 1}" if part else _variant(suite))
+        journal.suite(suite.name, _variant(suite), log=log, done=False, **fields)
 
 
 def _variant(suite: Suite) -> str | None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 GPU_SHARES = 3  # of a whole GPU; run_test.py puts at most this many processes on one
-PORTS = "ports"  # the only lock that is for something of the node's, not of the tree's
+PORT = "port"  # how the locks begin that are for something of the node's, and not of the tree's
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,8 @@ class Machine:
 class Need:
     cores: int = 1
     memory: int = 0
-    gpu_shares: float = 0
-    all_gpus: bool = False
+    gpu_shares: float = 0  # of each of its GPUs
+    gpus: float = 1  # infinite for all
     lock: str | None = None  # no two holders run together
     alone: bool = False
 
@@ -64,9 +65,9 @@ class _Free:
         cores = min(need.cores, max(1, machine.cores // 4))
         need = replace(need, cores=cores, memory=min(need.memory, machine.memory))
         if need.alone:
-            need = replace(need, cores=machine.cores, memory=machine.memory, gpu_shares=GPU_SHARES, all_gpus=True)
-        gpus = range(machine.gpus if need.gpu_shares else 0)
-        return Grant(need, tuple(gpus if need.all_gpus or not gpus else [max(gpus, key=self.shares.__getitem__)]))
+            need = replace(need, cores=machine.cores, memory=machine.memory, gpu_shares=GPU_SHARES, gpus=math.inf)
+        freest = sorted(range(machine.gpus if need.gpu_shares else 0), key=lambda gpu: -self.shares[gpu])
+        return Grant(need, tuple(sorted(freest[: int(min(need.gpus, machine.gpus))])))
 
     def take(self, grant: Grant) -> bool:
         """Returns whether it was all there."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
+import zlib
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +14,7 @@ from torchgate.model.results import Result
 Shard = deque[str]  # the tests that one worker has yet to start, in order
 # A process of a suite that can be split ends after about this time, which bounds a replay and what a resume repeats.
 PROCESS_SECONDS = 600
+IN_ORDER_SECONDS = 60  # a suite whose tests may rely on their order is split only while it has this much left
 
 
 def groups(tests: Sequence[str], fixtures: Iterable[Sequence[int]]) -> dict[str, str]:
@@ -29,10 +32,19 @@ def with_groups(tests: Collection[str], groups: Mapping[str, str]) -> set[str]:
     return {*tests, *(test for test, group in groups.items() if group in wanted)} if wanted else set(tests)
 
 
+def part(tests: Sequence[str], groups: Mapping[str, str], number: int, count: int) -> tuple[list[str], str]:
+    """The tests of one node, and a digest that is the same on all nodes whose parts add up to the suite."""
+    keys = [zlib.crc32(groups.get(test, test).encode(errors="backslashreplace")) for test in tests]
+    digest = hashlib.sha256(ascii(sorted(zip(tests, keys))).encode()).hexdigest()[:16]
+    return [test for test, key in zip(tests, keys) if key % count == number], digest
+
+
 @dataclass
 class Sharding:
     is_allowed: bool
     groups: Mapping[str, str] = field(default_factory=dict)
+    in_order: bool = False  # then a replay and a resume take the suite as one group
+    was_split: bool = False
     finished: int = 0  # tests
     _pace: float = 0.0  # the seconds of the last few
 
@@ -42,10 +54,8 @@ class Sharding:
         Tests that are new to a sample cast no doubt on the rest of their group.
         """
         unsettled = (test for test, its in results.items() if not (its.attempts if test in skipped else its.settled))
-        stale = {self.groups.get(test, test) for test in unsettled if test not in new}
-        due = [
-            test for test in results if (self.groups.get(test, test) in stale or test in new) and test not in skipped
-        ]
+        stale = {self._unit(test) for test in unsettled if test not in new}
+        due = [test for test in results if (self._unit(test) in stale or test in new) and test not in skipped]
         self.is_allowed &= not any(results[test].needs_replay for test in due)  # it must meet the same earlier tests
         return due
 
@@ -53,7 +63,7 @@ class Sharding:
         """What a process that died would still have run with the same fixtures."""
         after = itertools.dropwhile(history[-1].__ne__, tests)
         ran = set(history)
-        return [test for test in after if test not in ran and not self._can_cut(history[-1], test)]
+        return [test for test in after if test not in ran and self._unit(test) == self._unit(history[-1])]
 
     def count(self, seconds: float) -> None:
         self.finished += 1
@@ -61,10 +71,12 @@ class Sharding:
 
     def is_worth_splitting(self, tests: int, mean: float, silence: float, cost: float) -> bool:
         """Slow tests come in runs, and one that is still running is enough. The cost is that of a new process."""
-        return self.is_allowed and tests > 1 and tests * max(mean, self._pace, silence) > 3 * cost
+        least = max(3 * cost, IN_ORDER_SECONDS * self.in_order)
+        return self.is_allowed and tests > 1 and tests * max(mean, self._pace, silence) > least
 
     def ends_process(self, last: str, following: str, seconds: float, cost: float) -> bool:
-        return self.is_allowed and seconds > max(PROCESS_SECONDS, 50 * cost) and self._can_cut(last, following)
+        is_time = self.is_allowed and seconds > max(PROCESS_SECONDS, 50 * cost)
+        return is_time and self._unit(last) != self._unit(following)
 
     def split(self, shard: Shard) -> Shard:
         """Take about the last half of a shard."""
@@ -72,7 +84,11 @@ class Sharding:
         # A shard keeps its first test, or workers that are still starting could take it from each other for ever.
         cuts = [at for at in range(1, len(tests)) if self._can_cut(tests[at - 1], tests[at])]
         cut = min(cuts, key=lambda at: abs(at - len(tests) // 2), default=len(tests))
+        self.was_split |= cut < len(tests)
         return deque(reversed([shard.pop() for _ in tests[cut:]]))
+
+    def _unit(self, test: str) -> str:
+        return "" if self.in_order else self.groups.get(test, test)
 
     def _can_cut(self, one: str, other: str) -> bool:
         return self.groups.get(one, one) != self.groups.get(other, other)

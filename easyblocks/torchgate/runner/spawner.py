@@ -25,9 +25,10 @@ class Spawner:
         self._ruled = ruled  # variables that a rule sets
         self._server: Process | None = None  # the suite's own fork server
         self._spare: Process | None = None
+        self._warm: Process | None = None  # a new interpreter, for a last retry
         self._may_fork = context.may_fork and launch.command.may_fork
         self._obstacle = ""  # why it has no fork server of its own
-        self._listed, self._listing_seconds = 0, 0.0
+        self._listed, self.import_seconds = 0, 0.0
         self.trouble = ""  # why the last process could not be had
 
     @property
@@ -37,7 +38,7 @@ class Spawner:
     @property
     def cost(self) -> float:
         """The seconds that one more process takes."""
-        return FORK_SECONDS if self.can_fork else self._listing_seconds
+        return FORK_SECONDS if self.can_fork else self.import_seconds
 
     def stop_forking(self) -> None:
         if self.can_fork:
@@ -63,6 +64,9 @@ class Spawner:
 
     async def get(self, grant: Grant, shard: int, timeout: float, new_interpreter: bool) -> Process | None:
         """A process that waits for its batch."""
+        if new_interpreter and (warm := self._warm) and not warm.exit:
+            self._warm, warm.idle_since = None, None
+            return warm
         spare, self._spare = self._spare, None
         if spare and not new_interpreter:
             return spare
@@ -79,10 +83,15 @@ class Spawner:
             self._context.journal.status(self._record, Status.BROKEN, reason)
         return process if isinstance(listing, Listed) else None
 
+    async def warm(self, grant: Grant, timeout: float) -> None:
+        """Have the last retry's imports done while other tests still run."""
+        if not self._warm and (process := await self.get(grant, 0, timeout, new_interpreter=True)):
+            self._warm, process.idle_since = process, time.monotonic()
+
     async def close(self) -> None:
-        for process in filter(None, (self._server, self._spare)):
+        for process in filter(None, (self._server, self._spare, self._warm)):
             await process.stop()
-        self._server = self._spare = None
+        self._server = self._spare = self._warm = None
 
     def _fall_back(self, what: str, reason: str) -> None:
         if reason:
@@ -99,7 +108,7 @@ class Spawner:
         answer = await process.next(timeout)
         if not isinstance(answer, Listed):
             return process, await _without_tests(process, answer, timeout)
-        self._listing_seconds = time.monotonic() - began
+        self.import_seconds = time.monotonic() - began
         return process, answer
 
     def _start(self, server: Process | None, grant: Grant, shard: int) -> Process:

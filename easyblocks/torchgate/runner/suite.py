@@ -37,12 +37,13 @@ class SuiteRun:
         self._launch = launch.with_env(policy.env)
         self._need = replace(suite.need, alone=suite.need.alone or "serial" in policy.whole)
         if gpus := policy.whole.get("gpus"):
-            self._need = replace(self._need, gpu_shares=GPU_SHARES, all_gpus=gpus.value > 1)
+            self._need = replace(self._need, gpu_shares=GPU_SHARES, gpus=max(gpus.value, self._need.gpus))
         self._own_limit: float | None = policy.whole["timeout"].value if "timeout" in policy.whole else None
         self._time = TimeLimit(self._own_limit or settings.suite_limit(0))
         self._spawner = Spawner(context, record, self._launch, policy.env)
         self._decisions: dict[str, Decision] = {}
-        self._sharding = Sharding(is_allowed=suite.divisible and not self._need.alone)
+        may_split = suite.divisible and not self._need.alone and (settings.retries > 0 or not suite.in_order)
+        self._sharding = Sharding(may_split, in_order=suite.in_order)
         self._retries = Retries(self._allowed_retries)
         self._exits = Exits(may_replay=settings.retries > 0, is_seen=True)
         self._last_result = 0.0
@@ -54,6 +55,7 @@ class SuiteRun:
             if not await self._first_attempts():
                 return
             self._time.renew()  # for the retries
+            await self._retry_in_order()
             await self._retry_all()
             if self._sample and (rest := self._sample.rest()):
                 await self._spawner.close()  # the wait can be long
@@ -64,6 +66,12 @@ class SuiteRun:
             if self._sample:
                 self._sample.close()
             await self._spawner.close()
+
+    async def _retry_in_order(self) -> None:
+        if self._suite.in_order and self._sharding.was_split:
+            self._sharding.is_allowed, left_out = False, {EXIT, *self._ruled("skip"), *self._retries.exclusive}
+            if retry := self._retries.in_order([test for test in self._record.tests if test not in left_out]):
+                await self._retry(retry)
 
     async def _retry_all(self) -> None:
         while self._time.left > 0:
@@ -130,6 +138,8 @@ class SuiteRun:
             )
             return False
         self._decisions = self._context.policy.for_tests(self._suite.name, listing.tests)
+        fixtures = listing.fixtures if self._suite.divisible else [(0, len(listing.tests) - 1)]
+        self._sharding.groups = {} if self._launch.per_test else shards.groups(listing.tests, fixtures)
         names = Names(listing.tests if globs else ())
         named = {test for glob in globs for test in names.select(glob)}
         if tests := [test for test in listing.tests if not globs or test in named]:
@@ -145,6 +155,9 @@ class SuiteRun:
 
     def _choose(self, listing: Listed, tests: list[str]) -> None:
         record, chosen = self._record, tests
+        if part := self._journal.results.parts.get(record.name):
+            chosen, digest = shards.part(tests, self._sharding.groups, *part)
+            self._journal.update(record, parts=[digest])
         if self._sample:
             chosen = self._sample.choose(
                 listing, tests, {*listing.serial, *self._ruled("serial"), *self._ruled("skip")}
@@ -165,21 +178,22 @@ class SuiteRun:
         """The first attempts, less those whose results hold from before a resume."""
         record, skipped = self._record, self._ruled("skip")
         results = {test: result for test, result in record.tests.items() if test != EXIT}
-        fixtures = listing.fixtures if self._suite.divisible else [(0, len(listing.tests) - 1)]
-        self._sharding.groups = {} if self._launch.per_test else shards.groups(listing.tests, fixtures)
         due = self._sharding.due(results, skipped, self._new)
         for test in (test for test in due if results[test].attempts and not results[test].has_failed):
             self._journal.forget(record, test)
         for test in (test for test in results if test in skipped and not results[test].attempts):
             self._journal.attempt(record, test, overrule(self._decisions[test], UNRUN))
         self._exits.resume(record.tests.get(EXIT), [test for test in results if test not in skipped])
-        together = self._sharding.groups if self._suite.in_order else shards.groups(listing.tests, listing.fixtures)
+        together = shards.groups(
+            listing.tests, [(0, len(listing.tests) - 1)] if self._suite.in_order else listing.fixtures
+        )
         self._retries.exclusive |= shards.with_groups({*listing.serial, *self._ruled("serial")}, together)
         return self._retries.first_round(results, due, self._context.settings.only_failed)
 
     async def _run_shards(self, attempts: Round, first: Shard, ticket: Ticket) -> None:
         """Run the tests in order, while workers that would be idle take over the ends of long shards."""
         running, spare, listing_seconds = [first], None, self._time.spent
+        may_warm = attempts.is_first and not self._context.pool.machine.gpus  # which GPU it gets is not known yet
         self._last_result = time.monotonic()
         async with Tasks() as tasks:
             tasks.start(self._run_shard(attempts, first, ticket, 0))
@@ -187,7 +201,11 @@ class SuiteRun:
                 while tasks:
                     longest, spent = max(running, key=len), self._time.spent - listing_seconds
                     mean, silence = spent / (self._sharding.finished + 1), time.monotonic() - self._last_result
-                    worthwhile = self._sharding.is_worth_splitting(len(longest), mean, silence, self._spawner.cost)
+                    cost = self._spawner.import_seconds if attempts.new_interpreter else self._spawner.cost
+                    worthwhile = self._sharding.is_worth_splitting(len(longest), mean, silence, cost)
+                    if may_warm and len(running) > 1 and self._retries.are_due:  # nothing else waits for the cores
+                        tasks.start(self._spawner.warm(Grant(self._need), self._limit(None)))
+                        may_warm = False
                     if spare and spare.granted.done():
                         shard = self._sharding.split(longest) if worthwhile else deque()
                         tasks.start(self._run_shard(attempts, shard, spare, len(running)))
@@ -208,7 +226,7 @@ class SuiteRun:
         if self._sample and not trouble:
             self._journal.unlist(self._record, self._sample.give_back(shard))
             shard.clear()
-        while shard:
+        while shard and attempts.is_first:
             self._journal.attempt(self._record, shard.popleft(), Result(Outcome.NOT_RUN, message=trouble))
 
     async def _retry(self, retry: Round) -> None:
@@ -218,9 +236,13 @@ class SuiteRun:
             skipped = {EXIT, *self._ruled("skip")}
             rest = self._sharding.rest_of_group(retry.tests, self._record.tests)
             retry = replace(retry, tests=[*retry.tests, *(test for test in rest if test not in skipped)])
-        async with self._ticket(BEGUN, retry.exclusive) as grant:
-            run = self._drain if retry.tests and not retry.is_replay else self._run_process
-            await run(retry, deque(retry.tests), grant, 0)
+        async with (ticket := self._ticket(BEGUN, retry.exclusive)) as grant:
+            if retry.is_replay or not retry.tests:
+                await self._run_process(retry, deque(retry.tests), grant, 0)
+            elif retry.exclusive:
+                await self._drain(retry, deque(retry.tests), grant, 0)
+            else:
+                await self._run_shards(retry, deque(retry.tests), ticket)
 
     async def _drain(self, within: Round, shard: Shard, grant: Grant, number: int) -> str:
         """Run a shard's tests in as many processes as that takes. Returns why any are left, unless for a budget."""

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from torchgate.formats.reports import json_report, text
 from torchgate.model import unfinished
+from torchgate.model.parts import joined
 from torchgate.model.results import GOING, Results
 from torchgate.store import journal, pulse
 from torchgate.util.errors import OtherRun, UsageError
@@ -101,7 +102,7 @@ def with_tasks(out: Path, results: Results) -> Results:
     suites = dict(results.suites)
     for place in shares(out):
         with contextlib.suppress(OSError, UsageError):  # it is being made, or merged
-            theirs = journal.read(place / journal.FILE)
+            theirs = joined(replace(results, suites=suites), journal.read(place / journal.FILE))
             names = theirs.by_name().keys()
             suites = {key: suite for key, suite in suites.items() if suite.name not in names} | theirs.suites
     return replace(results, suites=suites)

@@ -76,7 +76,7 @@ def learn(path: Path, results: Results) -> None:
     if (document := _read(path)) is None:
         return
     for name, variants in results.by_name().items():
-        if not results.sample and all(map(_is_whole, variants)):
+        if not results.sample and name not in results.parts and all(map(_is_whole, variants)):
             timing = measure(variants)
             document["suites"][name], document["tests"][name] = timing[:2], timing[2:]
         if failed := _still_failing(document["failed"].pop(name, []), variants, bool(results.sample)):

@@ -26,6 +26,8 @@ CLASS_FIXTURES = ("setUpClass", "tearDownClass", "setup_class", "teardown_class"
 MODULE_FIXTURES = ("setUpModule", "tearDownModule")
 # Class fixtures from these modules are cheap, and share nothing between tests.
 PLAIN_FIXTURES = {"unittest.case"}
+# So are those of a class whose tearDownClass uses only these names, with which it puts settings back.
+RESTORING: set[str] = set()
 _ADDRESS = re.compile(r"0x[0-9a-f]{7,}")
 
 
@@ -186,9 +188,15 @@ def _fixture_spans(tests: list[Test]) -> list[tuple[int, int]]:
 def _fixtures_of(cls: type | None) -> list[Hashable]:
     if cls is None:
         return []
-    methods = (getattr(base, name) for base in cls.__mro__ for name in CLASS_FIXTURES if name in vars(base))
+    bases = (base for base in cls.__mro__ if not _only_restores(base))
+    methods = (getattr(base, name) for base in bases for name in CLASS_FIXTURES if name in vars(base))
     of_class = any(getattr(method, "__module__", "") not in PLAIN_FIXTURES for method in methods)
     of_module = any(hasattr(sys.modules.get(cls.__module__), name) for name in MODULE_FIXTURES)
     of_class = of_class or bool(getattr(cls, "_class_cleanups", None))
     of_module = of_module or bool(getattr(sys.modules.get("unittest.case"), "_module_cleanups", None))
     return [key for key, is_shared in ((cls, of_class), (cls.__module__, of_module)) if is_shared]
+
+
+def _only_restores(cls: type) -> bool:
+    code = getattr(getattr(vars(cls).get("tearDownClass"), "__func__", None), "__code__", None)
+    return code is not None and "close" in code.co_names and RESTORING.issuperset(code.co_names)

@@ -17,7 +17,7 @@ from typing import Any
 from .. import forking, script
 from ..channel import Channel
 from ..protocol import Call, Command, Preload, Ready
-from ..session import PLAIN_FIXTURES, Session
+from ..session import PLAIN_FIXTURES, RESTORING, Session
 from . import driver, ranks, shortcuts
 
 TEST_HELPERS = "torch.testing._internal.common_utils"
@@ -31,9 +31,11 @@ def run(channel: Channel, is_preloaded: bool = False) -> None:
     if is_preloaded:
         _adopt_preloaded(session)
     if session.command.launcher:
-        session.run_elsewhere = functools.partial(ranks.run, session.command)
+        session.run_elsewhere = functools.partial(ranks.under_launcher, session.command)
     PLAIN_FIXTURES.update([TEST_HELPERS, "torch.testing._internal.common_device_type"])
+    RESTORING.update(["_stack", "_exit_stack", "close", "super", "tearDownClass"])  # dynamo's and inductor's
     _redirect_meta_libraries()
+    ranks.follow_main_block(session)
     session.before_tests.append(_skip_without_ranks)
     if session.command.shortcuts:
         session.before_tests.append(functools.partial(shortcuts.take, session.command.shortcuts))
