@@ -49,14 +49,15 @@ def _key(suite, test):
 
 
 class Release:
-    def __init__(self, folder):
+    def __init__(self, folder, supervisor=None):
+        self.supervisor = supervisor or sys.executable
         self.tree, self.python = folder / "tree", str(folder / "env/bin/python")
         self.env = {**os.environ, "PATH": f"{folder}/env/bin:{os.environ['PATH']}"}
         if (folder / "env/conda-meta").exists():
             self.env["CONDA_PREFIX"] = str(folder / "env")  # conda-forge's test_ops needs it
 
     def command(self, name, *args):
-        return [sys.executable, "-m", "torchgate", name, "--source", self.tree, "--python", self.python, *args]
+        return [self.supervisor, "-m", "torchgate", name, "--source", self.tree, "--python", self.python, *args]
 
     def torchgate(self, suites, *args, rules=""):
         """Without the shipped rules, which the peers do not have either, or timings from earlier runs."""
@@ -85,12 +86,15 @@ class Release:
         output = subprocess.check_output([self.python, "-c", code], cwd=self.tree / "test", text=True)
         return set(output.splitlines()[-1].split())
 
+    def recording(self, file):
+        env = {"RECORD": str(file), "RECORD_ROOT": str(self.tree / "test"), "PYTEST_PLUGINS": "sitecustomize"}
+        return {**env, "PYTHONPATH": str(Path(__file__).with_name("recorder"))}
+
     def _peer(self, suites, *args, **more):
         with tempfile.TemporaryDirectory() as scratch:
             record = Path(scratch, "record")
             record.touch()
-            env = {"RECORD": str(record), "RECORD_ROOT": str(self.tree / "test"), "PYTEST_PLUGINS": "sitecustomize"}
-            env.update(PYTHONPATH=str(Path(__file__).with_name("recorder")), TMPDIR=scratch, XDG_CACHE_HOME=scratch)
+            env = {**self.recording(record), "TMPDIR": scratch, "XDG_CACHE_HOME": scratch}
             # The stock easyblock's environment
             env.update(SANDCASTLE="1", SKIP_TEST_BOTTLENECK="1", OMP_NUM_THREADS="4", PYTHONUNBUFFERED="1")
             env.update(MAX_JOBS=str(len(os.sched_getaffinity(0))))

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import unittest
+import zlib
 
 
 def record(suite, test, outcome):
@@ -35,6 +36,18 @@ SPOILT = set()
 
 def pytest_configure(config):
     ROOT.append(config.rootpath)
+
+
+def pytest_collection_modifyitems(items):
+    """Keeps the same sample of each suite under any runner."""
+    parts = json.loads(os.environ.get("RECORD_SAMPLE", "{}"))
+
+    def is_taken(item):
+        path, _, test = item.nodeid.partition("::")
+        suite = os.path.relpath(ROOT[0] / path, os.environ["RECORD_ROOT"])[:-3]
+        return zlib.crc32(f"{test} {suite}".encode()) < parts.get(suite, 1) * 2**32
+
+    items[:] = filter(is_taken, items)
 
 
 def pytest_runtest_logreport(report):
