@@ -260,7 +260,7 @@ def test_text_from_tests_stays_text(visit, scripts):
     made.suites[NASTY, None].spans, made.suites[NASTY, None].max_failed = [Span(0, 1, 0, 0)], 1
     made.suites[NASTY, "b"] = SuiteResult(NASTY, "b", reason=NASTY, log=NASTY)
     lost = [{"suite": NASTY, "reason": NASTY, "tests": [NASTY * 2]}]
-    made.baseline = {"source": NASTY, "ran": 1, "lost": lost, "regressions": {NASTY: [NASTY]}}
+    made.baseline = {"source": NASTY, "ran": 1, "lost": lost, "regressions": {NASTY: [NASTY]}, "doubts": [NASTY]}
     with visit(replace(made, notes=[NASTY], missing=[NASTY], started=NASTY, node=NASTY), scripts) as page:
         assert (page.title(), page.locator("img").count()) == ("PyTorch's tests: rejected", 0)
         assert page.locator("script").count() == 2 and len(page.inner_text("body")) < 20_000
