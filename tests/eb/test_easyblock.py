@@ -46,6 +46,12 @@ def test_a_rejected_build_keeps_its_results_beside_the_log_and_with_its_copy(sit
     assert {test["id"] for suite in results["suites"] for test in suite["tests"]} == {"T.test_1", "T.test_2"}
 
 
+def test_a_budget_is_named_in_the_verdict_and_its_failures_reject(site):
+    site.add(name="test_b", test_2="self.fail()")
+    output = failed(site.install("max_failed_tests = 0\ntest_budget = '5m'\n"))
+    assert "1 failed test, more than max_failed_tests = 0" in output and "a sample of" in output
+
+
 def test_stock_parameters_and_amended_strings_work(site):
     site.add(name="test_b", test_2="self.fail()")
     site.add("1 / 0", "test_broken")
@@ -65,6 +71,7 @@ def test_stock_parameters_and_amended_strings_work(site):
     [
         ("max_failed_tests = 'many'", "max_failed_tests: 'many' is not a whole number"),
         ("suite_timeout = '4 days'", "suite_timeout: '4 days' is not a time"),
+        ("test_budget = 'a while'", "test_budget: 'a while' is not a time"),
         ("test_profile = 'fast'", "unknown profile 'fast'"),
         ("allow_extra_failures = 'perhaps'", "allow_extra_failures"),
         ("excluded_tests = {'cdua': ['test_a']}", "nearest valid one is 'cuda'"),

@@ -56,6 +56,13 @@ def test_a_sample_has_every_operator_before_any_twice_and_follows_from_its_seed(
     assert "0 test failures, 0 test errors (out of 15); a sample of about 80 tests" in first.stdout
 
 
+def test_plan_shows_what_a_budget_covers_and_how_long_all_would_take(operators):
+    plan = operators.plan("--budget=100", "--jobs=2")
+    assert plan["seconds"] == 400
+    assert [(each["name"], each["tests"], each["of"]) for each in plan["sample"]] == [("test_a", 15, 80)]
+    assert operators.plan()["sample"] is None
+
+
 def test_every_report_says_that_it_is_a_sample_also_when_read_back(operators):
     run = operators.run("--budget=100")
     for form in ("text", "markdown", "html", "json", "junit"):

@@ -38,7 +38,7 @@ def changes(old: Results, new: Results) -> Changes:
 def _suite(results: Results, key: tuple[str, str | None]) -> SuiteResult:
     suite = results.suites.get(key, SuiteResult(*key, status=Status.EXCLUDED))
     # A summary only counts most tests, so an unnamed one may have run, unless it is of a sample.
-    if (OTHERS, None) in results.suites and not any(map(differences.unchosen, results.suites.values())):
+    if (OTHERS, None) in results.suites and not any(suite.unchosen for suite in results.suites.values()):
         return replace(suite, unnamed=suite.unnamed + Counter([Outcome.PASSED, Outcome.SKIPPED]))
     return suite
 
@@ -82,17 +82,17 @@ def _suite_changes(old: SuiteResult, new: SuiteResult) -> Iterator[tuple[str, in
         if after is None and before and not before.outcome.counts:
             gone += [test] * (test != EXIT)
         elif _began(before, after) and test != EXIT:
-            began += [test] * bool(before or not differences.unchosen(old))
+            began += [test] * bool(before or not old.unchosen)
         elif kind := _change(before, after):
             shown = after if after and after.message else before
             yield kind, 1, f"{new.label} {test}: {_word(before)} -> {_word(after)}{_headline(shown)}"
-    for kind, tests in ((VANISHED, [] if differences.unchosen(new) else gone), (BEGAN, began)):
+    for kind, tests in ((VANISHED, [] if new.unchosen else gone), (BEGAN, began)):
         for test in tests[:MOST_NAMED]:
             yield kind, 1, f"{new.label} {test}: {_word(_result(old, test))} -> {_word(_result(new, test))}"
         if rest := tests[MOST_NAMED:]:
             yield kind, len(rest), f"{new.label}: {len(rest)} more"
     for title, suite in (("old", old), ("new", new)):
-        if count := differences.unchosen(suite):
+        if count := suite.unchosen:
             yield UNCHOSEN, count, f"{new.label}: {count} did not run in the {title} run"
     if old.unnamed_failures or new.unnamed_failures:
         yield UNNAMED, max(old.unnamed_failures, new.unnamed_failures), f"{new.label}: {old.failed} -> {new.failed}"
@@ -102,7 +102,7 @@ def _suite_changes(old: SuiteResult, new: SuiteResult) -> Iterator[tuple[str, in
 
 def _result(suite: SuiteResult, test: str) -> Result | None:
     """Where a log names its failures and only counts the rest, a test that it does not name has not failed."""
-    if test in suite.tests or not suite.unnamed or differences.unchosen(suite):
+    if test in suite.tests or not suite.unnamed or suite.unchosen:
         return suite.tests.get(test)
     if suite.unnamed_failures or suite.status is Status.BROKEN:
         return _UNKNOWN

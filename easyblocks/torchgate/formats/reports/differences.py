@@ -66,7 +66,7 @@ def _values(runs: Sequence[Results]) -> Iterator[tuple[str, str, list[Any]]]:
     yield SELECTION, "suites", [{suite.name for suite in run.suites.values()} if run.facts else None for run in runs]
     yield SELECTION, "--test", [run.tests for run in runs]
     yield SELECTION, "arguments that filter", [run.filter for run in runs]
-    yield SELECTION, "tests left out by a budget", [sum(map(unchosen, run.suites.values())) for run in runs]
+    yield SELECTION, "tests left out by a budget", [sum(each.unchosen for each in run.suites.values()) for run in runs]
     yield _digests(SELECTION, "test files", [set(run.files.items()) for run in runs])
     others = [{each for each in run.environment.items() if not each[0].startswith("the package ")} for run in runs]
     yield _digests(MACHINE, "variables and the like", others)
@@ -78,10 +78,6 @@ def _digests(topic: str, what: str, sets: list[set[tuple[str, str]]]) -> tuple[s
     names = sorted({name for each in known for other in known for name, _ in each - other})
     versions = [f"as in run {sets.index(each) + 1}" if each else None for each in sets]
     return topic, f"{what} ({len(names)} differ: {some(names)})", versions
-
-
-def unchosen(suite: object) -> int:
-    return int(getattr(suite, "unchosen", 0))
 
 
 def _members(topic: str, tables: Sequence[dict[str, str] | None], lacking: str) -> Iterator[tuple[str, str, list[Any]]]:
