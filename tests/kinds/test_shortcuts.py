@@ -83,7 +83,7 @@ def test_helpers_that_want_more_than_the_frames_are_left_alone(tree, extend):
 
 def test_the_ranks_of_all_tests_share_one_import(tree, extend):
     tree.add(RANKS, **{f"test_{n}": "assert self.ranks(forked) == [True, True]" for n in range(3)})
-    assert tree.run().tally() == {"passed": 3}
+    assert tree.run("--jobs", 1).tally() == {"passed": 3}
     assert tree.imports() == 3  # with the probe and the fork server
 
 

@@ -67,10 +67,11 @@ def test_a_suite_that_the_tree_says_must_not_be_split_is_not(tree):
 
 
 def test_mass_failure_costs_few_imports(tree):
+    """On one core: an idle one may take an import to share the last retries."""
     tree.add(many(400, "self.fail()"))
-    assert tree.run().tally() == {"failed": 400}
+    assert tree.run("--jobs", 1).tally() == {"failed": 400}
     assert tree.imports() == 3
-    assert tree.run("--no-fork").tally() == {"failed": 400}
+    assert tree.run("--jobs", 1, "--no-fork").tally() == {"failed": 400}
     assert tree.imports() - 3 <= 12
 
 
