@@ -66,6 +66,13 @@ def test_a_suite_that_the_tree_says_must_not_be_split_is_not(tree):
     assert len(list(tree.state.iterdir())) == 1
 
 
+def test_such_a_suite_may_have_no_tests(each_tree):
+    each_tree.add(test_1="pass")
+    each_tree.add("", "test_indivisible")
+    run = each_tree.run()
+    assert (run.code, run.suite("test_indivisible")["status"]) == (0, "declined")
+
+
 def test_mass_failure_costs_few_imports(tree):
     """On one core: an idle one may take an import to share the last retries."""
     tree.add(many(400, "self.fail()"))

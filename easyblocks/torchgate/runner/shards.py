@@ -21,7 +21,7 @@ def groups(tests: Sequence[str], fixtures: Iterable[Sequence[int]]) -> dict[str,
     """For each test that shares a fixture, the first test of its group. A fixture is its first and last position."""
     found: dict[str, str] = {}
     reached = 0
-    for first, last in sorted(map(tuple, fixtures)):
+    for first, last in sorted(map(tuple, fixtures)) if tests else ():
         found.update(dict.fromkeys(tests[max(first, reached) : last + 1], found.get(tests[first], tests[first])))
         reached = max(reached, last + 1)
     return found
