@@ -1,6 +1,7 @@
 """Runs the start of every suite's sample, and tries what fails under run_test.py too.
 
 Usage: python -m benchmarks.survey RELEASE OUT [leading] [distributed] [others] [compare]
+It takes two hours of a core. Started again, it goes on with the suites that have not ended in OUT.
 """
 
 import os
@@ -31,9 +32,11 @@ def part_of(suite):
 
 def run(release, out, part):
     """Each suite gets a second after its listing, and a leading one more than a budget of 5 minutes gives it."""
+    ended = {suite.name for suite in surveyed(out)}
+    results = out / f"{part}-{len(list(out.glob(f'{part}*')))}"
 
     def share(suites, *_):
-        chosen = (suite for suite in suites if part_of(suite) == part)
+        chosen = (suite for suite in suites if part_of(suite) == part and suite.name not in ended)
         return [replace(each, seconds=1 + 0.4 * (each.weight - 1), timing=NOT_TIMED) for each in chosen]
 
     def admits(sample, _):
@@ -47,13 +50,15 @@ def run(release, out, part):
         mock.patch.object(coverage, "relatives", lambda *_: []),
     ):
         (rules := Path(scratch, "all.toml")).write_text(RUN_ALL)
-        options = ["--out", out / part, "--overwrite", "--rules", rules, "--budget=24h", "--test-timeout=4m"]
-        cli.main(list(map(str, release.command("run", *options)[3:])))
+        options = ["--out", results, "--rules", rules, "--budget=24h", "--test-timeout=4m"]
+        if (code := cli.main(list(map(str, release.command("run", *options)[3:])))) > 1:
+            sys.exit(code)
 
 
 def surveyed(out):
-    parts = (folder.load(out / part) for part in PARTS if (out / part).exists())
-    return [suite for results in parts for suite in results.suites.values() if suite.status is not Status.EXCLUDED]
+    suites = (variants for path in sorted(out.glob("*/")) for variants in folder.load(path).by_name().values())
+    ended = (suite for variants in suites if all(each.done for each in variants) for suite in variants)
+    return [suite for suite in ended if suite.status is not Status.EXCLUDED]
 
 
 def compare(release, out):
