@@ -51,8 +51,9 @@ def run(release, out, part):
     ):
         (rules := Path(scratch, "all.toml")).write_text(RUN_ALL)
         options = ["--out", results, "--rules", rules, "--budget=24h", "--test-timeout=4m"]
-        if (code := cli.main(list(map(str, release.command("run", *options)[3:])))) > 1:
-            sys.exit(code)
+        cli.main(list(map(str, release.command("run", *options)[3:])))
+    if why := folder.load(results).interrupted:
+        sys.exit(why)
 
 
 def surveyed(out):
