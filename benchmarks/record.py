@@ -1,7 +1,8 @@
 """Makes the shipped timings and durations.csv from surveys.
 
 Usage: python -m benchmarks.record SURVEY_OF_2.6.0 SURVEY...
-The later surveys add the suites that 2.6.0 lacks, and the tests that are slow in their builds.
+The later surveys add the suites that 2.6.0 lacks, and the tests that are slow in their builds. A suite that is in no
+survey keeps its figures.
 """
 
 import csv
@@ -72,26 +73,26 @@ def main(first, *later):
             file, ["suite", "listing", "tests", "seconds", "longest", "origin"], lineterminator="\n"
         )
         writer.writeheader()
-        writer.writerows({"suite": name, **row} for name, (_, row) in sorted(found.items()))
+        rows = earlier | {name: row for name, (_, row) in found.items()}
+        writer.writerows({"suite": name, **row} for name, row in sorted(rows.items()))
     for name, (timing, row) in (item for survey in later for item in read(survey).items()):
         known, known_row = found[name] if name in found and found[name][0].tests else (timing, row)
         pace, listing = round((known.pace + timing.pace) / 2, 3), round((known.listing + timing.listing) / 2, 1)
         found[name] = known._replace(pace=pace, listing=listing, slow={**timing.slow, **known.slow}), known_row
-    ship(dict(sorted(found.items())))
+    ship(found)
 
 
 def ship(found):
     """A sample does not show a suite's peak memory, so there the scheduler's own allowance stands."""
     (path,) = PyTorch.shipped_timings
-    memory = {name: timing.memory for name, timing in timings.load(path).items()}
-    memory.update({name: timing.memory for name, (timing, row) in found.items() if row["origin"] == "measured"})
-    suites = {
-        name: [round(row["listing"] + row["seconds"], 1), memory.get(name, 0)] for name, (_, row) in found.items()
-    }
+    shipped = timings.load(path)
+    for name, (timing, row) in found.items():
+        memory = (timing if row["origin"] == "measured" else shipped.get(name, timings.NOT_TIMED)).memory
+        shipped[name] = timing._replace(seconds=round(row["listing"] + row["seconds"], 1), memory=memory)
     document = {
         "format": timings.FORMAT,
-        "suites": suites,
-        "tests": {name: each[0][2:] for name, each in found.items()},
+        "suites": {name: timing[:2] for name, timing in sorted(shipped.items())},
+        "tests": {name: timing[2:] for name, timing in sorted(shipped.items()) if timing.tests is not None},
     }
     path.write_text(json.dumps(document).replace("], ", "],\n") + "\n")
 
