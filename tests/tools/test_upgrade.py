@@ -148,6 +148,13 @@ def test_without_a_build_it_goes_by_the_files(tree, patched, capsys):
     assert "covered: 0" in capsys.readouterr().out
 
 
+def test_a_bare_name_is_found_along_the_robots_paths_with_its_patches(tree, patched, capsys, monkeypatch):
+    monkeypatch.setenv("EASYBUILD_ROBOT_PATHS", str(patched.parent))
+    monkeypatch.chdir(tree.root)
+    assert cli.main(["upgrade", patched.name, "--source", "."]) == 1
+    assert sections(capsys.readouterr().out, "Patches")["applies"] == ["good.patch"]
+
+
 def test_check_finds_the_patches_that_eb_could_not_apply(tree, patched, capsys):
     assert cli.main(["check", str(patched), "--source", str(tree.root)]) == 1
     out, err = capsys.readouterr()

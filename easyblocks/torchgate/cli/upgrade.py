@@ -13,6 +13,7 @@ from torchgate.config.rules import conditions, patches
 from torchgate.formats.reports import wording
 from torchgate.kinds import pytorch
 from torchgate.pipeline import gate
+from torchgate.tools import eb_setup
 from torchgate.tools.upgrade import fit, needs, report
 from torchgate.util.errors import UsageError
 
@@ -36,7 +37,8 @@ def main(options: Namespace) -> int:
     if not options.python and (options.suite or options.out or common.given_settings(options)):
         raise UsageError("--suite, --out and the settings of a run need --python")
     folder = pytorch.PyTorch().folder(options.source)
-    recipe, values = common.read_easyconfig(options.easyconfig)
+    easyconfig = eb_setup.find(options.easyconfig)
+    recipe, values = common.read_easyconfig(easyconfig)
     if not recipe.is_pytorch:
         raise UsageError(f"{options.easyconfig} is not an easyconfig of PyTorch")
     configuration = recipe.add_to(common.configuration(options, options.rules))
@@ -45,7 +47,7 @@ def main(options: Namespace) -> int:
     release = _release(options, folder, request)
     own = [each.location for each in recipe.skip_patches if Path(each.location).parent != patches.SHIPPED]
     listed = [*values["listed_patches"], *(patches.Listed(name) for name in own if name not in recipe.patches)]
-    fits = fit.of_all(listed, options.easyconfig.parent, folder.parent)
+    fits = fit.of_all(listed, easyconfig.parent, folder.parent)
     rules = needs.in_question(configuration.rules, recipe.facts.pytorch, release)
     if python:
         with tempfile.TemporaryDirectory() as scratch:
