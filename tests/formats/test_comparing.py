@@ -137,6 +137,15 @@ def test_a_sample_fixes_nothing_that_it_left_out():
     assert compare.changes(sample, whole).keys() == {compare.NEW, compare.UNCHOSEN}
 
 
+def test_a_suite_that_one_run_leaves_out_takes_one_line_beside_its_failures():
+    whole, without = machine("zen3", a=FAILED, b=PASSED, c=PASSED), results()
+    line = (2, "test_a: 2 tests; one run leaves this suite out")
+    assert compare.changes(whole, without) == {
+        compare.VANISHED: [(1, "test_a T.test_a: failed -> did not run there: KeyError: 1"), line]
+    }
+    assert compare.changes(without, whole)[compare.BEGAN] == [line]
+
+
 def test_two_runs_differ_in_machines_and_packages(runs):
     text = "".join(compare.render(runs["zen3"], runs["zen4"], {}))
     assert "  cpu_microarch: zen3 -> zen4\n  cpu_features: nothing extra -> with avx512f\n" in text

@@ -86,7 +86,10 @@ def _suite_changes(old: SuiteResult, new: SuiteResult) -> Iterator[tuple[str, in
         elif kind := _change(before, after):
             shown = after if after and after.message else before
             yield kind, 1, f"{new.label} {test}: {_word(before)} -> {_word(after)}{_headline(shown)}"
-    for kind, tests in ((VANISHED, [] if new.unchosen else gone), (BEGAN, began)):
+    for kind, tests, other in ((VANISHED, [] if new.unchosen else gone, new), (BEGAN, began, old)):
+        if tests[1:] and other.status is Status.EXCLUDED:
+            yield kind, len(tests), f"{new.label}: {len(tests)} tests; one run leaves this suite out"
+            continue
         for test in tests[:MOST_NAMED]:
             yield kind, 1, f"{new.label} {test}: {_word(_result(old, test))} -> {_word(_result(new, test))}"
         if rest := tests[MOST_NAMED:]:
