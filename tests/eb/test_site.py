@@ -56,6 +56,7 @@ def test_config_says_whether_eb_uses_torchgate_and_what_sets_each_value(site):
         f"retries = 7 ({limits}, setting 2: its condition does not hold)",
         "kept (TORCHGATE_CACHE)",
         "test_timeout = 20m (default)",
+        "slurm_wait = 48h (default)",
         f"{entry.folder.name}: 2.0 MB, last used 0 days ago: build",
     ):
         assert f"{line}\n" in done.stdout

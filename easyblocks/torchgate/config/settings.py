@@ -290,7 +290,7 @@ class Settings:
     slurm_options: tuple[str, ...] = _setting(slurm_options, (), "TEXT", "more options for sbatch")
     slurm_tasks: int = _setting(tasks, 4, "N", "jobs to spread the suites over")
     slurm_resubmits: int = _setting(count, 3, "N", "how often unfinished suites are submitted again")
-    slurm_wait: float = _setting(duration, 48 * 3600, "T", "give up when no job has run for so long")
+    slurm_wait: float = _setting(duration, 48 * 3600, "T", "give up when no job has run for so long", "48h")
     slurm_folder: str | None = _setting(path, None, "DIR", "a shared folder for results", commands=())
 
     def suite_limit(self, tests: int) -> float:
