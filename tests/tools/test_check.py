@@ -102,6 +102,11 @@ def test_a_rule_that_cannot_hold_for_its_easyconfig_is_dead(tmp_path):
     assert findings(path) == [f"{path}: test_rules, entry 1: dead rule, since its range leaves out 1.12.1"]
 
 
+def test_a_missing_file_is_called_that(tmp_path):
+    done = torchgate("check", tmp_path / "x.eb")
+    assert done.returncode == 2 and f"there is no {tmp_path}/x.eb" in done.stderr
+
+
 def test_a_file_that_is_no_easyconfig_is_a_finding(tmp_path):
     for text in ("name = ", "name = 'x'", "1 / 0"):
         (tmp_path / "x.eb").write_text(text)

@@ -33,6 +33,12 @@ def test_suggested_rules_skip_the_failures_on_this_kind_of_machine_only(each_tre
     assert not each_tree.plan("--rules", rules, "--assume", "cpu_arch=riscv64")["rules"]
 
 
+def test_rules_from_a_run_that_has_not_ended_say_so(tree):
+    tree.add(test_1="self.fail()", test_2="time.sleep(999)")
+    assert "has not come to its end" in torchgate("suggest", tree.run("--deadline=3s").out).stdout
+    assert "has not come to its end" not in torchgate("suggest", tree.run("--test=*1").out).stdout
+
+
 def test_a_suggested_patch_applies_and_makes_the_run_pass(each_tree):
     done = torchgate("suggest", failing_run(each_tree).out, "--patch", cwd=each_tree.folder)
     (patch,) = each_tree.folder.glob("PyTorch-2.6.0_skip-*.patch")

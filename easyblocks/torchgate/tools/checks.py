@@ -80,6 +80,8 @@ class Checker:
 
     def check(self, path: Path) -> list[str]:
         kinds = {".eb": self._easyconfig, ".toml": self._rule_file, ".patch": self._patch}
+        if not path.exists():
+            raise UsageError(f"there is no {path}")
         if path.suffix.lower() not in kinds or not path.is_file():
             raise UsageError(f"{path} is not an easyconfig (.eb), a rule file (.toml) or a patch (.patch)")
         findings: list[str] = []

@@ -22,6 +22,8 @@ def render(results: Results) -> Iterator[str]:
     when = conditions(results)
     if not when:
         yield "# These results do not say which machine they come from, so add a when to each rule.\n"
+    if results.interrupted:
+        yield "# This run has not come to its end, so a retry may yet pass some of these tests.\n"
     for (name, remedy), tests in remedies.of_tests(results).items():
         yield rule(name, [] if remedy.whole_suite else tests, when, remedy)
     for suite in () if results.interrupted else remedies.broken(results):
