@@ -2,7 +2,7 @@
 
 Usage: python -m benchmarks.record SURVEY_OF_2.6.0 SURVEY...
 The later surveys add the suites that 2.6.0 lacks, and the tests that are slow in their builds. A suite that is in no
-survey keeps its figures.
+survey keeps its row.
 """
 
 import csv
@@ -22,9 +22,9 @@ from benchmarks.survey import surveyed
 DURATIONS = Path(__file__).with_name("durations.csv")
 HEAD = """\
 # PyTorch 2.6.0, in seconds. Listings and counts of tests are measured. The tests' time is measured on the whole suite,
-# or is a figure of PyTorch's own CI, or is scaled up from the sampled tests. Rows of the first two kinds are kept when
-# record.py makes the file anew. The CI's are from .additional_ci_files/test-times.json of pytorch/pytorch at commit
-# 1f8eb33, job cuda12.1-sm86.
+# or is a figure of PyTorch's own CI, or is scaled up from the sampled tests, or is estimated from the mean test of its
+# folder. Rows of the first two kinds are kept when record.py makes the file anew. The CI's are from
+# .additional_ci_files/test-times.json of pytorch/pytorch at commit 1f8eb33, job cuda12.1-sm86.
 """
 LEAST_BUSY = 0.25  # a test that waits takes as long on an idle machine
 
@@ -34,7 +34,7 @@ def unloaded(suite):
     spans = sorted(suite.spans)[1:] or suite.spans
     busy = min(1, max(LEAST_BUSY, sum(span.cpu for span in spans) / (sum(span.seconds for span in spans) or 1)))
     tests = {name: its._replace(seconds=its.seconds * busy) for name, its in suite.tests.items() if name != EXIT}
-    return replace(suite, tests=tests)
+    return replace(suite, tests=tests, spans=[span._replace(seconds=span.seconds * busy) for span in suite.spans])
 
 
 def scaled_up(variants):
@@ -44,11 +44,17 @@ def scaled_up(variants):
         first, *others = tests
         usual = min(tests[first].seconds, fmean(tests[name].seconds for name in others) or tests[first].seconds)
         warm_up, tests[first] = warm_up + tests[first].seconds - usual, tests[first]._replace(seconds=usual)
-    timing, times = timings.measure(variants), [its.seconds for each in variants for its in each.tests.values()]
+    timing, times = timings.measure(variants), sorted(its.seconds for each in variants for its in each.tests.values())
     listing = round(timing.listing + warm_up, 1)
-    row = {"listing": listing, "tests": timing.tests, "seconds": round(timing.tests * fmean(times or [0]), 1)}
+    unseen = (timing.tests - len(times)) * fmean(times[:-1] or times or [0])  # one long test would swamp a small sample
+    row = {"listing": listing, "tests": timing.tests, "seconds": round(sum(times) + unseen, 1)}
     row.update(longest=round(max(times, default=0), 1), origin="sampled" if len(times) < timing.tests else "measured")
     return timing._replace(listing=listing), row
+
+
+def estimated(row):
+    listing, tests, seconds = float(row["listing"]), int(row["tests"]), float(row["seconds"])
+    return timings.Timing(0, 0, tests, listing, round(0.001 + seconds / (tests or 1), 3))
 
 
 def read(survey):
@@ -65,7 +71,8 @@ def main(first, *later):
     found = read(first)
     for name, (_, row) in found.items():
         old = earlier.get(name, {})
-        if row["origin"] == "sampled" and old.get("origin") in ("measured", "ci") and float(old["seconds"]):
+        is_kept = old.get("origin") == "ci" or (old.get("origin"), row["origin"]) == ("measured", "sampled")
+        if is_kept and float(old["seconds"]):  # the CI has a GPU, without which many tests skip
             row.update(seconds=float(old["seconds"]), longest=float(old["longest"]), origin=old["origin"])
     with DURATIONS.open("w") as file:
         file.write(HEAD)
@@ -79,7 +86,7 @@ def main(first, *later):
         known, known_row = found[name] if name in found and found[name][0].tests else (timing, row)
         pace, listing = round((known.pace + timing.pace) / 2, 3), round((known.listing + timing.listing) / 2, 1)
         found[name] = known._replace(pace=pace, listing=listing, slow={**timing.slow, **known.slow}), known_row
-    ship(found)
+    ship({name: (estimated(row), row) for name, row in earlier.items()} | found)
 
 
 def ship(found):
@@ -87,12 +94,12 @@ def ship(found):
     (path,) = PyTorch.shipped_timings
     shipped = timings.load(path)
     for name, (timing, row) in found.items():
-        memory = (timing if row["origin"] == "measured" else shipped.get(name, timings.NOT_TIMED)).memory
-        shipped[name] = timing._replace(seconds=round(row["listing"] + row["seconds"], 1), memory=memory)
+        memory = timing.memory * (row["origin"] == "measured") or shipped.get(name, timings.NOT_TIMED).memory
+        shipped[name] = timing._replace(seconds=round(float(row["listing"]) + float(row["seconds"]), 1), memory=memory)
     document = {
         "format": timings.FORMAT,
         "suites": {name: timing[:2] for name, timing in sorted(shipped.items())},
-        "tests": {name: timing[2:] for name, timing in sorted(shipped.items()) if timing.tests is not None},
+        "tests": {name: timing[2:] for name, timing in sorted(shipped.items())},
     }
     path.write_text(json.dumps(document).replace("], ", "],\n") + "\n")
 

@@ -3,8 +3,10 @@
 import gc
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torchgate.store import folder, timings
 
 from tests.support.harness import Tree
 
@@ -95,6 +97,16 @@ def test_durations_are_learned_and_the_longest_suite_starts_first(tree):
     tree.run("--jobs", 1)
     tree.run("--jobs", 1)
     assert (tree.state / "order").read_text() == "abba"
+
+
+@pytest.mark.parametrize("args", [[], ["--no-fork"]])
+def test_the_time_of_the_tests_is_learned_once_and_not_as_the_listing(tree, args):
+    burn = "began = time.process_time()\nwhile time.process_time() < began + 3: pass"
+    tree.add(test_1=burn, test_2="assert not first_time('fails')")
+    tree.run("--jobs", 1, *args)
+    timing = timings.load(tree.folder / "cache/torchgate/timings-cpu.json")["test_a"]
+    (suite,) = folder.load(tree.out).by_name()["test_a"]
+    assert timing.listing < 3 <= sum(span.cpu for span in suite.spans) < 6
 
 
 def test_a_timings_file_of_a_later_format_is_left_alone(tree):

@@ -75,7 +75,8 @@ class Context:
             end = process.idle_since or time.monotonic()
             del self.active[process]
             self.spent[suite.name] = self.spent.get(suite.name, 0) + (end - start) * (suite.variant != HANDLER)
-            times = (round(seconds, 3) for seconds in (start - self.began, end - start, exit.cpu))
+            cpu = min(exit.cpu, end - start) if process.idle_since else exit.cpu  # a server's includes its forks'
+            times = (round(seconds, 3) for seconds in (start - self.began, end - start, cpu))
             with contextlib.suppress(OSError):  # a full disk stops the run at its next result
                 self.journal.span(suite, Span._make([*times, exit.memory]))
 

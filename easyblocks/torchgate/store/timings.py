@@ -65,10 +65,16 @@ def measure(variants: Sequence[SuiteResult]) -> Timing:
         round(0.1 + max(sum(result.seconds for _, result in results), sum(span.cpu for span in spans)), 1),
         max(span.memory for span in spans),
         sum(each.total + each.unchosen for each in variants),
-        round(sum(min(each.spans).cpu for each in variants if each.spans), 1),
+        round(sum(_listing(each) for each in variants if each.spans), 1),
         round(0.001 + statistics.fmean(usual or [0]), 3),
         {name: round(statistics.fmean(times), 1) for name, times in slow.items()},
     )
+
+
+def _listing(suite: SuiteResult) -> float:
+    """The time of its first process, which has run tests too unless it could fork."""
+    first, tests = min(suite.spans), sum(result.seconds for result in suite.tests.values())
+    return max(0, min(first.cpu, first.seconds, sum(span.seconds for span in suite.spans) - tests))
 
 
 def learn(path: Path, results: Results) -> None:
