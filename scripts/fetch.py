@@ -32,7 +32,7 @@ RELEASES = {
     "2.1.2": ("cpu_mkl_py312he7b903e_104", f"numpy<2 scipy optree setuptools<80 {PYTEST_7}"),
     "2.6.0": ("pip", f"numpy scipy optree xdoctest ninja pulp urllib3 {PYTEST}"),
     "2.7.1": ("cpu_mkl_py313_h58dab0e_103", f"scipy optree {PYTEST}"),
-    "2.8.0": ("cpu_generic_py311_h63106fc_0", f"scipy optree {PYTEST}"),
+    "2.8.0": ("cpu_generic_py311_h63106fc_0", f"scipy optree xdoctest {PYTEST}"),
     "2.9.1": ("cpu_generic_py311_hf9f9d95_5", f"scipy optree {PYTEST}"),
     "2.13.0": ("pip", f"numpy {PYTEST}"),  # no tests are to be had, but our fault suites run on it
 }

@@ -25,7 +25,8 @@ MERITS = (rf"^(?!.*({_SPECIAL})).*({_REFERENCE})", _REFERENCE, r"python_ref$|_vs
 _NO_VALUES = re.compile(r"error|warn|invalid|deprecat|unsupported|meta(_|$)|fake|empty|_tags")
 _FUNCTION = re.compile(r"\bdef (test\w*)")
 _FOR_EACH = re.compile(r"@(ops|modules|optims)\(")
-_SKIPS = {"cpu": re.compile(r"@(onlyCUDA\b|slowTest)"), "cuda": re.compile(r"@(onlyCPU\b|slowTest)")}
+_HEAVY = re.compile(r"@(slowTest|largeTensorTest|serialTest)")
+_ONLY_ELSEWHERE = {"cpu": re.compile(r"@onlyCUDA\b"), "cuda": re.compile(r"@onlyCPU\b")}
 NEVER = 1 << 30  # rounds
 SAME_SUBJECT, SAME_DTYPE, SAME_CLASS = 40, 5, 5  # relatives for one failure; those that fail bring their own
 
@@ -36,7 +37,7 @@ class Traits(NamedTuple):
     operator: str
     dtype: str
     device: str
-    skips: bool = False  # going by its decorators
+    goes_last: bool = False  # by its decorators it skips, or takes gigabytes or minutes
 
     @property
     def subject(self) -> str:
@@ -64,8 +65,8 @@ def traits(test: str, functions: Mapping[str, str]) -> Traits:
         function = function.rpartition("_")[0]
     above = functions.get(function, "")
     operator = name[len(function) + 1 :].removeprefix("_refs_") if _FOR_EACH.search(above) else ""
-    skips = device in _SKIPS and bool(_SKIPS[device].search(above))
-    return Traits(test.partition("[")[0].rpartition(".")[0], function or name, operator, dtype, device, skips)
+    goes_last = bool(_HEAVY.search(above) or _ONLY_ELSEWHERE.get(device, _HEAVY).search(above))
+    return Traits(test.partition("[")[0].rpartition(".")[0], function or name, operator, dtype, device, goes_last)
 
 
 def draw(seed: int, name: str) -> float:
@@ -86,7 +87,7 @@ def order(tests: Mapping[str, Traits], seed: int, slowness: Callable[[str], floa
         its = tests[test]
         is_copy = "__refs_" in test and "python_ref" not in its.function  # in Python, so it need not reach the kernel
         merit = merits[its.function] + 3 * is_copy + math.log(slowness(test), 4)
-        return NEVER if its.skips else delays[its.function], merit, draw(seed, test)
+        return NEVER if its.goes_last else delays[its.function], merit, draw(seed, test)
 
     taken: Counter[tuple[str, int, str]] = Counter()
     places = {}
@@ -105,7 +106,7 @@ def _first(patterns: Iterable[str], text: str) -> int:
 
 def relatives(failed: Traits, candidates: Mapping[str, Traits]) -> list[str]:
     """The nearest first, and otherwise in the order of the candidates."""
-    subject = [test for test, its in candidates.items() if its.subject == failed.subject and not its.skips]
+    subject = [test for test, its in candidates.items() if its.subject == failed.subject and not its.goes_last]
     subject.sort(key=lambda test: candidates[test].dtype != failed.dtype)
     cls = [test for test, its in candidates.items() if its.cls == failed.cls and its.subject != failed.subject]
     dtype = [test for test in cls if failed.dtype and candidates[test].dtype == failed.dtype]
