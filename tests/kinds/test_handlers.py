@@ -79,14 +79,16 @@ def test_a_handler_that_fails_or_hangs_breaks_its_suite(tree):
     assert not tree.survivors()
 
 
-def test_doctests_are_counted_one_by_one(tree):
+def test_doctests_are_counted_one_by_one_and_keep_their_order(tree):
     example = 'def {}():\n    """\n    Example:\n        >>> {}\n        2\n    """\n'
-    tree.write("documented.py", example.format("good", "1 + 1") + example.format("bad", "1 + 2"))
+    examples = {"good": "import sys; sys.two = 2; print(2)", "bad": "1 + 2", "after": "import sys; print(sys.two)"}
+    tree.write("documented.py", "".join(example.format(*each) for each in examples.items()))
     call = "xdoctest.runner.doctest_module('documented.py', config={'style': 'google'}, argv=[]).get('n_failed')"
     tree.write("handlers.py", f"import xdoctest\nCUSTOM_HANDLERS['doctests'] = lambda *_: {call}")
     assert tree.run().outcomes("doctests") == {
         "Doctest.test_documented.good:0": "passed",
         "Doctest.test_documented.bad:0": "failed",
+        "Doctest.test_documented.after:0": "passed",
     }
 
 

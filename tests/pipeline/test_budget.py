@@ -122,6 +122,14 @@ def test_without_timings_the_clock_ends_the_run_and_a_hang_is_a_timeout(tmp_path
     assert run.outcomes("test_b") == {"T.test_hangs": "timeout"} and run.json["failed"] == 1
 
 
+def test_a_sample_of_a_pytest_project_keeps_the_order_of_each_file(tmp_path):
+    tree, test = Tree(tmp_path), "def test_{0}(): seen.append({0}); assert len(seen) == {0} + 1\n"
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/test_a.py").write_text("seen = []\n" + "".join(map(test.format, range(30))))
+    run = tree.run("--kind=pytest", "--source", tmp_path / "project", "--budget=5m", "--retries=0")
+    assert (run.json["total"], run.json["failed"]) == (30, 0)
+
+
 def test_a_budget_with_room_for_all_runs_all_of_a_pytest_project(tmp_path):
     tree = Tree(tmp_path)
     for name in "abc":

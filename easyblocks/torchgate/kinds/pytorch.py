@@ -172,11 +172,13 @@ def _source(project: Project, suite: str) -> str:
 def _suite(found: Table, project: Project, timing: Timing | None) -> Suite:
     text, handler = _source(project, found["name"]), _Handler(project)
     need = _need(found, text, project)
+    in_order = found["name"] == "doctests"  # some print counters that the earlier ones have advanced
     return Suite(
         name=found["name"],
         start=handler.parse(Command(**found["launch"])) if found["launch"] else handler,
         need=replace(need, memory=round(1.2 * timing.memory) * need.cores) if timing and timing.memory else need,
-        divisible=not found["indivisible"] and need.lock is None,
+        divisible=not found["indivisible"] and need.lock is None and not in_order,
+        in_order=in_order,
         seconds=timing.seconds if timing else 1 + len(text) / 2000,
     )
 

@@ -91,7 +91,8 @@ class Sample:
             source = Path(self._launch.command.cwd, self._launch.command.script).read_text(errors="replace")
         functions = coverage.functions_in(source)
         self._traits = {test: coverage.traits(test, functions) for test in tests}
-        ordered = coverage.order(self._traits, self._budget.seed, self._timing.slowness)
+        is_free = not self._suite.in_order
+        ordered = coverage.order(self._traits, self._budget.seed, self._timing.slowness) if is_free else tests
         wanted = set(due) - self.required
         self._spare = {test: self._traits[test] for test in sorted(ordered, key=last.__contains__) if test in wanted}
         # The variants of a suite share its quota.
@@ -111,6 +112,8 @@ class Sample:
                 seconds -= cost
                 taken.append(test)
                 del self._spare[test]
+            elif self._suite.in_order:
+                break
         places: dict[tuple[int, str], list[str]] = {}
         for at, test in enumerate(taken):
             places.setdefault(((at // FIRST_STEP).bit_length(), self._groups.get(test, test)), []).append(test)

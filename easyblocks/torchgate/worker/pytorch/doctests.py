@@ -24,7 +24,7 @@ def _main(package: str, config: dict[str, Any], search: dict[str, Any]) -> None:
         example.mode = "native"
         example.config.update(config)
         tests[f"test_{example.modname}.{example.callname}:{example.num}"] = _as_test(example)
-    suite = unittest.defaultTestLoader.loadTestsFromTestCase(type("Doctest", (unittest.TestCase,), tests))
+    suite = unittest.TestSuite(map(type("Doctest", (unittest.TestCase,), tests), tests))  # in xdoctest's order
     sys.exit(not unittest.TextTestRunner(verbosity=2).run(suite).wasSuccessful())
 
 
