@@ -1,7 +1,7 @@
 """Puts a suite's tests in the order in which they tell the most about a build, and finds a test's relatives. Pure.
 
 A cell is an operator, or else a test function, in one family of dtypes on one device. The order takes the best test of
-every cell, then the second best, and so on.
+every cell, then the second best, and so on. A cell goes through its dtypes before it repeats one.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from typing import Callable, NamedTuple
 
 from torchgate.model.operators import parts
 
-# The two main types have kernels of their own. A test without a dtype mostly uses the first.
-FAMILIES = ("float32|$", "float64", "complex", "b?float", "q?u?int", "bool")
+# The four main types have kernels and BLAS routines of their own. A test without a dtype mostly uses the first.
+FAMILIES = ("float32|$", "float64", "complex64", "complex128", "b?float", "q?u?int", "bool")
 # By the words in a test function's name, the best first: a reference from outside on inputs of every size; one on
 # special inputs; another implementation in PyTorch, such as the scalar loop.
 _REFERENCE = r"(?<!python_)ref(erence)?(_|$)|numpy|scipy|compare"
@@ -89,9 +89,16 @@ def order(tests: Mapping[str, Traits], seed: int, slowness: Callable[[str], floa
         merit = merits[its.function] + 3 * is_copy + math.log(slowness(test), 4)
         return NEVER if its.goes_last else delays[its.function], merit, draw(seed, test)
 
+    seen: Counter[tuple[str, str, str]] = Counter()
+    ranked = []
+    for (delay, merit, luck), test in sorted((worth(test), test) for test in tests):
+        exactly = tests[test].subject, tests[test].dtype, tests[test].device
+        ranked.append((delay, seen[exactly], merit, luck, test))
+        seen[exactly] += 1
+
     taken: Counter[tuple[str, int, str]] = Counter()
     places = {}
-    for (delay, merit, luck), test in sorted((worth(test), test) for test in tests):
+    for delay, _, merit, luck, test in sorted(ranked):
         its = tests[test]
         cell = its.subject, families[its.dtype], its.device
         turn = taken[cell] + int(math.log(slowness(test), 4)) + delay
