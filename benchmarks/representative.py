@@ -31,6 +31,12 @@ SAMPLE = {
 }
 
 
+def sampling(folder, supervisor=None):
+    release = Release(folder, supervisor)
+    release.env.update(release.recording("/dev/null"), RECORD_SAMPLE=json.dumps(SAMPLE))
+    return release
+
+
 def busy():
     times = psutil.cpu_times()
     return times.user + times.nice + times.system
@@ -42,10 +48,8 @@ def main():
     parser.add_argument("sides", nargs="*")
     parser.add_argument("--older", metavar="PYTHON")
     options = parser.parse_intermixed_args()
-    release, older = Release(options.release.absolute()), Release(options.release.absolute(), options.older)
+    release, older = sampling(options.release.absolute()), sampling(options.release.absolute(), options.older)
     release.torchgate(["test_complex"])  # fills the page cache and the bytecode caches, for all sides
-    for each in (release, older):
-        each.env.update(each.recording("/dev/null"), RECORD_SAMPLE=json.dumps(SAMPLE))
     sides = {"torchgate": release.torchgate, "run_test.py": release.run_test, "pytest-xdist": release.xdist}
     sides |= {"older": older.torchgate} if options.older else {}
     sides["no-shortcuts"], first = lambda names: release.torchgate(names, "--no-shortcuts"), None
