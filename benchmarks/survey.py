@@ -37,7 +37,7 @@ def run(release, out, part):
 
     def share(suites, *_):
         chosen = (suite for suite in suites if part_of(suite) == part and suite.name not in ended)
-        return [replace(each, seconds=1 + 0.4 * (each.weight - 1), timing=NOT_TIMED) for each in chosen]
+        return [replace(each, seconds=1 + 0.1 * (each.weight - 1), timing=NOT_TIMED) for each in chosen]
 
     def admits(sample, _):
         return sample.time.spent < sample.listing_seconds + sample.quota

@@ -21,7 +21,7 @@ from torchgate.runner.model import Launch, Suite, with_urgency
 from torchgate.runner.schedule import GPU_SHARES, Need
 from torchgate.runner.workers import OWN_VARIABLES
 from torchgate.store.fingerprint import Inputs
-from torchgate.store.timings import Timing
+from torchgate.store.timings import NOT_TIMED, Timing
 from torchgate.util.errors import UsageError
 from torchgate.worker.protocol import Command, Suites, Table
 
@@ -180,6 +180,7 @@ def _suite(found: Table, project: Project, timing: Timing | None) -> Suite:
         divisible=not found["indivisible"] and need.lock is None and not in_order,
         in_order=in_order,
         seconds=timing.seconds if timing else 1 + len(text) / 2000,
+        timing=timing or NOT_TIMED,
     )
 
 

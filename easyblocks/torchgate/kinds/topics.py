@@ -9,28 +9,29 @@ from dataclasses import replace
 from torchgate.model import coverage
 from torchgate.runner.model import Suite
 
-OPERATORS, OPERATORS_WEIGHT = "operators", 200  # any other suite weighs 1
+OPERATORS, OPERATORS_WEIGHT = "operators", 900  # any other suite weighs 1
+USUAL_PACE = 0.03  # seconds a test. The operators' suites weigh by their pace, so each gets about as many tests.
 LEAST_REFERENCES = 2  # functions that hold each operator against a reference, for a suite of the operators
 # Each subsystem's weight, and what its suites are called. The shortest name that matches stands for it.
 SUBSYSTEMS = {
-    "linalg": (300, r"test_linalg"),
-    "nn": (60, r"test_nn"),
-    "FFT": (30, r"test_(spectral|fft).*"),
-    "autograd": (20, r"test_autograd.*"),
-    "sparse": (20, r"test_sparse.*"),
-    "quantisation": (20, r"test_quantiz.*"),
-    "serialisation": (10, r"test_serializ.*"),
-    "data loading": (10, r"test_dataloader.*"),
-    "JIT": (10, r"test_jit.*"),
-    "compile": (40, r"inductor/test_torchinductor.*"),
-    "C++ extensions": (60, r"test_cpp_extensions_jit.*"),
-    "distributed": (20, r"distributed/test_c10d_gloo.*"),
+    "linalg": (1200, r"test_linalg"),
+    "nn": (700, r"test_nn"),
+    "FFT": (150, r"test_(spectral|fft).*"),
+    "autograd": (100, r"test_autograd.*"),
+    "sparse": (80, r"test_sparse.*"),
+    "quantisation": (250, r"test_quantiz.*"),
+    "serialisation": (30, r"test_serializ.*"),
+    "data loading": (30, r"test_dataloader.*"),
+    "JIT": (30, r"test_jit.*"),
+    "compile": (120, r"inductor/test_torchinductor.*"),
+    "C++ extensions": (200, r"test_cpp_extensions_jit.*"),
+    "distributed": (60, r"distributed/test_c10d_gloo.*"),
 }
-WITH_GPUS = {"GPU": (60, r"test_cuda.*"), "distributed on GPUs": (20, r"distributed/test_c10d_nccl.*")}
+WITH_GPUS = {"GPU": (200, r"test_cuda.*"), "distributed on GPUs": (60, r"distributed/test_c10d_nccl.*")}
 
 
 def assign(suites: Sequence[Suite], gpus: bool, source: Callable[[str], str]) -> list[Suite]:
-    found = {suite.name: (OPERATORS, OPERATORS_WEIGHT) for suite in suites if _tests_operators(suite.name, source)}
+    found = {suite.name: (OPERATORS, _weight(suite)) for suite in suites if _tests_operators(suite.name, source)}
     for topic, (weight, pattern) in {**SUBSYSTEMS, **(WITH_GPUS if gpus else {})}.items():
         if names := sorted(suite.name for suite in suites if re.fullmatch(pattern, suite.name)):
             found[min(names, key=len)] = topic, weight
@@ -38,6 +39,10 @@ def assign(suites: Sequence[Suite], gpus: bool, source: Callable[[str], str]) ->
         replace(suite, topic=found[suite.name][0], weight=found[suite.name][1]) if suite.name in found else suite
         for suite in suites
     ]
+
+
+def _weight(suite: Suite) -> float:
+    return OPERATORS_WEIGHT * min(2, (suite.timing.pace or USUAL_PACE) / USUAL_PACE)
 
 
 def _tests_operators(name: str, source: Callable[[str], str]) -> bool:
