@@ -8,7 +8,7 @@ survey keeps its row.
 import csv
 import json
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -85,7 +85,8 @@ def main(first, *later):
     for name, (timing, row) in (item for survey in later for item in read(survey).items()):
         known, known_row = found[name] if name in found and found[name][0].tests else (timing, row)
         pace, listing = round((known.pace + timing.pace) / 2, 3), round((known.listing + timing.listing) / 2, 1)
-        found[name] = known._replace(pace=pace, listing=listing, slow={**timing.slow, **known.slow}), known_row
+        slow = dict(Counter(known.slow) | Counter(timing.slow))  # the longer time of each
+        found[name] = known._replace(pace=pace, listing=listing, slow=slow), known_row
     ship({name: (estimated(row), row) for name, row in earlier.items()} | found)
 
 

@@ -14,8 +14,8 @@ USUAL_PACE = 0.03  # seconds a test. The operators' suites weigh by their pace, 
 LEAST_REFERENCES = 2  # functions that hold each operator against a reference, for a suite of the operators
 # Each subsystem's weight, and what its suites are called. The shortest name that matches stands for it.
 SUBSYSTEMS = {
-    "linalg": (1200, r"test_linalg"),
-    "nn": (700, r"test_nn"),
+    "linalg": (700, r"test_linalg"),
+    "nn": (300, r"test_nn"),
     "FFT": (150, r"test_(spectral|fft).*"),
     "autograd": (100, r"test_autograd.*"),
     "sparse": (80, r"test_sparse.*"),
