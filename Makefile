@@ -50,6 +50,7 @@ benchmark: .venv/test
 	$(BIN)/python -m benchmarks.estimate
 	$(BIN)/python -m benchmarks.simulate $(WORK)/releases/2.6.0
 	scripts/offline.sh $(BIN)/python -m benchmarks.representative $(WORK)/releases/2.6.0 $(ARGS)
+	scripts/offline.sh $(BIN)/python -m benchmarks.cpu_profile $(WORK)/releases/2.6.0
 	scripts/offline.sh $(BIN)/python -m benchmarks.speed $(WORK)/releases/2.6.0
 
 seeded: .venv/test
