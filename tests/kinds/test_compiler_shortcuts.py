@@ -51,8 +51,11 @@ def test_a_kernel_is_compiled_once_for_each_text_prefix_flags_and_environment(bu
     assert builder.kernel("base + N", "-D N=1") == 11 and builder.commands
 
 
-def test_a_kernel_that_reads_a_tests_own_files_is_never_shared(builder, tmp_path):
+def test_a_kernel_that_reads_a_tests_own_files_is_never_shared(builder, tmp_path, tmp_path_factory):
+    elsewhere = tmp_path_factory.mktemp("tree") / "own.h"
     for value in (1, 2):
+        elsewhere.write_text(f"const int own = {value};")
+        assert builder.kernel("own", more=f"#include <{elsewhere}>\n") == value
         (tmp_path / "own.h").write_text(f"const int own = {value};")
         assert builder.kernel("own", f"-I{tmp_path}", more="#include <own.h>\n") == value
         assert builder.kernel("own", more=f"#include <{tmp_path}/own.h>\n") == value

@@ -114,6 +114,15 @@ def test_a_forked_rank_has_the_surroundings_of_a_spawned_one(tree, extend):
     assert run.tally() == {"passed": 7} and log(run).count("from a rank") == 21
 
 
+def test_ranks_are_spawned_under_limits_that_their_test_has_set(tree, extend):
+    changes = {"test_1": "resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))", "test_2": "os.umask(0o007)"}
+    for name, change in changes.items():
+        body = f"assert self.ranks(forked) == [True, True]; {change}; assert self.ranks(forked) == [False, False]"
+        tree.add(RANKS + "import resource", name, test_1=body)
+    run = tree.run()
+    assert run.tally("test_1") == run.tally("test_2") == {"passed": 1}
+
+
 def test_however_a_forked_rank_ends_its_test_sees_it(tree, extend):
     body = """
     def exits(pipe): forked(pipe), sys.exit(7)

@@ -28,6 +28,7 @@ MOST_HEADERS = 12  # of 100 to 300 MB each
 USES_BEFORE_PRECOMPILING = 2  # which costs as much as two kernels
 _VARIABLES = re.compile(r".*PATH|(LD|GCC|CCC|CONDA|ATEN)_.*")  # that compilers and loaders heed
 _QUOTED = re.compile(r'^[ \t]*#include "(.*)"$', re.MULTILINE)  # inductor's prefix, copied into each test's cache
+_OTHER_FILES = re.compile(r"\.incbin|#\s*include\s*</")  # which a test may have written
 _WRAPPER = re.compile(r"(?s:.*)^#include <torch/csrc/inductor/(aoti_|cpp_wrapper).*>$", re.MULTILINE)
 _WITH_VALUE = ("-D", "-o", "-include", "-isystem")
 Run = Callable[[str, str], Any]
@@ -115,7 +116,7 @@ def _job(cmd_line: str, folder: Path) -> Job | None:
     if any(scratch.search(word) or re.match(r"-g|-[IL](?!/)", word) for word in words):  # -g records the paths
         return None
     with contextlib.suppress(OSError, ValueError):
-        if source.stat().st_size < LARGEST and ".incbin" not in (text := source.read_text("utf-8")):
+        if source.stat().st_size < LARGEST and not _OTHER_FILES.search(text := source.read_text("utf-8")):
             text = _QUOTED.sub(lambda match: f'#include "{_shared_prefix(Path(match[1]), folder)}"', text)
             if not any(map(scratch.search, re.findall("#include.*", text))):
                 return Job(words, source, target, text)

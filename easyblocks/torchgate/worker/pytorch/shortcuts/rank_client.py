@@ -36,6 +36,15 @@ def fork_ranks(helpers: Any, folder: Path) -> None:
     helpers.MultiProcessTestCase._start_processes = start
 
 
+def _limits() -> list[str]:
+    """What a process inherits and a request does not carry."""
+    with open("/proc/self/limits") as limits, open("/proc/self/status", errors="replace") as status:
+        return [*limits, *(line for line in status if line.startswith(("Umask", "Cpus_allowed:")))]
+
+
+USUAL_LIMITS = _limits()
+
+
 class _Rank(popen_spawn_posix.Popen):
     def __init__(self, process: Any, door: socket.socket) -> None:
         self._door, self._spawn = door, util.spawnv_passfds
@@ -44,7 +53,7 @@ class _Rank(popen_spawn_posix.Popen):
             super().__init__(process)
 
     def _start(self, path: Any, args: Sequence[Any], fds: Sequence[int]) -> int:
-        if args[-1] == SPAWNED:  # and not multiprocessing's own tracker
+        if args[-1] == SPAWNED and _limits() == USUAL_LIMITS:  # multiprocessing starts a tracker too
             command = [os.fsdecode(arg) for arg in args]
             argv = [getattr(sys.modules["__main__"], "__file__", ""), *sys.argv[1:]]  # while a rank imports the suite
             request = Request(command, _environment(), os.getcwd(), argv, sys.path, [0, 1, 2, *fds])
