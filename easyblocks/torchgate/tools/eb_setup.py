@@ -28,6 +28,8 @@ def _eb(*args: str) -> str:
     if not (program := shutil.which("eb", path=os.pathsep.join(folders))):
         raise UsageError("there is no eb command here")
     env = {**os.environ, "PATH": os.pathsep.join(folders)}
+    if os.path.dirname(program) == folders[1]:  # in our own environment, which need not be active
+        env.setdefault("EB_PYTHON", sys.executable)
     done = subprocess.run([program, *args], env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
         last = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
