@@ -65,7 +65,8 @@ def traits(test: str, functions: Mapping[str, str]) -> Traits:
         function = function.rpartition("_")[0]
     above = functions.get(function, "")
     operator = name[len(function) + 1 :].removeprefix("_refs_") if _FOR_EACH.search(above) else ""
-    goes_last = bool(_HEAVY.search(above) or _ONLY_ELSEWHERE.get(device, _HEAVY).search(above))
+    is_elsewhere = device in _ONLY_ELSEWHERE and _ONLY_ELSEWHERE[device].search(above)
+    goes_last = bool(is_elsewhere or _HEAVY.search(above))
     return Traits(test.partition("[")[0].rpartition(".")[0], function or name, operator, dtype, device, goes_last)
 
 
