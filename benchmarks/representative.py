@@ -13,7 +13,7 @@ import psutil
 from benchmarks.peers import Release, differences
 
 # The part of each suite's tests, which a hash of their names picks. The suites are among the longest of their groups,
-# and the parts give each group about its share of a whole run's CPU time without shortcuts.
+# and the parts aim at each group's share of a whole run's CPU time. docs/figures.rst has the shares that they reach.
 SAMPLE = {
     # inductor, 45%
     "inductor/test_torchinductor_opinfo": 0.008,
