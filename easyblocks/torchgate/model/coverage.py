@@ -18,10 +18,10 @@ from torchgate.model.operators import parts
 # The four main types have kernels and BLAS routines of their own. A test without a dtype mostly uses the first.
 FAMILIES = ("float32|$", "float64", "complex64", "complex128", "b?float", "q?u?int", "bool")
 # By the words in a test function's name, the best first: a reference from outside on inputs of every size; one on
-# special inputs; another implementation in PyTorch, such as the scalar loop.
+# special inputs; another implementation in PyTorch, such as the scalar loop or finite differences.
 _REFERENCE = r"(?<!python_)ref(erence)?(_|$)|numpy|scipy|compare"
 _SPECIAL = r"small|large(?!_input)|extremal|values|scalar|size1|empty|half|masked|64bit"
-MERITS = (rf"^(?!.*({_SPECIAL})).*({_REFERENCE})", _REFERENCE, r"python_ref$|_vs_|noncontig|non_contig$", "")
+MERITS = (rf"^(?!.*({_SPECIAL})).*({_REFERENCE})", _REFERENCE, r"python_ref$|_vs_|noncontig|non_contig$|fn_grad$", "")
 _NO_VALUES = re.compile(r"error|warn|invalid|deprecat|unsupported|meta(_|$)|fake|empty|_tags")
 _FUNCTION = re.compile(r"\bdef (test\w*)")
 _FOR_EACH = re.compile(r"@(ops|modules|optims)\(")
