@@ -39,7 +39,11 @@ def run(release, out, part):
         chosen = (suite for suite in suites if part_of(suite) == part and suite.name not in ended)
         return [replace(each, seconds=1 + 0.1 * (each.weight - 1), timing=NOT_TIMED) for each in chosen]
 
-    def admits(sample, _):
+    def admits(sample, test):
+        """The first test goes alone, since a worker is handed several at once."""
+        first, result = next(iter(sample._record.tests.items()))
+        if not result.attempts:
+            return test == first
         return sample.time.spent < sample.listing_seconds + sample.quota
 
     with (
@@ -50,7 +54,7 @@ def run(release, out, part):
         mock.patch.object(coverage, "relatives", lambda *_: []),
     ):
         (rules := Path(scratch, "all.toml")).write_text(RUN_ALL)
-        options = ["--out", results, "--rules", rules, "--budget=24h", "--test-timeout=4m"]
+        options = ["--out", results, "--rules", rules, "--budget=24h", "--test-timeout=4m", "--retries=1"]
         cli.main(list(map(str, release.command("run", *options)[3:])))
     if why := folder.load(results).interrupted:
         sys.exit(why)
