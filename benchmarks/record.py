@@ -2,7 +2,7 @@
 
 Usage: python -m benchmarks.record SURVEY_OF_2.6.0 SURVEY...
 The later surveys add the suites that 2.6.0 lacks, and the tests that are slow in their builds. A suite that is in no
-survey keeps its row.
+survey keeps its row and its timing, and a test that is known to be slow stays so.
 """
 
 import csv
@@ -52,11 +52,6 @@ def scaled_up(variants):
     return timing._replace(listing=listing), row
 
 
-def estimated(row):
-    listing, tests, seconds = float(row["listing"]), int(row["tests"]), float(row["seconds"])
-    return timings.Timing(0, 0, tests, listing, round(0.001 + seconds / (tests or 1), 3))
-
-
 def read(survey):
     variants = defaultdict(list)
     for suite in surveyed(survey):
@@ -85,18 +80,24 @@ def main(first, *later):
     for name, (timing, row) in (item for survey in later for item in read(survey).items()):
         known, known_row = found[name] if name in found and found[name][0].tests else (timing, row)
         pace, listing = round((known.pace + timing.pace) / 2, 3), round((known.listing + timing.listing) / 2, 1)
-        slow = dict(Counter(known.slow) | Counter(timing.slow))  # the longer time of each
-        found[name] = known._replace(pace=pace, listing=listing, slow=slow), known_row
-    ship({name: (estimated(row), row) for name, row in earlier.items()} | found)
+        found[name] = known._replace(pace=pace, listing=listing, slow=slow_in_either(known, timing)), known_row
+    ship(found, rows)
 
 
-def ship(found):
+def slow_in_either(one, other):
+    return dict(Counter(one.slow) | Counter(other.slow))  # the longer time of each
+
+
+def ship(found, rows):
     """A sample does not show a suite's peak memory, so there the scheduler's own allowance stands."""
     (path,) = PyTorch.shipped_timings
     shipped = timings.load(path)
     for name, (timing, row) in found.items():
-        memory = timing.memory * (row["origin"] == "measured") or shipped.get(name, timings.NOT_TIMED).memory
-        shipped[name] = timing._replace(seconds=round(float(row["listing"]) + float(row["seconds"]), 1), memory=memory)
+        old = shipped.get(name, timings.NOT_TIMED)
+        memory = timing.memory * (row["origin"] == "measured") or old.memory
+        row = rows[name] if name in rows and int(rows[name]["tests"]) else row
+        seconds = round(float(row["listing"]) + float(row["seconds"]), 1)
+        shipped[name] = timing._replace(seconds=seconds, memory=memory, slow=slow_in_either(timing, old))
     document = {
         "format": timings.FORMAT,
         "suites": {name: timing[:2] for name, timing in sorted(shipped.items())},
