@@ -14,7 +14,7 @@ from unittest import mock
 from torchgate.config.rules.excludes import DisabledTests
 from torchgate.config.rules.policy import Policy
 from torchgate.config.settings import Settings
-from torchgate.pipeline import resume
+from torchgate.pipeline import budget, resume
 from torchgate.runner.context import Context
 from torchgate.runner.model import Launch, Suite
 from torchgate.runner.pool import Pool
@@ -169,15 +169,17 @@ class Node:
         plan = SimpleNamespace(
             settings=settings, policy=policy, suites=suites, names=names, excluded={}, env={"PYTHONHASHSEED": "0"}
         )
+        plan.machine, plan.timings_file = self.machine, out / "no-timings"
         with Journal(out) as journal:
             journal.load()
             journal.run(max_failed_tests=0, wanted=names)
             resume.prepare(journal, plan, files or {}, {})
             pool = Pool(self.machine)
             context = Context(settings, policy, journal, pool, self, None, out, _no_env, [], 0, show=self.show)
-            self.clock.run(run_suites(context, suites))
+            self.clock.run(budget.spend(context, plan, 0, None) if settings.budget else run_suites(context, suites))
             journal.run(interrupted="")
-        assert all(process.exit for process in self.processes), "a process outlived the run"
+        # What the end of a budget cuts off while it lists is left to the real Workers.
+        assert all(each.exit or (settings.budget and not each.history) for each in self.processes), "one outlived it"
         return journal.results
 
 

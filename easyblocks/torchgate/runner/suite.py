@@ -278,6 +278,8 @@ class SuiteRun:
                     if self._context.budget:
                         self._context.budget.cut_off.append((self._record, *run.at_work))
                     raise
+        if self._sample:
+            self._sample.required.update(run.history)  # a replay has them all, also those with no result yet
         if run.reported or not within.tests:
             self._review(within, run)
         elif run.bad_end:

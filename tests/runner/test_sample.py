@@ -1,0 +1,55 @@
+"""Budgets that end at any moment, with scripted workers on a virtual clock."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torchgate.model.results import Outcome
+from torchgate.runner.model import Suite
+from torchgate.runner.schedule import Machine
+from torchgate.store.timings import NOT_TIMED, Timing
+
+from tests.support.virtual import CRASHES, FAILS, PASSES, SKIPS, TEARDOWN_FAILS, Node, Script, after, in_turn, launch
+
+BAD = [FAILS, TEARDOWN_FAILS, CRASHES]
+ENDS = st.sampled_from([*BAD, *[PASSES, SKIPS] * 3, after("t0", CRASHES), after("t1", TEARDOWN_FAILS)])
+
+
+@st.composite
+def suites(draw):
+    ends = draw(st.lists(ENDS, min_size=1, max_size=24))
+    fixtures = [(0, draw(st.integers(0, len(ends) - 1)))]
+    tests = {f"t{number}": end for number, end in enumerate(ends)}
+    serial = draw(st.lists(st.sampled_from(list(tests)), max_size=1))
+    timing = draw(st.sampled_from([NOT_TIMED, *(Timing(1 + len(ends) * s, 0, len(ends), 1, s) for s in (0.1, 1, 5))]))
+    return Script(tests, fixtures=fixtures, serial=serial, can_fork=draw(st.booleans())), timing
+
+
+@settings(max_examples=100)
+@given(st.lists(suites(), min_size=1, max_size=4), st.integers(4, 60), st.integers(1, 3), st.integers(0, 2))
+def test_a_sample_ends_in_time_and_keeps_each_failure_and_a_resume_has_all(drawn, seconds, cores, retries):
+    node = Node({f"s{number}": script for number, (script, _) in enumerate(drawn)}, Machine(cores, 1 << 40))
+    chosen = [Suite(f"s{number}", launch(f"s{number}"), timing=timing) for number, (_, timing) in enumerate(drawn)]
+    with tempfile.TemporaryDirectory() as out:
+        sample = node.run(Path(out), chosen, budget=seconds, retries=retries)
+        assert node.clock.now <= 1.1 * seconds
+        for process in node.processes:
+            script, results = node.scripts[process.suite], sample.suites[process.suite, None].tests
+            assert all(results[test].outcome.counts for test in process.history[:-1] if script.tests[test] in BAD)
+        whole = node.run(Path(out), chosen, retries=retries)
+    for name, script in node.scripts.items():
+        results = whole.suites[name, None].tests
+        assert all(results[test].outcome is not Outcome.NOT_RUN for test in script.tests)
+        assert all(results[test].outcome.counts for test, end in script.tests.items() if end in BAD)
+
+
+def test_a_test_that_a_replay_needs_stays_in_the_sample(tmp_path):
+    """The skip is to be checked in another process, for which the suite has no time left."""
+    slow = in_turn(replace(TEARDOWN_FAILS, seconds=9), PASSES)
+    others = {name: Script({"a": replace(PASSES, seconds=9)}) for name in "tuvwxyz"}
+    node = Node({"s": Script({"a": slow, "b": SKIPS}), **others})
+    suites = [Suite(name, launch(name), weight=1 + (name == "s") / 10) for name in node.scripts]
+    tests = node.run(tmp_path, suites, budget=60).suites["s", None].tests
+    assert [result.outcome for result in tests.values()] == [Outcome.FLAKY, Outcome.SKIPPED]
