@@ -72,6 +72,14 @@ def test_every_report_says_that_it_is_a_sample_also_when_read_back(operators):
             assert "(out of 15); a sample of about 80 tests" in torchgate("report", saved).stdout
 
 
+def test_a_sample_that_was_killed_says_what_it_has_so_far(operators):
+    journal = operators.run("--budget=100").out / "journal.jsonl"
+    lines = journal.read_text().splitlines(keepends=True)
+    last = max(at for at, line in enumerate(lines) if json.loads(line).get("record") == "attempt")
+    journal.write_text("".join(lines[: last + 1]))
+    assert "(out of 15); a sample of about 80 tests" in torchgate("report", journal).stdout
+
+
 def test_resuming_adds_to_a_sample_and_repeats_nothing(operators):
     operators.add("class U(TestCase):\n    setUpClass = classmethod(lambda cls: None)\n" + "".join(
         f"    def test_{n}(self): count('u{n}')\n" for n in range(30)), name="test_b")  # fmt: skip

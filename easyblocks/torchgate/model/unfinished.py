@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from torchgate.model import sample
 from torchgate.model.results import Outcome, Results, Status, SuiteResult
 
 
@@ -19,7 +20,8 @@ def shown(results: Results, state: str = "") -> Results:
     listed = {key: suite for key, suite in results.suites.items() if not _is_unlisted(suite)}
     suites = {key: suite if suite.done or not results.is_going else _so_far(suite) for key, suite in listed.items()}
     waiting = sum(len(listed[key].tests) - len(suite.tests) for key, suite in suites.items())
-    return replace(results, suites=suites, unlisted=unlisted, waiting=waiting)
+    covered = results.sample and sample.summary(results, results.sample["budget"], results.sample["seed"])
+    return replace(results, suites=suites, unlisted=unlisted, waiting=waiting, sample=covered)
 
 
 def beyond_retries(results: Results, may_retry: bool) -> Results:
