@@ -110,6 +110,16 @@ def test_a_baseline_loses_only_tests_of_the_sample(operators):
     whole = operators.run(XDG_CACHE_HOME=str(operators.folder / "elsewhere"))
     sample = operators.run("--budget=100", "--baseline", whole.out)
     assert sample.code == 0 and (sample.json["baseline"]["ran"], sample.json["baseline"]["lost"]) == (15, [])
+    assert "the baseline is a sample, of 15 tests" in operators.run("--baseline", sample.out).stdout
+
+
+def test_a_suite_that_was_broken_at_the_site_is_in_the_sample_until_it_is_listed(tree):
+    tree.add(OPERATORS)
+    tree.add("assert 'MENDED' in os.environ", name="test_b", test_1="pass")
+    timed(tree, test_a=(80, 10), test_b=(1, 1e4))
+    runs = [tree.run(), tree.run("--budget=100"), tree.run("--budget=100", MENDED="1")]
+    assert [run.suite("test_b")["status"] for run in runs] == ["broken", "broken", "ran"]
+    assert not json.loads((tree.folder / "cache/torchgate/timings-cpu.json").read_text())["failed"]
 
 
 def test_a_budget_cannot_drop_a_broken_suite_of_an_earlier_run(operators):

@@ -4,14 +4,28 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torchgate.model.results import Outcome
+from torchgate.model.results import EXIT, Outcome, Status
+from torchgate.model.verdict import judge
 from torchgate.runner.model import Suite
 from torchgate.runner.schedule import Machine
 from torchgate.store.timings import NOT_TIMED, Timing
 
-from tests.support.virtual import CRASHES, FAILS, PASSES, SKIPS, TEARDOWN_FAILS, Node, Script, after, in_turn, launch
+from tests.support.virtual import (
+    CRASHES,
+    FAILS,
+    HANGS,
+    PASSES,
+    SKIPS,
+    TEARDOWN_FAILS,
+    Node,
+    Script,
+    after,
+    in_turn,
+    launch,
+)
 
 BAD = [FAILS, TEARDOWN_FAILS, CRASHES]
 ENDS = st.sampled_from([*BAD, *[PASSES, SKIPS] * 3, after("t0", CRASHES), after("t1", TEARDOWN_FAILS)])
@@ -53,3 +67,37 @@ def test_a_test_that_a_replay_needs_stays_in_the_sample(tmp_path):
     suites = [Suite(name, launch(name), weight=1 + (name == "s") / 10) for name in node.scripts]
     tests = node.run(tmp_path, suites, budget=60).suites["s", None].tests
     assert [result.outcome for result in tests.values()] == [Outcome.FLAKY, Outcome.SKIPPED]
+
+
+@given(
+    st.sampled_from([HANGS, -6]),
+    st.lists(st.fixed_dictionaries({"budget": st.integers(3, 90), "only_failed": st.booleans()}), max_size=3),
+    st.sampled_from([NOT_TIMED, Timing(300, 0, 30, 1, 10)]),
+)
+def test_no_sample_undoes_a_bad_exit(end, resumes, timing):
+    tests = {f"t{number}": PASSES for number in range(30)}
+    node = Node({"s": Script(tests, exit=lambda history: end if "t29" in history else 0)})
+    suites = [Suite("s", launch("s"), timing=timing)]
+    with tempfile.TemporaryDirectory() as out:
+        for options in [{"retries": 0}, *resumes, {}]:
+            suite = node.run(Path(out), suites, **options).suites["s", None]
+            assert EXIT in suite.failures() and suite.total == 31
+
+
+def test_a_sample_does_not_finish_the_repeat_of_a_bad_exit_and_a_whole_run_does(tmp_path):
+    tests = {f"t{number}": PASSES for number in range(30)}
+    Node({"s": Script(tests, exit=lambda _: -6)}).run(tmp_path)
+    (node := Node({"s": Script(tests)})).run(tmp_path, only_failed=True)
+    journal = tmp_path / "journal.jsonl"
+    journal.write_text(journal.read_text().rpartition('"test": "t9"')[0])  # as if it were killed
+    assert node.run(tmp_path, budget=9).suites["s", None].status is Status.BROKEN
+    assert judge(node.run(tmp_path)).accepted and judge(node.run(tmp_path, budget=9)).accepted
+
+
+@pytest.mark.parametrize("expected, status", [(1, Status.BROKEN), (12, Status.EXCLUDED)])
+def test_a_listing_that_hangs_breaks_its_suite_and_a_slow_one_is_named(tmp_path, expected, status):
+    node = Node({"s": Script({"a": PASSES}, listing=999), "t": Script({"a": PASSES})}, Machine(2, 1 << 40))
+    suites = [Suite(name, launch(name), timing=Timing(13, 0, 1, expected, 1)) for name in "st"]
+    results = node.run(tmp_path, suites, budget=30, test_timeout=999)
+    assert results.suites["s", None].status is status
+    assert any("s <listing>" in note for note in results.notes) == (status is Status.EXCLUDED)

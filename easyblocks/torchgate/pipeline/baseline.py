@@ -67,6 +67,8 @@ def compare(old: Results, new: Results, source: str) -> Baseline:
 def _doubts(old: Results, new: Results, lists_alike: bool) -> Iterator[str]:
     if not judge(old).accepted:
         yield "the baseline itself was rejected"
+    if old.sample and old.sample["tests"] < old.sample["of"]:
+        yield f"the baseline is a sample, of {plural(old.sample['tests'], 'test')}, and no other test can count as lost"
     if not lists_alike:
         yield "the baseline has another release or other arguments, so a test that is no longer listed is not lost"
     known = {key: set(_ran(suite)) for key, suite in old.suites.items() if key in new.suites and new.suites[key].failed}

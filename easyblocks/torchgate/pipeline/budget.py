@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from torchgate.model.coverage import draw
-from torchgate.model.results import EXIT, UNLISTED, UNRUN, Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.results import EXIT, LISTING, UNLISTED, UNRUN, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import some
 from torchgate.pipeline.plan import Plan
 from torchgate.runner.context import Context
@@ -23,6 +23,8 @@ from torchgate.store.journal import Journal
 FILL = 0.85  # of the time is planned for; the rest is for retries, relatives and bad estimates
 START_UP = 10  # seconds, until the first suite can start
 HUNG = 1 / 3  # a test that has run for this part of the budget when that ends counts as timed out
+SLOW_LISTING = 3  # a listing must also have taken so many times as long as expected
+NEEDS_ALL = "It ended badly in an earlier run, and only a resume without a budget can undo that."
 NOT_CHOSEN = "not in the sample"
 Required = Mapping[str, Collection[str]]
 
@@ -32,6 +34,7 @@ def required(plan: Plan, baseline: Results | None, earlier: Results) -> Required
     found = defaultdict(set, {name: set(tests) for name, tests in timings.failures(plan.timings_file).items()})
     for suite in baseline.suites.values() if baseline else ():
         found[suite.name].update(test for test, result in suite.failures().items() if result.outcome != Outcome.NOT_RUN)
+        found[suite.name].update([LISTING] * (suite.status is Status.BROKEN))
     for suite in earlier.suites.values():
         found[suite.name].update(suite.required)
     return {name: tests for name, tests in found.items() if tests}
@@ -71,22 +74,38 @@ async def spend(context: Context, plan: Plan, began: float, baseline: Results | 
     journal, seconds, cores = context.journal, plan.settings.budget or 0, plan.machine.cores
     records, musts = journal.results.by_name(), required(plan, baseline, journal.results)
     due = [suite for suite in plan.suites if not all(record.done for record in records[suite.name])]
-    chosen = share(due, seconds, cores, plan.settings.seed, musts)
+    held = _hold(journal, [record for suite in due for record in records[suite.name]])
+    chosen = share([suite for suite in due if suite.name not in held], seconds, cores, plan.settings.seed, musts)
     quotas = {suite.name: suite.seconds for suite in chosen}
     _close(journal, [suite for suite in due if suite.name not in quotas], {})
     end = began + 1.05 * seconds - 1  # the rest of the tenth is for ending the workers and for the reports
     context.budget = budget = Budget(end - max(1, 0.06 * seconds), cores, plan.settings.seed, quotas, musts)
     with contextlib.suppress(asyncio.TimeoutError):
         await asyncio.wait_for(run_suites(context, chosen), end - time.monotonic())
-    _enter_cut_off(journal, budget, HUNG * seconds)
+    _enter_cut_off(journal, budget, HUNG * seconds, {suite.name: suite.timing.listing for suite in chosen})
     _close(journal, chosen, musts)
 
 
-def _enter_cut_off(journal: Journal, budget: Budget, patience: float) -> None:
+def _hold(journal: Journal, records: Sequence[SuiteResult]) -> set[str]:
+    """The suites that have ended badly. Any of their tests may be to blame, so a sample cannot clear them."""
+    held = [record for record in records if EXIT in record.required]
+    for record in (each for each in held if each.status is not Status.BROKEN and EXIT not in each.failures()):
+        journal.status(record, Status.BROKEN, NEEDS_ALL)  # a resume had begun to repeat it
+    if names := {record.name for record in held}:
+        journal.note(f"only a resume without a budget repeats what ended badly: {some(sorted(names))}")
+    return names
+
+
+def _enter_cut_off(journal: Journal, budget: Budget, patience: float, listings: Mapping[str, float]) -> None:
     unknown = []
     for record, test, seconds in budget.cut_off:
-        if seconds <= patience:
+        if seconds <= max(patience, SLOW_LISTING * listings[record.name] * (test == LISTING)):
             unknown.append(f"{record.label} {test or EXIT}")
+        elif test == LISTING:
+            if not record.tests:
+                journal.status(
+                    record, Status.BROKEN, f"It was not listed after {seconds:.0f} s, when the budget ended."
+                )
         elif not (before := record.tests.get(test or EXIT, UNRUN)).attempts or not before.outcome.counts:
             message = f"Still running after {seconds:.0f} s, when the budget ended. A resumed run tries it again."
             journal.attempt(record, test or EXIT, Result(Outcome.TIMEOUT, round(seconds, 1), message))

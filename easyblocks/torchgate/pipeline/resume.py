@@ -83,12 +83,14 @@ def _carry_over(journal: Journal, plan: Plan, suite: Suite, records: list[SuiteR
     settings, retries = plan.settings, journal.results.retries
     tries_more = settings.only_failed or (retries is not None and settings.retries > retries)
     for record in records:
-        if settings.budget and (required := _failed(record)):
-            journal.update(record, required=sorted({*record.required, *required}))
+        still_due = record.required if record.is_partial or not record.done else ()
+        if (required := sorted({*still_due, *_failed(record)})) != record.required:
+            journal.update(record, required=required)
         forgave_more = settings.retries < (retries or 0) and record.tally()[Outcome.FLAKY]
         decisions = plan.policy.for_tests(record.name, list(record.tests)) if record.tests else {}
         starts_anew = record.status is Status.EXCLUDED or forgave_more or _lost_a_suspect(record, decisions)
-        if record.status is Status.BROKEN or starts_anew or (settings.only_failed and EXIT in record.failures()):
+        is_repeated = record.status is Status.BROKEN or (settings.only_failed and EXIT in record.failures())
+        if starts_anew or (is_repeated and not (settings.budget and EXIT in required)):
             journal.forget(record)
         elif _rejudge(journal, settings, record, decisions) or (tries_more and record.failed) or record.is_partial:
             journal.update(record, done=False)
@@ -99,8 +101,10 @@ def _carry_over(journal: Journal, plan: Plan, suite: Suite, records: list[SuiteR
 
 
 def _failed(record: SuiteResult) -> list[str]:
+    """What a later sample must have, also if this resume is killed after it has forgotten them."""
     is_broken = record.status is Status.BROKEN and record.reason != UNLISTED
-    return [test for test, result in record.failures().items() if result.attempts] + [LISTING] * is_broken
+    tests = [test for test, result in record.failures().items() if result.attempts]
+    return tests + [EXIT if record.tests else LISTING] * is_broken
 
 
 def _lost_a_suspect(record: SuiteResult, decisions: Decisions) -> bool:

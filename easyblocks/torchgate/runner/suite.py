@@ -6,14 +6,16 @@ The decisions are made in shards.py, retries.py and exits.py. This module carrie
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import time
 from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from torchgate.config.rules.names import Names
 from torchgate.config.rules.policy import Decision, overrule
-from torchgate.model.results import EXIT, UNRUN, Outcome, Result, Status, SuiteResult
+from torchgate.model.results import EXIT, LISTING, UNRUN, Outcome, Result, Status, SuiteResult
 from torchgate.runner import shards
 from torchgate.runner.batch import BatchRun
 from torchgate.runner.context import Context
@@ -114,7 +116,7 @@ class SuiteRun:
         async with (ticket := self._ticket(NEW)) as grant:
             if self._sample and not self._sample.begin():
                 return False
-            with self._time.spending():
+            with self._time.spending(), self._until_cut_off(lambda: (LISTING, self._time.spent)):
                 listing = await self._spawner.open(grant, min(self._limit(None), self._time.left))
             first = self._plan(listing) if self._register(listing) and isinstance(listing, Listed) else Round()
             await self._run_first(first, ticket)
@@ -272,12 +274,8 @@ class SuiteRun:
             async with process:
                 if activity := self._context.active.get(process):
                     activity.batch = run
-                try:
+                with self._until_cut_off(lambda: run.at_work):
                     await run.run()
-                except asyncio.CancelledError:
-                    if self._context.budget:
-                        self._context.budget.cut_off.append((self._record, *run.at_work))
-                    raise
         if self._sample:
             self._sample.required.update(run.history)  # a replay has them all, also those with no result yet
         if run.reported or not within.tests:
@@ -285,6 +283,15 @@ class SuiteRun:
         elif run.bad_end:
             self._spawner.trouble = run.bad_end.message
         return run.reported
+
+    @contextlib.contextmanager
+    def _until_cut_off(self, at_work: Callable[[], tuple[str | None, float]]) -> Iterator[None]:
+        try:
+            yield
+        except asyncio.CancelledError:
+            if self._context.budget:
+                self._context.budget.cut_off.append((self._record, *at_work()))
+            raise
 
     def _is_full(self, within: Round, last: str, following: str, seconds: float) -> bool:
         is_time = not within.is_replay and self._sharding.ends_process(last, following, seconds, self._spawner.cost)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchgate.model.operators import parts
-from torchgate.model.results import EXIT, Outcome, Results, Status, SuiteResult
+from torchgate.model.results import EXIT, LISTING, UNLISTED, Outcome, Results, Status, SuiteResult
 
 FORMAT = 1
 SLOW = 0.5  # seconds; a test that takes this long, and five times its suite's median, is known by name
@@ -102,10 +102,10 @@ def _still_failing(earlier: list[str], variants: Sequence[SuiteResult], is_sampl
     """A test that was only too slow for a budget would otherwise be in every sample."""
     doubtful = (Outcome.NOT_RUN, Outcome.TIMEOUT) if is_sample else (Outcome.NOT_RUN,)
     failed = [test for each in variants for test, result in each.failures().items() if result.outcome not in doubtful]
-    unseen = (
-        test for test in earlier if not any(test in each.tests and each.tests[test].attempts for each in variants)
-    )
-    return list(dict.fromkeys([*failed, *unseen]))
+    broken = [LISTING for each in variants if each.status is Status.BROKEN and each.reason != UNLISTED]
+    seen = {test for each in variants for test, result in each.tests.items() if result.attempts}
+    seen.update([LISTING, EXIT] * all(map(_is_whole, variants)))
+    return list(dict.fromkeys([*broken, *failed, *(test for test in earlier if test not in seen)]))
 
 
 def _read(path: Path) -> Document | None:
