@@ -36,6 +36,7 @@ def test_sandcastle_can_be_switched_off_for_the_gpu_variants(tree):
     [
         (THREAD, "the imports leave threads running"),
         ("import torch\ntorch.cuda.in_use = True", "the imports open a GPU"),
+        ("import filelock\nLOCK = filelock.FileLock('unused')", "the imports make a file lock"),
         ("raise OSError('no licence')", "it ended with exit code 1: OSError: no licence"),
     ],
 )
@@ -48,6 +49,17 @@ def test_a_fork_server_that_cannot_be_used_gets_one_note(tree, code, reason):
     run = tree.run(PYTHONPATH=f"{site}:{tree.env['PYTHONPATH']}")
     assert run.code == 0
     assert run.notes == [f"the fork server cannot be used, so each suite imports everything itself: {reason}"]
+
+
+def test_no_worker_removes_a_temporary_folder_that_its_server_made(tree):
+    made = "import atexit, tempfile\nFOLDER = tempfile.TemporaryDirectory()\natexit.register(FOLDER.cleanup)"
+    (site := tree.folder / "site").mkdir()
+    (site / "pytest.py").write_text(f"{made}\ntempfile.SERVERS = FOLDER.name")
+    body = "assert os.path.isdir(FOLDER.name) and os.path.isdir(tempfile.SERVERS)"
+    for name in ("test_a", "test_b"):
+        tree.add(made, name, test_1=body)
+    run = tree.run("--jobs=1", PYTHONPATH=f"{site}:{tree.env['PYTHONPATH']}")
+    assert run.tally() == run.tally("test_b") == {"passed": 1}
 
 
 def test_suites_that_get_a_new_interpreter_are_named_once_with_the_reason(tree):

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
+import sys
+import tempfile
 import time
 import warnings
+import weakref
 
 from . import gpus, keeper
 from .channel import Channel, M
@@ -16,6 +20,9 @@ def obstacle() -> str:
     """Why a copy of this process would not work. Neither threads (OpenMP's too) nor a GPU context survive a fork."""
     if gpus.are_open():
         return "the imports open a GPU"
+    lock = getattr(sys.modules.get("filelock"), "FileLock", None)
+    if isinstance(lock, type) and any(type(each) is lock for each in gc.get_referrers(lock)):
+        return "the imports make a file lock"  # which refuses to work in a copy
     # Libraries that are ready for forks, such as OpenBLAS, stop their threads when one happens.
     child = fork()
     if child == 0:
@@ -41,6 +48,7 @@ def serve(channel: Channel, expected: type[M]) -> tuple[Channel, M]:
         child = fork()
         if child == 0:
             channel.socket.close()
+            _disown_folders()
             channel = keeper.split(control_fd, channel_fd)
             keepers = []
         else:
@@ -48,6 +56,15 @@ def serve(channel: Channel, expected: type[M]) -> tuple[Channel, M]:
             os.close(control_fd)
             os.close(channel_fd)
     return channel, message
+
+
+def _disown_folders() -> None:
+    """Or our exit would remove the imports' temporary folders, which other workers need. They go with the server's."""
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        folder = (finalizer.peek() or [None])[0]
+        if type(folder) is tempfile.TemporaryDirectory and folder.name.startswith(os.environ.get("TMPDIR", "")):
+            finalizer.detach()
+            atexit.unregister(folder.cleanup)
 
 
 def fork() -> int:

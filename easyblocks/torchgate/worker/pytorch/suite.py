@@ -52,9 +52,9 @@ def serve(channel: Channel) -> None:
     with driver.spared(gpus):
         _preload("pytest", TEST_HELPERS)
     limit_memory = driver.memory_limit(sys.modules.get(TEST_HELPERS) if gpus else None)
+    channel.send(Ready(forking.obstacle()))
     gc.freeze()
     gc.enable()
-    channel.send(Ready(forking.obstacle()))
     channel = forking.serve(channel, Call)[0]
     limit_memory()
     run(channel, is_preloaded=True)
