@@ -77,25 +77,26 @@ def main(first, *later):
         writer.writeheader()
         rows = earlier | {name: row for name, (_, row) in found.items()}
         writer.writerows({"suite": name, **row} for name, row in sorted(rows.items()))
+    shipped = timings.load(*PyTorch.shipped_timings)
+    found = {name: (shipped[name], row) for name, row in rows.items() if name in shipped} | found
     for name, (timing, row) in (item for survey in later for item in read(survey).items()):
         known, known_row = found[name] if name in found and found[name][0].tests else (timing, row)
         pace, listing = round((known.pace + timing.pace) / 2, 3), round((known.listing + timing.listing) / 2, 1)
         found[name] = known._replace(pace=pace, listing=listing, slow=slow_in_either(known, timing)), known_row
-    ship(found, rows)
+    ship(found)
 
 
 def slow_in_either(one, other):
     return dict(Counter(one.slow) | Counter(other.slow))  # the longer time of each
 
 
-def ship(found, rows):
+def ship(found):
     """A sample does not show a suite's peak memory, so there the scheduler's own allowance stands."""
     (path,) = PyTorch.shipped_timings
     shipped = timings.load(path)
     for name, (timing, row) in found.items():
         old = shipped.get(name, timings.NOT_TIMED)
         memory = timing.memory * (row["origin"] == "measured") or old.memory
-        row = rows[name] if name in rows and int(rows[name]["tests"]) else row
         seconds = round(float(row["listing"]) + float(row["seconds"]), 1)
         shipped[name] = timing._replace(seconds=seconds, memory=memory, slow=slow_in_either(timing, old))
     document = {
