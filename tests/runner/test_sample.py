@@ -101,3 +101,11 @@ def test_a_listing_that_hangs_breaks_its_suite_and_a_slow_one_is_named(tmp_path,
     results = node.run(tmp_path, suites, budget=30, test_timeout=999)
     assert results.suites["s", None].status is status
     assert any("s <listing>" in note for note in results.notes) == (status is Status.EXCLUDED)
+
+
+def test_a_brief_subsystem_runs_though_a_weightier_suite_overruns(tmp_path):
+    node = Node({"big": Script({"a": replace(PASSES, seconds=999)}), "small": Script({"a": PASSES})})
+    big = Suite("big", launch("big"), topic="nn", weight=300, timing=Timing(50, 0, 1, 1, 49))
+    small = Suite("small", launch("small"), topic="JIT", weight=30, timing=Timing(2, 0, 1, 1, 1))
+    results = node.run(tmp_path, [big, small], budget=300, test_timeout=999)
+    assert results.suites["small", None].tally() == {Outcome.PASSED: 1}

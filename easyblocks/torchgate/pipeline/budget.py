@@ -21,6 +21,7 @@ from torchgate.store import timings
 from torchgate.store.journal import Journal
 
 FILL = 0.85  # of the time is planned for; the rest is for retries, relatives and bad estimates
+BRIEF = 0.02  # a subsystem that takes less than this part of the time goes before the others
 START_UP = 10  # seconds, until the first suite can start
 HUNG = 1 / 3  # a test that has run for this part of the budget when that ends counts as timed out
 SLOW_LISTING = 3  # a listing must also have taken so many times as long as expected
@@ -63,10 +64,14 @@ def share(suites: Sequence[Suite], seconds: float, cores: int, seed: int, musts:
     while high > 1.001 * low:
         level = (low * high) ** 0.5
         low, high = (level, high) if sum(quota(suite, level) for suite in suites) <= capacity else (low, level)
-    # What matters most goes first, so that a slow machine loses breadth.
-    ranks = {suite.name: (suite.name in musts, suite.weight, -draws[suite.name]) for suite in suites}
+
+    def rank(suite: Suite) -> tuple[bool, bool, float, float]:
+        """What matters most goes first, so that a slow machine loses breadth, and not a subsystem."""
+        is_brief = bool(suite.topic) and suite.seconds < BRIEF * capacity
+        return suite.name in musts, is_brief, suite.weight, -draws[suite.name]
+
     chosen = [replace(suite, seconds=part) for suite in suites if (part := quota(suite, low))]
-    return [replace(suite, urgency=at) for at, suite in enumerate(sorted(chosen, key=lambda suite: ranks[suite.name]))]
+    return [replace(suite, urgency=at) for at, suite in enumerate(sorted(chosen, key=rank))]
 
 
 async def spend(context: Context, plan: Plan, began: float, baseline: Results | None) -> None:

@@ -143,10 +143,12 @@ class Sample:
         failed = [self._traits[test] for test in confirmed if test in self._traits]
         self._budget.suspects.update({each.operator: each._replace(cls="?") for each in failed if each.operator})
         found: list[list[str]] = []
+        spare: dict[str, coverage.Traits] = {}  # the slow ones last; they lead the others, since they did not fit
         for each in [*failed, *self._budget.suspects.values()]:
             if each.subject not in self._followed and self._budget.left > 0:
                 self._followed.add(each.subject)
-                found.append(coverage.relatives(each, self._spare))
+                spare = spare or {test: self._spare[test] for test in sorted(self._spare, key=self._timing.slowness)}
+                found.append(coverage.relatives(each, spare))
         # In turns, so that each failure has some when the time is up.
         tests = dict.fromkeys(filter(None, itertools.chain.from_iterable(itertools.zip_longest(*found))))
         if tests:
