@@ -22,9 +22,9 @@ from benchmarks.survey import surveyed
 DURATIONS = Path(__file__).with_name("durations.csv")
 HEAD = """\
 # PyTorch 2.6.0, in seconds. Listings and counts of tests are measured. The tests' time is measured on the whole suite,
-# or is a figure of PyTorch's own CI, or is scaled up from the sampled tests, or is estimated from the mean test of its
-# folder. Rows of the first two kinds are kept when record.py makes the file anew. The CI's are from
-# .additional_ci_files/test-times.json of pytorch/pytorch at commit 1f8eb33, job cuda12.1-sm86.
+# or is a figure of PyTorch's own CI, or is scaled up from the sampled tests. Rows of the first two kinds are kept when
+# record.py makes the file anew. The CI's are from .additional_ci_files/test-times.json of pytorch/pytorch at commit
+# 1f8eb33, job cuda12.1-sm86.
 """
 LEAST_BUSY = 0.25  # a test that waits takes as long on an idle machine
 

@@ -109,3 +109,14 @@ def test_a_brief_subsystem_runs_though_a_weightier_suite_overruns(tmp_path):
     small = Suite("small", launch("small"), topic="JIT", weight=30, timing=Timing(2, 0, 1, 1, 1))
     results = node.run(tmp_path, [big, small], budget=300, test_timeout=999)
     assert results.suites["small", None].tally() == {Outcome.PASSED: 1}
+
+
+def test_a_failure_pulls_in_quick_tests_of_its_class_before_slow_ones(tmp_path):
+    slow = {f"test_slow{number}": 3.9 for number in range(60)}
+    tests = {f"T.{name}": PASSES for name in [*slow, *(f"test_{number}" for number in range(40))]}
+    suites = [Suite("s", launch("s"), timing=Timing(999, 0, len(tests), 1, 1, slow))]
+    (other := tmp_path / "other").mkdir()
+    sound = Node({"s": Script(tests)}).run(other, suites, budget=40).suites["s", None].tests
+    node = Node({"s": Script(tests | {next(iter(sound)): FAILS})})
+    relatives = node.run(tmp_path, suites, budget=40, retries=0).suites["s", None].tests.keys() - sound.keys()
+    assert relatives and not [test for test in relatives if "slow" in test]
