@@ -95,8 +95,8 @@ class Release:
             record = Path(scratch, "record")
             record.touch()
             env = {**self.recording(record), "TMPDIR": scratch, "XDG_CACHE_HOME": scratch}
-            # The stock easyblock's environment
-            env.update(SANDCASTLE="1", SKIP_TEST_BOTTLENECK="1", OMP_NUM_THREADS="4", PYTHONUNBUFFERED="1")
+            # The stock easyblock's environment, less SANDCASTLE, with which the peers would run other tests
+            env.update(SKIP_TEST_BOTTLENECK="1", OMP_NUM_THREADS="4", PYTHONUNBUFFERED="1")
             env.update(MAX_JOBS=str(len(os.sched_getaffinity(0))))
             times = _timed([self.python, *args], env=self.env | env | more, cwd=self.tree / "test")
             rows = map(json.loads, record.read_text().splitlines())

@@ -3,4 +3,4 @@
 The only public Python names are the three easyblocks in ``torchgate.eb``; see docs/reference.rst.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"

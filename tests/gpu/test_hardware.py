@@ -126,8 +126,8 @@ def test_device_generic_tests_reach_the_gpu_only_without_sandcastle(tree, facts)
         instantiate_device_type_tests(T, globals())
     """
     tree.add(generic)
-    usual, both = tree.run(), tree.run(SANDCASTLE="0")
-    assert (usual.outcomes(), NO_GPU_VARIANTS in usual.notes) == ({"TCPU.test_1_cpu": "passed"}, bool(facts["gpus"]))
+    stock, both = tree.run(SANDCASTLE="1"), tree.run()
+    assert (stock.outcomes(), NO_GPU_VARIANTS in stock.notes) == ({"TCPU.test_1_cpu": "passed"}, bool(facts["gpus"]))
     assert both.tally() == {"passed": 2 if facts["gpus"] else 1}
 
 

@@ -22,13 +22,13 @@ def test_on_a_gpu_node_workers_are_forked_and_keep_to_their_share_of_the_memory(
     tree.add(name="test_indivisible", test_1=f"{IS_FORKED} and torch.cuda.fraction == 1 and {own_answer}")
     run = tree.run(STANDIN_GPU="cuda")
     assert run.tally() == run.tally("test_indivisible") == {"passed": 1}
-    assert (tree.imports(), run.notes) == (2, [NO_GPU_VARIANTS])
+    assert (tree.imports(), run.notes) == (2, [])
 
 
-def test_sandcastle_can_be_switched_off_for_the_gpu_variants(tree):
-    tree.add(test_1="assert os.environ['SANDCASTLE'] == '0'")
-    run = tree.run(STANDIN_GPU="cuda", SANDCASTLE="0")
-    assert (run.tally(), run.notes) == ({"passed": 1}, [])
+def test_a_user_who_sets_sandcastle_is_told_of_the_gpu_variants(tree):
+    tree.add(test_1="assert os.environ['SANDCASTLE'] == '1'")
+    run = tree.run(STANDIN_GPU="cuda", SANDCASTLE="1")
+    assert (run.tally(), run.notes) == ({"passed": 1}, [NO_GPU_VARIANTS])
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_a_suite_that_cannot_be_started_again_loses_no_test_and_is_given_up(tree
 def test_tests_do_not_see_the_job_or_the_real_home(each_tree, tmp_path):
     each_tree.add(
         test_job="self.assertEqual([name for name in os.environ if name.startswith('SLURM_') or name == 'CI'], [])",
-        test_stock="assert [*map(os.getenv, ['SANDCASTLE', 'MAX_JOBS', 'OMP_NUM_THREADS'])] == ['1', '2', '4']",
+        test_stock="assert [*map(os.getenv, ['SANDCASTLE', 'MAX_JOBS', 'OMP_NUM_THREADS'])] == [None, '2', '4']",
         test_home="(Path.home() / '.triton').mkdir()",
         test_files="import resource\nself.assertEqual(*resource.getrlimit(resource.RLIMIT_NOFILE))",
         test_path="import importlib.util\nself.assertIsNone(importlib.util.find_spec('with_pytest'))",

@@ -30,9 +30,8 @@ _BUILDS_IN_TREE = re.compile(r"""["']setup\.py["']|install_cpp_extension""")
 _REPORT_NAME = "TEST_REPORT_SOURCE_OVERRIDE"  # it only names the folder of PyTorch's own XML report
 NEWEST = "2.9.1"  # that the catalogue covers
 NO_GPU_VARIANTS = (
-    "the device-generic tests, such as those of the operators, run on the CPU and not on the GPU: PyTorch makes no GPU "
-    "variants under SANDCASTLE=1, which the stock easyblock sets too. Set SANDCASTLE=0 to have both, for all suites or "
-    "in an env rule"
+    "SANDCASTLE=1 is set, so PyTorch runs its device-generic tests, such as those of the operators, on the CPU and not "
+    "on the GPU. Unset it to have both"
 )
 
 # Each major component, within three minutes on two cores. Suites that a release lacks are left out.
@@ -77,8 +76,7 @@ class PyTorch(Kind):
         env = super().environment(inherited, scratch)
         threads = env["OMP_NUM_THREADS"].strip()
         env["OMP_NUM_THREADS"] = str(max(LEAST_THREADS, int(threads) if threads.isdecimal() else 0))
-        # SANDCASTLE switches off tests that download things.
-        return {"SANDCASTLE": "1", **env, "SKIP_TEST_BOTTLENECK": "1", "PYTHONUNBUFFERED": "1"}
+        return {**env, "SKIP_TEST_BOTTLENECK": "1", "PYTHONUNBUFFERED": "1"}
 
     def fork_server(self, command: Command) -> Launch:
         return Launch("pytorch.suite.serve", replace(command, flags=["-bb"]))  # the flag that run_test.py uses
@@ -95,7 +93,7 @@ class PyTorch(Kind):
         notes = run_test_options.review(Path(command.cwd), command.args, command.env)
         if Version(release(facts.pytorch) or "0") > Version(NEWEST):
             notes.append(f"torchgate knows the tests of PyTorch up to {NEWEST}, and not those of {facts.pytorch}")
-        if facts.gpus and command.env["SANDCASTLE"] == "1" and command.env.get("PYTORCH_TEST_REMOTE_GPU") != "1":
+        if facts.gpus and command.env.get("SANDCASTLE") == "1" and command.env.get("PYTORCH_TEST_REMOTE_GPU") != "1":
             notes.append(NO_GPU_VARIANTS)
         return notes
 
