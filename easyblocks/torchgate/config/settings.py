@@ -157,6 +157,16 @@ class Settings:
     max_failed_tests: int = _setting(
         count, 10, "N", "reject the run above this count", parameter="max_failed_tests", limit="max_failed_tests"
     )
+    max_failed_gpu_tests: int | None = _setting(
+        count,
+        None,
+        "N",
+        "reject the run above this many failed GPU variants of PyTorch's device-generic tests",
+        "0.2% of those that ran, and at least 10",
+        parameter="max_failed_gpu_tests",
+        pytorch_only=True,
+        limit="max_failed_gpu_tests",
+    )
     allow_missing_failures: int | None = _setting(
         allowance,
         0,
@@ -169,7 +179,13 @@ class Settings:
         count, None, "N", "reject the run above this many flaky tests", parameter="max_flaky", limit="max_flaky"
     )
     max_wrong: int | None = _setting(
-        count, None, "N", "reject the run above this many wrong results", parameter="max_wrong", limit="max_wrong"
+        count,
+        None,
+        "N",
+        "reject the run above this many wrong results, confirmed or not",
+        "reject it at the first confirmed one",
+        parameter="max_wrong",
+        limit="max_wrong",
     )
     baseline: str | None = _setting(
         path, None, "RESULTS", "results of an earlier, good run", commands=["run", "report"], parameter="test_baseline"

@@ -55,7 +55,7 @@ def adopt(cfg: Any) -> None:
 
 
 def refuse_misspelt(keys: Iterable[str]) -> None:
-    for key in sorted(key for key in keys if key not in PARAMETERS and not key.startswith(("local_", "_"))):
+    for key in sorted(key for key in keys if key not in _DECLARATIONS and not key.startswith(("local_", "_"))):
         for meant in difflib.get_close_matches(key.lower(), PARAMETERS, 1, 0.85):
             raise UsageError(f"unknown parameter {key!r}; the nearest valid one is {meant!r}")
 

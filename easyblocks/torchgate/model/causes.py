@@ -7,13 +7,12 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from torchgate.model import crashes
-from torchgate.model.failures import NOUNS, WRAPPER, Diagnosis, Kind, diagnose
-from torchgate.model.results import Result, Results, SuiteResult
+from torchgate.model import crashes, wrong
+from torchgate.model.failures import NOUNS, WRAPPER, Kind, diagnose
+from torchgate.model.results import Evidence, Result, Results, SuiteResult
 
 LONGEST_LINE = 300
 MOST_DTYPES = 4  # in a group's line
-_Miss = tuple[Diagnosis, SuiteResult, str]
 _AFTER_FRAMES = re.compile(r'^  File ".*", line [0-9]+(?:, in .*)?\n(?:  (?!File ").*\n)*(\w.*)', re.MULTILINE)
 _EXCEPTION = re.compile(
     r"^(?:E +(?=[\w.]+: |assert )|(?:E +)?(?=[\w.]*(?:Error|Exception|Exit|Failed)(?::|$)))(.*)", re.MULTILINE
@@ -54,11 +53,12 @@ class Group:
     advice: str = ""
     tests: list[tuple[SuiteResult, str]] = field(default_factory=list)
     kind: Kind = Kind.OTHER
-    # Of wrong results and near misses, whose tests come the worst first
+    # Of wrong results and near misses, whose tests come the confirmed first, and then the worst
     operator: str = ""
     device: str = ""
     dtypes: Counter[str] = field(default_factory=Counter)
     worst: str = ""  # the size of the example's miss, in words
+    evidence: Evidence = Evidence.UNTRIED  # of the example, which is a confirmed one if there is any
 
     @property
     def size(self) -> int:
@@ -74,30 +74,45 @@ class Group:
 
 
 def group(results: Results) -> list[Group]:
-    """Each failure is in one. Wrong results come first and near misses last, and otherwise the largest first."""
+    """Each failure is in one, and so is a flaky test that is wrong by chance.
+
+    Wrong results come first, the confirmed ones ahead, and near misses last. Otherwise the largest come first.
+    """
     causes: dict[tuple[str, ...], Group] = {}
-    misses: dict[tuple[Kind, str, str], list[_Miss]] = defaultdict(list)
+    misses = list(wrong.find(results))
     for suite in results.suites.values():
         for test, result in suite.failures().items():
             found = diagnose(test, result)
+            if found.kind is Kind.NEAR:
+                misses.append(wrong.Miss(suite, test, found, Evidence.UNTRIED))
             if found.mismatch:
-                misses[found.kind, found.subject.operator, found.subject.device].append((found, suite, test))
                 continue
             line = headline(result.message) or f"{result.outcome.value}, with no message"
             key = found.kind.value, *_key(line, result.message)
             if key not in causes:
                 causes[key] = Group(line, *_well_known(line), kind=found.kind)
             causes[key].tests.append((suite, test))
-    groups = [*causes.values(), *(_of_operator(*key, each) for key, each in misses.items())]
-    return sorted(groups, key=lambda cause: (cause.kind is not Kind.WRONG, cause.kind is Kind.NEAR, -cause.size))
+    return sorted([*causes.values(), *_by_operator(misses)], key=_rank)
 
 
-def _of_operator(kind: Kind, operator: str, device: str, misses: list[_Miss]) -> Group:
-    misses.sort(key=lambda miss: -miss[0].excess)
-    dtypes = Counter(found.subject.dtype for found, _, _ in misses if found.subject.dtype)
+def _rank(cause: Group) -> tuple[bool, bool, bool, int]:
+    return not cause.evidence.confirms, cause.kind is not Kind.WRONG, cause.kind is Kind.NEAR, -cause.size
+
+
+def _by_operator(misses: list[wrong.Miss]) -> list[Group]:
+    alike = defaultdict(list)
+    for miss in misses:
+        kind, _, subject = miss.diagnosis
+        alike[kind, subject.operator, subject.device].append(miss)
+    return [_of_operator(*key, each) for key, each in alike.items()]
+
+
+def _of_operator(kind: Kind, operator: str, device: str, misses: list[wrong.Miss]) -> Group:
+    misses.sort(key=lambda miss: (not miss.evidence.confirms, -miss.diagnosis.excess))
+    dtypes = Counter(filter(None, (miss.diagnosis.subject.dtype for miss in misses)))
     line = _sentence(kind, operator, sorted(dtypes, key=lambda dtype: (-dtypes[dtype], dtype)), device)
-    tests = [(suite, test) for _, suite, test in misses]
-    return Group(line, "", "", tests, kind, operator, device, dtypes, misses[0][0].size)
+    tests = [(miss.suite, miss.test) for miss in misses]
+    return Group(line, "", "", tests, kind, operator, device, dtypes, misses[0].diagnosis.size, misses[0].evidence)
 
 
 def _sentence(kind: Kind, operator: str, dtypes: list[str], device: str) -> str:

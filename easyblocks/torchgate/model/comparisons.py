@@ -7,6 +7,8 @@ import re
 from typing import NamedTuple
 
 WRONG_FROM = 30  # times the tolerance; docs/judging.rst has the evidence
+COARSEST_STEP = 2**-6  # between two bfloat16 numbers from 2 to 4
+GRADCHECK_TOLERANCES = (1e-5, 1e-3)
 # atol and rtol of torch.testing, for a comparison that gives 0 or nothing. Other types get those of float32.
 DEFAULT_TOLERANCES = {
     "float16": (1e-5, 1e-3),
@@ -22,10 +24,12 @@ _NUMBER = r"([-+]?(?:[0-9]+(?:\.[0-9]+|\.(?= |$))?(?:e[-+]?[0-9]+)?|nan|inf))(?!
 _ALLOWED = rf"(?:.*\(up to {_NUMBER} allowed\))?"
 _HEADING = re.compile(
     r" are not '?(?:close|equal)'?!| failed to compare as equal!"
+    r"|Jacobian (?:computed with forward mode )?mismatch"
     r"|\A\s*(?:Not equal to tolerance|(?:Arrays|Items) are not .*equal)"
 )
 _RAISED = re.compile(r"\n(?:E +)?(?:\w+\.)*\w*(?:Error|Exception):")
 _MARGIN = re.compile(r"\n(?:E(?= |\n))? *")
+_SIGNS = (" are not ", "Not equal to tolerance", "failed to compare", "Jacobian ")
 _OUTPUT = re.compile(r"\n(?:-+ Captured |Its output ended with:|Stdout:\n|Stderr:\n)")
 
 
@@ -52,6 +56,16 @@ class Mismatch(NamedTuple):
             share += (self.rtol or rtol) / self.relative
         return 1 / share if share > 0 else math.inf
 
+    def is_gross(self, dtype: str = "") -> bool:
+        """Whether it is more than rounding can explain.
+
+        A small result may be the difference of larger numbers, and then has their rounding error. So the absolute
+        tolerance is taken as at least that of a number from 1 to 4, which matters only where rtol is coarse.
+        """
+        atol, rtol = DEFAULT_TOLERANCES.get(dtype, DEFAULT_TOLERANCES["float32"])
+        step = min(2 * (self.rtol or rtol), COARSEST_STEP)
+        return self._replace(atol=max(self.atol or atol, step)).excess(dtype) >= WRONG_FROM
+
     @property
     def is_absurd(self) -> bool:
         """Whether the figures lie well within the stated tolerance, so that the comparison itself went wrong."""
@@ -77,7 +91,7 @@ def error(message: str) -> str:
 
     What a test prints, what it has caught, and source code that a traceback quotes may all look like one.
     """
-    if not any(sign in message for sign in (" are not ", "Not equal to tolerance", "failed to compare")):
+    if not any(sign in message for sign in _SIGNS):
         return ""
     own = _OUTPUT.split(message, maxsplit=1)[0].rpartition("\nDuring handling of the above exception")[2]
     for raised in reversed(list(_RAISED.finditer(f"\n{own}"))):
@@ -89,7 +103,7 @@ def error(message: str) -> str:
 
 def figures(text: str) -> Mismatch | None:
     """Of an error's text."""
-    return _of_torch(text) or _of_numpy(text) or _of_old_torch(text)
+    return _of_torch(text) or _of_numpy(text) or _of_old_torch(text) or _of_gradcheck(text)
 
 
 def _of_torch(text: str) -> Mismatch | None:
@@ -141,6 +155,19 @@ def _of_old_torch(text: str) -> Mismatch | None:
         return None
     relative = float(difference) / abs(float(expected)) if float(expected) else math.inf
     return Mismatch(float(difference), relative, float(stated[2]), float(stated[1]), elements, _is_whole(difference))
+
+
+def _of_gradcheck(text: str) -> Mismatch | None:
+    """In its fast mode, which PyTorch's tests use, it compares two numbers."""
+    found = re.findall(r"^(?:numerical|analytical):tensor\(([-+.0-9ejnaif]{1,60})[,)]", text, re.MULTILINE)
+    try:
+        numerical, analytical = map(complex, found)
+        difference = abs(numerical - analytical)
+        relative = difference / abs(numerical) if numerical else math.inf
+    except (ValueError, OverflowError):
+        return None
+    mismatch = Mismatch(difference, relative, *GRADCHECK_TOLERANCES)
+    return None if mismatch.is_absurd else mismatch  # it prints only four decimals
 
 
 def _is_whole(number: str) -> bool:

@@ -11,14 +11,19 @@ from typing import NamedTuple
 from torchgate.model import comparisons, operators
 from torchgate.model.comparisons import Mismatch
 from torchgate.model.operators import Subject
-from torchgate.model.results import Outcome, Result, Results
+from torchgate.model.results import Evidence, Outcome, Result, Results
 from torchgate.worker.messages import CUT
 
 WRAPPER = "Exception: Caused by "  # what PyTorch's operator tests put around any failure
+_FAST_MODE_ONLY = "element-wise differences are small"  # gradcheck has compared each element too, and found no fault
 # assertEqual words two counts as it words two results. These, in the line that failed or its remark, tell them apart.
 _COUNTING = re.compile(
-    r"\blen\(|(?<!bin)count(?!_nonzero)|\bcnts?\b|calls|stats|metrics|memory(?!_format)|(?:exit|return).?code", re.I
+    r"\blen\(|(?<!bin)count(?!_nonzero)|\bcnts?\b|calls|stats|metrics|memory(?!_format)|(?:exit|return).?code"
+    r"|\.(?:size|shape|stride|numel|n?dim|data_ptr|_version)\b|(?:\b|_)num(?:\b|_)",
+    re.IGNORECASE,
 )
+# The statement that failed, with the lines that continue it, if the traceback has them.
+_ASSERTION = re.compile(r"^(?:> +| {4})(?:self\.assert|[\w.]*assert_).*(?:\n {5}.*)*", re.MULTILINE)
 
 
 class Kind(str, Enum):
@@ -50,10 +55,20 @@ _BY_OUTCOME = {Outcome.CRASHED: Kind.CRASH, Outcome.TIMEOUT: Kind.TIMEOUT}
 
 
 def diagnose(test: str, result: Result) -> Diagnosis:
-    """A test that passed in the end is of no kind but OTHER."""
+    """A test that passed in the end is of no kind but OTHER, unless repeats have shown it to be wrong by chance."""
     if result.outcome in (Outcome.FAILED, Outcome.ERROR):
         return _read(test, result.message)
+    if result.outcome is Outcome.FLAKY and result.evidence not in (Evidence.UNTRIED, Evidence.CONTEXT):
+        return _read(test, result.message.partition(": ")[2])
     return Diagnosis(_BY_OUTCOME.get(result.outcome, Kind.OTHER))
+
+
+def was_wrong(test: str, result: Result) -> bool:
+    """In any attempt."""
+    if result.outcome is Outcome.FLAKY:
+        outcome, _, message = result.message.partition(": ")
+        return outcome in (Outcome.FAILED, Outcome.ERROR) and _read(test, message).kind is Kind.WRONG
+    return diagnose(test, result).kind is Kind.WRONG
 
 
 def diagnoses(results: Results) -> Iterator[Diagnosis]:
@@ -69,12 +84,13 @@ def _read(test: str, message: str) -> Diagnosis:
     if not mismatch:
         return Diagnosis(Kind.UNREAD if _lost_its_figures(message, text) else Kind.OTHER)
     subject = operators.subject(test, message)
-    if mismatch.integers and not mismatch.elements and _compares_counts(message, text):
+    if mismatch.integers and not mismatch.elements and not _compares_results(subject, message, text):
         return Diagnosis(Kind.OTHER)
+    if _FAST_MODE_ONLY in message:
+        return Diagnosis(Kind.NEAR, mismatch, subject)
     if mismatch.is_absurd:
         return Diagnosis(Kind.WRONG, mismatch, subject._replace(operator="isclose"))
-    is_wrong = mismatch.excess(subject.dtype) >= comparisons.WRONG_FROM
-    return Diagnosis(Kind.WRONG if is_wrong else Kind.NEAR, mismatch, subject)
+    return Diagnosis(Kind.WRONG if mismatch.is_gross(subject.dtype) else Kind.NEAR, mismatch, subject)
 
 
 def _lost_its_figures(message: str, error: str) -> bool:
@@ -85,6 +101,11 @@ def _lost_its_figures(message: str, error: str) -> bool:
     return CUT in message and WRAPPER in message and not re.search(r"^(?:E +)?[\w.]*Error\b", message, re.MULTILINE)
 
 
-def _compares_counts(message: str, error: str) -> bool:
-    assertions = re.findall(r"^[ >]+self\.assert.*", message, re.MULTILINE)
-    return any(map(_COUNTING.search, [*assertions[-1:], error.partition("To execute this test")[0]]))
+def _compares_results(subject: Subject, message: str, error: str) -> bool:
+    """Whether two whole numbers come from an operator. Most are counts of something, so it takes a sign."""
+    assertion = "".join(_ASSERTION.findall(message)[-1:])
+    if assertion.count("(") > assertion.count(")"):  # the traceback has only its first line
+        return False
+    if _COUNTING.search(assertion) or _COUNTING.search(error.partition("To execute this test")[0]):
+        return False
+    return bool(subject.dtype) or ".item()" in assertion

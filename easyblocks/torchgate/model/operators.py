@@ -12,6 +12,8 @@ _NAME = re.compile(rf"(.*?)(?:_({_DEVICE}))?(?:_({_DTYPE})(?:_(?:{_DTYPE})){{0,3
 _FUNCTION = re.compile(r" test(?:(?<= in test)|(?<=def test))\w+")  # a plain start makes the search fast
 # Signs of a test that is made for each operator or module: in Python's tracebacks a frame, and in pytest's the source.
 _FOR_EACH = (" test_wrapper", "@ops(", "@modules(", "\nop = ", "\nmodule_info = ", "Caused by sample input")
+# PyTorch adds the device to the names of both the class and the test. Inductor has its own words for the class.
+_GPU_VARIANT = re.compile(r"\w*(?:CUDA|GPUTests?|CudaTests?|GpuTests?|GpuWrapper)\.\S*_cuda(?![a-z])")
 LONGEST_NAME = 200
 
 
@@ -26,6 +28,11 @@ def parts(test: str) -> tuple[str, str, str]:
     method = test.partition("[")[0].rpartition(".")[2].partition("#")[0][:LONGEST_NAME]
     found = _NAME.fullmatch(method)
     return (found[1], found[2] or "", found[3] or "") if found else (method, "", "")
+
+
+def is_gpu_variant(test: str) -> bool:
+    """Whether it is the copy for the GPU of a test that is written for any device. ROCm's are called CUDA too."""
+    return "_cuda" in test and bool(_GPU_VARIANT.match(test))
 
 
 def subject(test: str, message: str) -> Subject:

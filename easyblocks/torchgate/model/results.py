@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple, TypedDict
 
 EXIT, LISTING = "<exit>", "<listing>"
+FIRST_VERSION, SECOND_VERSION = "0.1.0", "0.2.0"  # the releases that did not record theirs
 ARGUMENTS = "the arguments of the tests"  # a key of Results.environment
 SELECTION = ("names", "left_out", "tests", "filter")  # the fields of Results that say what was chosen to run
 UNLISTED = "The run ended before its tests were listed."
@@ -55,6 +56,26 @@ class Cause(str, Enum):
     PORT = "port"  # which was taken
 
 
+class Evidence(str, Enum):
+    """What is known of a wrong result beyond its figures. The first six put the fault in the build."""
+
+    SCALAR = "scalar"
+    ONE_THREAD = "one-thread"
+    RACE = "race"
+    ITSELF = "itself"
+    BASELINE = "baseline"
+    REFERENCE = "reference"
+    OTHER_LIBRARIES = "other-libraries"
+    EVERY_PATH = "every-path"
+    ONCE = "once"
+    CONTEXT = "context"
+    UNTRIED = "untried"
+
+    @property
+    def confirms(self) -> bool:
+        return self in list(Evidence)[:6]
+
+
 class Result(NamedTuple):
     """One attempt, or the state of a test after all its attempts so far."""
 
@@ -66,6 +87,7 @@ class Result(NamedTuple):
     cause: Cause | None = None  # of a failure, if it is known
     case: str = ""  # a digest of its parameters
     settled: bool = False  # whether the process of its first attempt was seen to exit cleanly
+    evidence: Evidence = Evidence.UNTRIED  # of a wrong result, from runs under other conditions
 
     @property
     def has_failed(self) -> bool:
@@ -89,7 +111,9 @@ class Result(NamedTuple):
         elif self.needs_replay and not attempt.needs_replay:
             attempt = attempt._replace(cause=Cause.CRASH if self.cause is not Cause.TEARDOWN else self.cause)
         kept = self if attempt.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN) else attempt
-        return kept._replace(attempts=self.attempts + 1, settled=self.settled and not kept.needs_replay)
+        evidence = self.evidence if self.evidence.confirms else Evidence.UNTRIED
+        settled = self.settled and not kept.needs_replay
+        return kept._replace(attempts=self.attempts + 1, settled=settled, evidence=evidence)
 
 
 UNRUN = Result(Outcome.NOT_RUN, message="The run ended before this test had a result.")
@@ -157,14 +181,16 @@ class Loss(TypedDict):
     tests: list[str]
 
 
-class Baseline(TypedDict):
-    """How a run differs from an earlier, good one."""
+class Baseline(TypedDict, total=False):
+    """How a run differs from an earlier, good one. Before 0.3.0 it lacked the last two."""
 
     source: str
     ran: int  # the tests that ran there, of those that are selected here
     lost: list[Loss]  # the largest first
     regressions: dict[str, list[str]]  # by suite
     doubts: list[str]  # what the comparison cannot show
+    lost_suites: list[str]  # of which no test runs any more
+    other_libraries: bool  # whether its NumPy or SciPy was another release
 
 
 class Sample(TypedDict):
@@ -181,7 +207,9 @@ class Sample(TypedDict):
 
 @dataclass
 class Results:
+    version: str = ""  # of the torchgate that ran the tests, if one did
     max_failed_tests: int = 10
+    max_failed_gpu_tests: int | None = None  # None: a share of the GPU variants that ran
     allowed_broken: int | None = 0  # None: any number
     max_flaky: int | None = None
     max_wrong: int | None = None
@@ -207,8 +235,10 @@ class Results:
     notes: list[str] = field(default_factory=list)
     suites: dict[tuple[str, str | None], SuiteResult] = field(default_factory=dict)
     kind: str = "pytorch"
+    sandcastle: bool = True  # whether SANDCASTLE=1 was set, as by the stock easyblock and by torchgate before 0.3.0
     node: str = ""  # where the next results come from
     reference: str = ""  # the version of the PyTorch on which failures were tried too
+    reference_has_other_libraries: bool = False  # whether its NumPy or SciPy is another release
     # A resumed run compares these with its own
     build: str = ""
     wanted: list[str] = field(default_factory=list)  # suites

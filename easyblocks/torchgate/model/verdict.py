@@ -5,13 +5,36 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from torchgate.model import failures
-from torchgate.model.results import EXIT, GOING, Outcome, Results, Sample, Status, SuiteResult
+from torchgate.model import failures, wrong
+from torchgate.model.operators import is_gpu_variant
+from torchgate.model.results import (
+    EXIT,
+    FIRST_VERSION,
+    GOING,
+    SECOND_VERSION,
+    Outcome,
+    Results,
+    Sample,
+    Status,
+    SuiteResult,
+)
 
 MANY_FLAKY = 20
 LONGEST_NAME = 500
 CONCENTRATED = 10  # this many failures in one suite are worth a look, if they are a fifth of all or of that suite
+GPU_SHARE, GPU_LEAST = 0.002, 10  # the default of max_failed_gpu_tests
+LEAST_MAJORITY = 3  # tests; where others have passed, fewer are not "most"
+IDLE = (Outcome.NOT_RUN, Outcome.SKIPPED)
+
+
+class GpuCount(NamedTuple):
+    """Of the GPU variants of device-generic tests."""
+
+    failed: int
+    ran: int
+    limit: int
 
 
 @dataclass(frozen=True)
@@ -20,6 +43,7 @@ class Verdict:
     warnings: list[str]
     total: int
     failed: int  # the number held against max_failed_tests
+    gpu: GpuCount | None = None  # if there are any
     is_going: bool = False
 
     @property
@@ -37,7 +61,7 @@ def judge(results: Results) -> Verdict:
     if not results.is_going:
         return verdict
     so_far = [f"so far, {reason}" for reason in verdict.reasons]
-    return Verdict([results.interrupted], so_far + verdict.warnings, verdict.total, verdict.failed, is_going=True)
+    return replace(verdict, reasons=[results.interrupted], warnings=so_far + verdict.warnings, is_going=True)
 
 
 def limits_passed(results: Results) -> list[str]:
@@ -52,6 +76,8 @@ def _judge(results: Results) -> Verdict:
     for suite in suites:
         counts[suite.name] += suite.failed
     failed = sum(count for name, count in counts.items() if count > limits.get(name, 0))
+    if gpu := _gpu_count(results):
+        failed -= gpu.failed
     broken = [suite.label for suite in suites if suite.status is Status.BROKEN]
     too_broken = results.allowed_broken is not None and len(broken) > results.allowed_broken
     # The importer of results.json knows these reasons by their wording.
@@ -62,6 +88,7 @@ def _judge(results: Results) -> Verdict:
         reasons.append(f"the run was interrupted: {results.interrupted}")
     if failed > results.max_failed_tests:
         reasons.append(f"{plural(failed, 'failed test')}, more than max_failed_tests = {results.max_failed_tests}")
+    reasons += _too_many_on_gpus(results, gpu)
     reasons += [
         f"{plural(counts[name], 'failed test')} in {name}, more than its max_failed = {limit}"
         for name, limit in limits.items()
@@ -75,12 +102,49 @@ def _judge(results: Results) -> Verdict:
     if unfinished and not results.interrupted:
         reasons.append(f"{plural(len(unfinished), 'suite')} did not finish: {some(unfinished)}")
     reasons += [*_too_many_lost(results), *_too_many_regressions(results)]
-    if not any(map(_ran_a_test, suites)) and not results.missing and not results.is_going:
-        reasons.append("no test ran at all")
+    if not results.missing and not results.is_going:
+        reasons += _too_few_passed(suites)
 
     warnings = [f"{unlisted} (allowed by allow_missing_failures)"] if broken and not too_broken else []
     warnings += _of_sample(results.sample, not reasons) if results.sample else ()
-    return Verdict(reasons, warnings + _warnings(results), sum(suite.total for suite in suites), failed)
+    return Verdict(reasons, warnings + _warnings(results), sum(suite.total for suite in suites), failed, gpu)
+
+
+def _gpu_count(results: Results) -> GpuCount | None:
+    """Stock limits were set without these tests. A suite with a limit of its own keeps them under that."""
+    limit = results.max_failed_gpu_tests
+    if results.kind != "pytorch" or (limit is None and results.version in (FIRST_VERSION, SECOND_VERSION)):
+        return None
+    outcomes: Counter[Outcome] = Counter()
+    for suite in results.suites.values():
+        if suite.max_failed is None:
+            outcomes.update(result.outcome for test, result in suite.tests.items() if is_gpu_variant(test))
+    if not outcomes:
+        return None
+    failed = sum(count for outcome, count in outcomes.items() if outcome.counts)
+    ran = sum(count for outcome, count in outcomes.items() if outcome not in IDLE)
+    return GpuCount(failed, ran, max(GPU_LEAST, int(GPU_SHARE * ran)) if limit is None else limit)
+
+
+def _too_many_on_gpus(results: Results, gpu: GpuCount | None) -> Iterator[str]:
+    may_grow = results.is_going and results.max_failed_gpu_tests is None
+    if gpu and gpu.failed > gpu.limit and not may_grow:
+        yield f"{plural(gpu.failed, 'failed GPU variant')}, more than max_failed_gpu_tests = {gpu.limit}"
+
+
+def _too_few_passed(suites: list[SuiteResult]) -> Iterator[str]:
+    outcomes: Counter[Outcome] = Counter()
+    for suite in suites:
+        outcomes += suite.tally()
+        if EXIT in suite.tests:
+            outcomes[suite.tests[EXIT].outcome] -= 1
+    ran = sum(count for outcome, count in outcomes.items() if outcome not in IDLE)
+    good = outcomes[Outcome.PASSED] + outcomes[Outcome.XFAILED]
+    bad = ran - good
+    if not ran:
+        yield "no test ran at all"
+    elif not good or (bad > good and bad >= LEAST_MAJORITY):
+        yield f"most of the tests that ran failed, or passed only on a retry: {bad} of {ran}"
 
 
 def _of_sample(sample: Sample, is_accepted: bool) -> Iterator[str]:
@@ -110,6 +174,8 @@ def _too_many_lost(results: Results) -> Iterator[str]:
     if lost > limit:
         where = some(list(dict.fromkeys(loss["suite"] for loss in baseline["lost"])))
         yield f"{plural(lost, 'test')} of the baseline no longer ran, more than max_lost = {limit}: {where}"
+    elif whole := baseline.get("lost_suites"):
+        yield f"{plural(len(whole), 'suite')} of the baseline no longer ran any test: {some(whole)}"
 
 
 def regressions(results: Results) -> list[str]:
@@ -134,27 +200,24 @@ def _too_many_regressions(results: Results) -> Iterator[str]:
 
 
 def _too_wrong(results: Results) -> list[str]:
-    """A failure whose figures are not in the input may be a wrong result too."""
+    """With a limit, a failure whose figures are not in the input may be a wrong result too."""
+    found = list(wrong.find(results))
     if results.max_wrong is None:
-        return []
-    found = list(failures.diagnoses(results))
-    operators = Counter(sorted(each.subject.operator for each in found if each.kind is failures.Kind.WRONG))
-    wrong, limit = sum(operators.values()), f"max_wrong = {results.max_wrong}"
-    if wrong > results.max_wrong:
-        return [
-            f"{plural(wrong, 'wrong result')}, more than {limit}: {some([op for op, _ in operators.most_common()])}"
-        ]
-    unread = sum(each.kind is failures.Kind.UNREAD for each in found)
+        confirmed = [each for each in found if each.evidence.confirms and (each.suite.done or not results.is_going)]
+        return [f"{plural(len(confirmed), 'confirmed wrong result')}: {_operators(confirmed)}"] if confirmed else []
+    limit = f"max_wrong = {results.max_wrong}"
+    if len(found) > results.max_wrong:
+        return [f"{plural(len(found), 'wrong result')}, more than {limit}: {_operators(found)}"]
+    unread = sum(each.kind is failures.Kind.UNREAD for each in failures.diagnoses(results))
     unread += sum(suite.unnamed_failures for suite in results.suites.values())
-    if wrong + unread > results.max_wrong:
+    if len(found) + unread > results.max_wrong:
         return [f"the figures of {plural(unread, 'failure')} are not at hand, so wrong results may exceed {limit}"]
     return []
 
 
-def _ran_a_test(suite: SuiteResult) -> bool:
-    idle = (Outcome.NOT_RUN, Outcome.SKIPPED)
-    named = any(result.outcome not in idle and name != EXIT for name, result in suite.tests.items())
-    return named or any(count and outcome not in idle for outcome, count in suite.unnamed.items())
+def _operators(misses: list[wrong.Miss]) -> str:
+    operators = Counter(sorted(miss.diagnosis.subject.operator for miss in misses))
+    return some([operator for operator, _ in operators.most_common()])
 
 
 def _warnings(results: Results) -> list[str]:

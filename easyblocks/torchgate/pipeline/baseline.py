@@ -10,13 +10,13 @@ from torchgate.config.rules.conditions import release
 from torchgate.config.rules.names import Names
 from torchgate.config.rules.policy import BY_RULE
 from torchgate.config.settings import Settings
+from torchgate.model import wrong
 from torchgate.model.results import ARGUMENTS, EXIT, Baseline, Outcome, Results, Status, SuiteResult
 from torchgate.model.untested import first_line
-from torchgate.model.verdict import judge, plural
+from torchgate.model.verdict import IDLE, judge, plural
 from torchgate.store import any_results
 from torchgate.util.errors import UsageError, prefixed
 
-IDLE = (Outcome.SKIPPED, Outcome.NOT_RUN)
 GONE = "It is no longer listed."
 
 
@@ -40,7 +40,9 @@ def read(path: str) -> Results:
 
 
 def compare(old: Results, new: Results, source: str) -> Baseline:
-    found = Baseline(source=source, ran=0, lost=[], regressions={}, doubts=[])
+    found = Baseline(source=source, ran=0, lost=[], regressions={}, doubts=[], lost_suites=[])
+    found["other_libraries"] = wrong.have_other_libraries(old.facts, new.facts)
+    never_ran = 0
     variants, lists_alike = new.by_name(), _lists_alike(old, new)
     for key, before in old.suites.items():
         now = new.suites.get(key) or _stand_in(before, variants.get(before.name, []), new)
@@ -49,6 +51,10 @@ def compare(old: Results, new: Results, source: str) -> Baseline:
         if before.name in (new.unlisted or ()) or (new.is_going and not now.done):
             continue  # the run has not got that far
         ran = _chosen(_ran(before), new.tests)
+        if new.kind == "pytorch" and _has_sandcastle(old, before) and not _has_sandcastle(new, now):
+            skips = {test for test in ran if _may_have_been_a_skip(now, test)}
+            ran = [test for test in ran if test not in skips]
+            never_ran += len(skips)
         if now.is_partial:  # a sample answers only for its own tests, and for how many it had to choose from
             chosen = [test for test in ran if test in now.tests]
             ran = [*chosen, *[test for test in ran if test not in now.tests][now.unchosen :]]
@@ -57,11 +63,36 @@ def compare(old: Results, new: Results, source: str) -> Baseline:
         for test, reason in _lost(ran, before, now, lists_alike):
             lost[first_line(reason)].append(test)
         found["lost"] += [{"suite": before.label, "reason": reason, "tests": tests} for reason, tests in lost.items()]
+        if lost and _runs_nothing(now) and not new.tests:
+            found["lost_suites"].append(before.label)
         if failures := [test for test in now.failures() if _passed(before, test)]:
             found["regressions"][now.label] = failures
     found["lost"].sort(key=lambda loss: -len(loss["tests"]))
     found["doubts"] += _doubts(old, new, lists_alike)
+    if never_ran:
+        found["doubts"].append(
+            f"the baseline had SANDCASTLE=1, under which PyTorch reports some skips as passes, so "
+            f"{plural(never_ran, 'test')} that passed there and skip here do not count as lost"
+        )
     return found
+
+
+def _has_sandcastle(results: Results, suite: SuiteResult) -> bool:
+    return suite.env["SANDCASTLE"] == "1" if "SANDCASTLE" in suite.env else results.sandcastle
+
+
+def _may_have_been_a_skip(now: SuiteResult, test: str) -> bool:
+    """Under that variable, the skips of distributed tests pass. From 2.12 so do those of tests for another device."""
+    result = now.tests.get(test)
+    if result is None or result.outcome is not Outcome.SKIPPED:
+        return False
+    return "distributed" in now.name or result.message.startswith("Only runs on")
+
+
+def _runs_nothing(suite: SuiteResult) -> bool:
+    """A sample cannot tell, unless it has all the suite's tests."""
+    outcomes = {result.outcome for test, result in suite.tests.items() if test != EXIT} | set(+suite.unnamed)
+    return suite.status is not Status.RAN or (outcomes <= {Outcome.SKIPPED} and not suite.unchosen)
 
 
 def _doubts(old: Results, new: Results, lists_alike: bool) -> Iterator[str]:

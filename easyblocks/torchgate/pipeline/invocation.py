@@ -103,10 +103,14 @@ def _rule(table: Mapping[str, Any]) -> Rule:
 
 def read(results: Results, source: Path) -> Invocation:
     """With the paths that led into the tested tree leading into this one."""
-    if not results.invocation:
-        return _from_command(results.repeat)
-    fields = moved(results.invocation, results, source)
-    return Invocation(**{key: fields[key] for key in fields.keys() & Invocation.__dataclass_fields__})
+    if results.invocation:
+        fields = moved(results.invocation, results, source)
+        then = Invocation(**{key: fields[key] for key in fields.keys() & Invocation.__dataclass_fields__})
+    else:
+        then = _from_command(results.repeat)
+    if results.sandcastle and results.kind == "pytorch":  # which older releases set by themselves
+        return replace(then, inherited={**then.inherited, "SANDCASTLE": "1"})
+    return then
 
 
 def moved(value: Any, results: Results, source: Path) -> Any:

@@ -20,7 +20,7 @@ from torchgate.runner.context import Context
 from torchgate.runner.fork_server import ForkServer
 from torchgate.runner.model import Launch
 from torchgate.runner.pool import Pool
-from torchgate.runner.run import run_suites
+from torchgate.runner.run import confirm_the_rest, run_suites
 from torchgate.runner.workers import Workers
 from torchgate.store import fingerprint, folder, timings
 from torchgate.store.folder import Mode
@@ -107,6 +107,7 @@ class Local(Backend):
             await budget.spend(context, plan, self.run.stopper.began, self.run.baseline or baseline.load(plan.settings))
         else:
             await run_suites(context, plan.suites)
+        await confirm_the_rest(replace(context, budget=None, fork_server=None), plan.suites)
         rules = self.request.configuration.rules if self.run.kind.has_catalogue else ()
         suites = (suite for suite in self.journal.results.suites.values() if suite.done and not suite.is_partial)
         for remark in [*plan.remarks(), *lapsed.notes(rules, plan.facts, suites)]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from torchgate.config.request import Request
 from torchgate.config.rules.model import Layer, Override
+from torchgate.model import wrong
 from torchgate.model.results import EXIT, LISTING, Outcome, Results, Status, SuiteResult
 from torchgate.store.journal import Journal
 
@@ -37,7 +38,10 @@ def mark(journal: Journal, theirs: Results) -> None:
             journal.update(record, reference={test: outcomes[test] for test in tests if test in outcomes})
     if theirs.build == journal.results.build:
         journal.note("the reference has the very torch that is tested")
-    journal.run(reference=theirs.facts.get("pytorch") or "another Python")
+    journal.run(
+        reference=theirs.facts.get("pytorch") or "another Python",
+        reference_has_other_libraries=wrong.have_other_libraries(journal.results.facts, theirs.facts),
+    )
 
 
 def _in_question(record: SuiteResult) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from torchgate.config.request import Request
 from torchgate.config.rules import policy
 from torchgate.config.settings import Settings
-from torchgate.model.results import EXIT, LISTING, UNLISTED, Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.results import EXIT, LISTING, UNLISTED, Evidence, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import some
 from torchgate.pipeline.plan import Plan
 from torchgate.runner.model import Suite
@@ -137,6 +137,12 @@ def is_void(result: Result, decision: policy.Decision, settings: Settings) -> bo
         return True
     if "skip" in decision:  # the tests that shared its fixtures now run without it
         return "skip" not in ruled
+    if (
+        result.evidence is not Evidence.UNTRIED
+        and result.outcome is Outcome.FLAKY
+        and decision.keys() & {"xfail", "flaky"}
+    ):
+        return True  # the rule is newer than its repeats
     if result.outcome is Outcome.FLAKY and result.cause is None:  # from version 0.1.0, whose retries were not all fair
         return True
     return result.seconds < limit if result.outcome is Outcome.TIMEOUT else result.seconds > limit

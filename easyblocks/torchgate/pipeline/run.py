@@ -11,6 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Callable
 
+from torchgate import __version__
 from torchgate.config.host import Facts
 from torchgate.config.request import Request
 from torchgate.config.rules.model import Layer
@@ -63,7 +64,9 @@ class Run:
             folder.clear(self.out, journal)
         held = request.configuration.rules_for(facts)
         start = {
+            "version": __version__,
             "kind": request.kind,
+            "sandcastle": request.environ.get("SANDCASTLE") == "1",
             **settings.limits(),
             "filter": _filter(request),
             "sample": sample.summary(journal.results, budget, settings.seed) if budget else None,

@@ -170,7 +170,7 @@ class Slurm(Backend):
         (place / REQUEST).write_bytes(pickle.dumps(replace(self.request, environ={})))
         with journal.Journal(place) as seed:
             share = {"wanted": list(names), "files": {}, "written": {}} if step == SHARE else {}
-            fields = results.fields("facts", "build", "wanted", "tests", "written", *COMPARED)
+            fields = results.fields("version", "facts", "build", "wanted", "tests", "written", *COMPARED)
             parts = {name: list(part) for name, part in names.items() if part != WHOLE}
             seed.run(**{**fields, "seconds": results.elapsed, "parts": parts, **share})
             for name in names:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from torchgate.model.results import SuiteResult
 from torchgate.model.verdict import some
 from torchgate.runner import handler
+from torchgate.runner.confirm import suspects
 from torchgate.runner.context import HANDLER, Context, log_name
 from torchgate.runner.model import Launch, Suite
 from torchgate.runner.observer import Observer
 from torchgate.runner.suite import SuiteRun
 from torchgate.runner.tasks import Tasks
 from torchgate.store.journal import Journal
+from torchgate.store.pulse import Pulse
 
 
 def register(journal: Journal, suite: Suite, earlier: Sequence[SuiteResult], **fields: Any) -> None:
@@ -48,6 +53,33 @@ async def run_suites(context: Context, registered: Sequence[Suite]) -> None:
             await tasks.wait(1)
     for what, names in sorted(context.fallbacks.items()):
         context.journal.note(f"{what}: {some(sorted(names))}" + f" ({len(names)} suites)" * (len(names) > 1))
+
+
+async def confirm_the_rest(context: Context, suites: Sequence[Suite]) -> None:
+    """The wrong results of finished suites that a budget's end, or an older release, has left unconfirmed."""
+    variants = context.journal.results.by_name()
+    async with Tasks() as tasks:
+        for suite in suites:
+            if any(record.done and suspects(record) for record in variants[suite.name]):
+                tasks.start(_confirm(context, suite))
+        while tasks:
+            if context.show:
+                context.show(Pulse("running wrong results again, to confirm them"))
+            await tasks.wait(1)
+
+
+async def _confirm(context: Context, suite: Suite) -> None:
+    async def confirm(_: Context, suite: Suite, launch: Launch, variant: str | None, __: object = None) -> None:
+        if record := context.journal.results.suites.get((suite.name, variant)):
+            await SuiteRun(context, suite, launch, record).confirm()
+
+    if isinstance(suite.start, Launch):
+        await confirm(context, suite, suite.start, None)
+        return
+    # The handler has had its turn, so how it ends this time stays out of the results.
+    with tempfile.TemporaryDirectory() as folder, Journal(Path(folder)) as aside:
+        record = aside.suite(suite.name, HANDLER, log=log_name(suite.name, HANDLER))
+        await handler.run_handler(replace(context, journal=aside), suite, suite.start, record, confirm)
 
 
 def _commonest(suites: Sequence[Suite]) -> Launch | None:

@@ -1,4 +1,4 @@
-"""Takes one suite from its listing, through first attempts, to its retries.
+"""Takes one suite from its listing, through first attempts and retries, to the confirmation of its wrong results.
 
 The decisions are made in shards.py, retries.py and exits.py. This module carries them out.
 """
@@ -15,8 +15,9 @@ from dataclasses import replace
 
 from torchgate.config.rules.names import Names
 from torchgate.config.rules.policy import Decision, overrule
+from torchgate.model.failures import was_wrong
 from torchgate.model.results import EXIT, LISTING, UNRUN, Outcome, Result, Status, SuiteResult
-from torchgate.runner import shards
+from torchgate.runner import confirm, shards
 from torchgate.runner.batch import BatchRun
 from torchgate.runner.context import Context
 from torchgate.runner.exits import Exits
@@ -48,6 +49,7 @@ class SuiteRun:
         self._sharding = Sharding(may_split, in_order=suite.in_order)
         self._retries = Retries(self._allowed_retries)
         self._exits = Exits(may_replay=settings.retries > 0, is_seen=True)
+        self._sightings = confirm.Sightings()
         self._last_result = 0.0
         self._sample = context.budget and Sample(context.budget, suite, launch, record, self._time)
         self._new: set[str] = set()  # tests that an earlier sample did not have
@@ -63,11 +65,32 @@ class SuiteRun:
                 await self._spawner.close()  # the wait can be long
                 await self._add(rest, SPARE)
                 await self._retry_all()
+            await self.confirm()
             self._journal.update(self._record, done=True)
         finally:
             if self._sample:
                 self._sample.close()
             await self._spawner.close()
+
+    async def confirm(self) -> None:
+        """Run the wrong results under other conditions. A flaky rule says that a test may be wrong by chance."""
+        record, policy = self._record, self._context.policy
+        if not (tests := confirm.suspects(record)):
+            return
+        decisions = self._decisions = self._decisions or policy.for_tests(record.name, list(record.tests))
+        failed = [test for test in tests if record.tests[test].outcome.counts]
+        flaky = [test for test in tests if not record.tests[test].outcome.counts]
+        flaky = [test for test in flaky if "flaky" not in decisions.get(test, {})]
+        if not (failed or flaky):
+            return
+        await self._spawner.close()
+        self._time.renew()
+        alone = not self._retries.exclusive.isdisjoint(tests) or not self._ruled("serial").isdisjoint(tests)
+        async with self._ticket(BEGUN, alone) as grant:
+            ruled = policy.for_suite(record.name).env
+            await confirm.Confirmation(
+                self._context, record, self._launch, ruled, grant, self._limit, self._time, self._sightings
+            ).run(failed, flaky)
 
     async def _retry_in_order(self) -> None:
         if self._suite.in_order and self._sharding.was_split:
@@ -306,6 +329,8 @@ class SuiteRun:
             attempt = overrule(self._decisions[test], attempt)
             if attempt.outcome is Outcome.PASSED and not before.attempts:
                 self._journal.note(f"stale rule: {record.label} {test} passed despite xfail: {xfail}")
+        if attempt.outcome.counts and was_wrong(test, attempt):
+            self._sightings.note(test, history, test in within.retried, forked=not within.new_interpreter)
         weighed = self._retries.weigh(test, attempt, before, history, within)
         self._journal.attempt(record, test, weighed or attempt, decisive=weighed is not None)
         if attempt.outcome is Outcome.TIMEOUT:

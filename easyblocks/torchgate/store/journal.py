@@ -9,7 +9,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from torchgate.model.results import UNRUN, Cause, Outcome, Result, Results, Span, Status, SuiteResult
+from torchgate.model.results import (
+    FIRST_VERSION,
+    SECOND_VERSION,
+    UNRUN,
+    Cause,
+    Evidence,
+    Outcome,
+    Result,
+    Results,
+    Span,
+    Status,
+    SuiteResult,
+)
 from torchgate.util import disk
 from torchgate.util.errors import OtherRun
 
@@ -86,7 +98,7 @@ class Journal:
         for text in (text for text in other.notes if text not in self.results.notes):
             self.note(text)
         if other.reference:
-            self.run(reference=other.reference)
+            self.run(**other.fields("reference", "reference_has_other_libraries"))
 
     def forget(self, suite: SuiteResult, test: str | None = None) -> None:
         """Reset a test, or the whole suite, to not run."""
@@ -106,6 +118,9 @@ class Journal:
         if attempt.cause and attempt.has_failed:
             fields.update(cause=attempt.cause, case=attempt.case)
         self._write("attempt" if decisive else "repeat", (suite.name, suite.variant), **fields)
+
+    def evidence(self, suite: SuiteResult, test: str, evidence: Evidence) -> None:
+        self._write("evidence", (suite.name, suite.variant), test=test, evidence=evidence)
 
     def settle(self, suite: SuiteResult, tests: list[str]) -> None:
         """Record that the process that ran these tests exited cleanly."""
@@ -147,7 +162,16 @@ def _parse(lines: Iterable[bytes], path: Path) -> tuple[Results, int]:
             length += len(line)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise OtherRun(f"{path} is damaged, or is not a torchgate journal ({error!r})") from None
+    if length and not results.version:
+        _from_old_release(results)
     return results, length
+
+
+def _from_old_release(results: Results) -> None:
+    """They recorded no version, and set SANDCASTLE=1 unless the user had set it."""
+    results.version = FIRST_VERSION if results.unlisted is None else SECOND_VERSION
+    variables = {**results.invocation.get("inherited", {}), **results.invocation.get("variables", {})}
+    results.sandcastle = variables.get("SANDCASTLE", "1") == "1"
 
 
 def _apply(results: Results, record: dict[str, Any]) -> None:
@@ -183,10 +207,19 @@ def _suite_from(fields: dict[str, Any]) -> SuiteResult:
 
 
 def _result(
-    outcome: str, seconds: float, text: str, attempts: int, node: str, cause: str | None = None, *more: Any
+    outcome: str,
+    seconds: float,
+    text: str,
+    attempts: int,
+    node: str,
+    cause: str | None = None,
+    case: str = "",
+    settled: bool = False,
+    evidence: str | None = None,
 ) -> Result:
     known = Cause(cause) if cause else None
-    return Result(Outcome(outcome), seconds, sys.intern(text), attempts, sys.intern(node), known, *more)
+    found = Evidence(evidence) if evidence else Evidence.UNTRIED
+    return Result(Outcome(outcome), seconds, sys.intern(text), attempts, sys.intern(node), known, case, settled, found)
 
 
 def _apply_to_suite(suite: SuiteResult, kind: str, record: dict[str, Any], node: str) -> None:
@@ -201,6 +234,8 @@ def _apply_to_suite(suite: SuiteResult, kind: str, record: dict[str, Any], node:
         suite.unchosen, suite.is_partial = suite.unchosen + len([suite.tests.pop(t) for t in record["tests"]]), True
     elif kind == "settled":
         suite.tests.update({test: suite.tests[test]._replace(settled=True) for test in record["tests"]})
+    elif kind == "evidence":
+        suite.tests[record["test"]] = suite.tests[record["test"]]._replace(evidence=Evidence(record["evidence"]))
     elif kind == "process":
         suite.spans.append(Span(**record))
     elif kind == "forget" and record["test"] is not None:

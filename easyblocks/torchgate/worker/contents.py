@@ -7,9 +7,11 @@ import importlib.metadata
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 HELPERS = "torch/testing/_internal"  # patches to the tests change these, so they are no part of the build
 ON_THE_PATH = "the code on Python's path"
+SANDCASTLE = "SANDCASTLE"
 SAMPLE = 1 << 20  # bytes from each end of a library; the whole is gigabytes, and pip's record covers it
 
 
@@ -23,7 +25,15 @@ def of_the_rest() -> dict[str, str]:
     for each in importlib.metadata.distributions():
         if "Name" in (data := each.metadata):
             digests.setdefault(f"the package {data['Name']}", _digest([], [data["Version"], *_record(each)]))
+    # Releases before 0.3.0 always set it and kept no digest of it, so it is its absence that is recorded.
+    if os.environ.get(SANDCASTLE) != "1" and _helpers_read(SANDCASTLE):
+        digests[SANDCASTLE] = "off"
     return {**digests, ON_THE_PATH: of_path(sys.path)}
+
+
+def _helpers_read(variable: str) -> bool:
+    helpers = (path for name, path in _files(HELPERS) if name == f"{HELPERS}/common_utils.py")
+    return any(variable.encode() in Path(path).read_bytes() for path in helpers)
 
 
 def of_path(entries: Iterable[str]) -> str:

@@ -14,7 +14,20 @@ from xml.etree.ElementTree import Element
 from torchgate.formats.importers import lines
 from torchgate.formats.importers.builder import check_limit
 from torchgate.formats.reports import json_report, junit
-from torchgate.model.results import GOING, SELECTION, WAS_GOING, Cause, Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.results import (
+    FIRST_VERSION,
+    GOING,
+    SECOND_VERSION,
+    SELECTION,
+    WAS_GOING,
+    Cause,
+    Evidence,
+    Outcome,
+    Result,
+    Results,
+    Status,
+    SuiteResult,
+)
 from torchgate.model.verdict import judge
 from torchgate.util.errors import UsageError
 
@@ -22,8 +35,9 @@ LARGEST = 1 << 30  # characters of JSON
 Document = dict[str, Any]  # in the shape of results.json
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, EOFError, zlib.error)
 _KEPT = ["notes", "inexact", "started", "seconds", "facts", "rules", "reference", "missing", "baseline", "sample"]
-_KEPT += ["unlisted", "waiting"]
+_KEPT += ["unlisted", "waiting", "version", "kind", "sandcastle"]
 _CAUSES = {cause.value: cause for cause in Cause}  # a later release may know more
+_EVIDENCE = {evidence.value: evidence for evidence in Evidence}
 _REASONS = {
     "interrupted": "the run was interrupted: ",
     "gpu_error": "PyTorch cannot initialise a GPU that is visible here: ",
@@ -45,6 +59,7 @@ def read_json(path: Path) -> Results:
 
 def restore(document: Document) -> Results:
     results, reasons = Results(interrupted=""), document["reasons"]
+    results.version = SECOND_VERSION if "unlisted" in document else FIRST_VERSION  # unless it says
     kept = [key for key in vars(results) if key in _KEPT or key.startswith("max_")]
     vars(results).update({key: document[key] for key in (*kept, "folder") if key in document})
     vars(results).update({key: value for key, value in document.get("selection", {}).items() if key in SELECTION})
@@ -73,6 +88,7 @@ def _suite(fields: Document) -> SuiteResult:
     for test in fields["tests"]:
         known = {key: value for key, value in test.items() if key in Result._fields}
         known.update(outcome=Outcome(test["outcome"]), cause=_CAUSES.get(test.get("cause")))
+        known["evidence"] = _EVIDENCE.get(test.get("evidence"), Evidence.UNTRIED)
         suite.tests[test["id"]] = Result(**{"attempts": 1, **known})
     return suite
 
@@ -118,5 +134,8 @@ def _enter(suite: Document, case: Element) -> bool:
     else:
         name = suite.get("ids", {}).get(str(len(suite["tests"])), name)
         seconds = float(case.attrib["time"])
-        suite["tests"].append({"id": name, "outcome": outcome, "message": message, "seconds": seconds})
+        evidence = suite.get("evidence", {}).get(name)
+        suite["tests"].append(
+            {"id": name, "outcome": outcome, "message": message, "seconds": seconds, "evidence": evidence}
+        )
     return not status

@@ -16,6 +16,7 @@ from torchgate.util.errors import UsageError
 
 _EB_LINE = re.compile(r"== (?:[0-9-]+ \S+ \S+ INFO )?torchgate: (?:summary of |results and logs are (kept )?in (.*))")
 _COUNT_LINE = re.compile(r"torchgate: (\w+): (?:at least )?([0-9]+) failed tests \(out of ([0-9]+)\), limit ([0-9]+); ")
+_GPU_LINE = re.compile(r"GPU variants, counted apart: .* limit ([0-9]+)$")
 _WORDS = {word: outcome.value for outcome, words in wording.NOUNS.items() for word in words}
 _COUNTS = re.compile(rf"([0-9]+) (?:test )?({'|'.join(_WORDS)}|passed|skipped|xfailed|flaky)\b")
 ONLY_SUMMARY = "Only the summary is at hand. It names some of the failures, and counts the other tests."
@@ -89,7 +90,9 @@ def _document(lines: list[str]) -> own.Document:
     reasons = [line.partition(": ")[2] for line in lines if line.startswith(("REJECTED: ", "UNFINISHED: "))]
     rest = _counts(lines[len(reasons) or 1]) + _counts(lines[-1][head.end() :])
     suites = _suites(sections, rest)
+    gpu_limits = [int(found[1]) for found in map(_GPU_LINE.match, lines) if found]
     return {
+        "max_failed_gpu_tests": max(gpu_limits, default=None),
         "verdict": head[1],
         "reasons": reasons,
         "failed": int(head[2]),

@@ -11,7 +11,7 @@ from torchgate.model.verdict import some
 
 MACHINE, BUILD, PACKAGES, RULES, SELECTION = TOPICS = ("Machine", "Build", "Packages", "Rules", "Selection")
 OF_BUILD = ("pytorch", "python", "accelerator", "toolkit", "features")
-LIMITS = ("max_failed_tests", "max_flaky", "max_wrong", "max_lost", "max_regressions")
+LIMITS = ("max_failed_tests", "max_failed_gpu_tests", "max_flaky", "max_wrong", "max_lost", "max_regressions")
 UNKNOWN = "not recorded"
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchgate.formats.reports import commands
-from torchgate.model import causes, untested
+from torchgate.model import causes, untested, wrong
 from torchgate.model.failures import NOUNS, Kind, diagnose
-from torchgate.model.results import SELECTION, Result, Results, SuiteResult
+from torchgate.model.results import SELECTION, Evidence, Result, Results, SuiteResult
 from torchgate.model.verdict import judge
 
 FORMAT = 1
@@ -19,6 +19,7 @@ def render(results: Results) -> Iterator[str]:
     verdict, groups = judge(results), causes.group(results)
     head = {
         "format": FORMAT,
+        **results.fields("version", "kind", "sandcastle"),
         "verdict": "accepted" if verdict.accepted else "rejected",
         "unfinished": results.is_going,
         **results.fields("unlisted", "waiting"),
@@ -29,6 +30,8 @@ def render(results: Results) -> Iterator[str]:
         **results.fields("notes", "inexact", "rules"),
         "total": verdict.total,
         "failed": verdict.failed,
+        "gpu_variants": verdict.gpu and verdict.gpu._asdict(),
+        **results.fields("max_failed_gpu_tests"),
         **results.fields("max_failed_tests", "max_flaky", "max_wrong", "started", "seconds", "facts", "reference"),
         **results.fields("missing", "max_lost", "max_regressions", "baseline", "folder"),
         **results.fields(*["sample"] * bool(results.sample)),
@@ -37,22 +40,33 @@ def render(results: Results) -> Iterator[str]:
         "causes": [_cause(cause) for cause in groups],
     }
     yield json.dumps(head)[:-1] + ', "suites": ['
+    evidence = wrong.by_suite(results)
     for index, suite in enumerate(results.suites.values()):
-        yield (",\n" if index else "\n") + json.dumps(_suite(results, suite))
+        yield (",\n" if index else "\n") + json.dumps(_suite(results, suite, evidence[suite.label]))
     yield "\n]}\n"
 
 
 def _cause(cause: causes.Group) -> dict[str, Any]:
     of_miss = ("operator", "device", "dtypes", "worst") if cause.operator else ()
     fields = {name: getattr(cause, name) for name in ("line", "kind", "name", "advice", "size", "suites", *of_miss)}
+    if cause.kind is Kind.WRONG:
+        fields.update(_evidence(cause.evidence))
     return {**fields, "example": [cause.example[0].label, cause.example[1]]}
 
 
-def _suite(results: Results, suite: SuiteResult) -> dict[str, Any]:
+def _evidence(evidence: Evidence) -> dict[str, Any]:
+    return {"evidence": evidence, "confirmed": evidence.confirms}
+
+
+def _suite(results: Results, suite: SuiteResult, evidence: dict[str, Evidence]) -> dict[str, Any]:
     names: tuple[str, ...] = ("name", "variant", "status", "reason", "log", "max_failed", "unnamed", "reference")
     names += ("is_partial", "unchosen") * suite.is_partial
     fields = {**{name: getattr(suite, name) for name in names}, "rerun": commands.rerun(results, suite)}
-    return {**fields, "tests": [_test(*item, commands.rerun(results, suite, item[0])) for item in suite.tests.items()]}
+    tests = [_test(name, result, commands.rerun(results, suite, name)) for name, result in suite.tests.items()]
+    for test in tests:
+        if test["id"] in evidence:
+            test.update(_evidence(evidence[test["id"]]))
+    return {**fields, "tests": tests}
 
 
 def _test(name: str, result: Result, rerun: str) -> dict[str, Any]:

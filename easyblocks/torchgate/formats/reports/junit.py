@@ -10,9 +10,8 @@ from xml.sax.saxutils import quoteattr
 
 from torchgate.formats.reports import commands
 from torchgate.formats.reports.wording import printable, printable_lines
-from torchgate.model import causes
-from torchgate.model.failures import Kind, diagnose
-from torchgate.model.results import SELECTION, Outcome, Result, Results, Status, SuiteResult
+from torchgate.model import causes, wrong
+from torchgate.model.results import SELECTION, Evidence, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import judge
 
 TAGS = {Outcome.FAILED: "failure", Outcome.SKIPPED: "skipped", Outcome.XFAILED: "skipped"}
@@ -29,25 +28,24 @@ def render(results: Results) -> Iterator[str]:
         RUN: {
             "reasons": reasons,
             **limits,
+            **results.fields("version", "kind", "sandcastle"),
             **results.fields("inexact", "facts", "missing", "baseline", "sample", "unlisted", "waiting", "folder"),
             "selection": results.fields(*SELECTION),
         }
     }
-    for suite in sorted(results.suites.values(), key=lambda suite: not _has_wrong_result(suite)):
+    evidence = wrong.by_suite(results)
+    for suite in sorted(results.suites.values(), key=lambda suite: not evidence[suite.label]):
         ids = {number: name for number, name in enumerate(suite.tests) if not name.isprintable()}
-        fields = {"name": suite.name, "variant": suite.variant, "max_failed": suite.max_failed, "ids": ids}
+        fields: dict[str, object] = {"name": suite.name, "variant": suite.variant, "max_failed": suite.max_failed}
+        fields.update(ids=ids, evidence=evidence[suite.label])
         fields.update({"is_partial": True, "unchosen": suite.unchosen} if suite.is_partial else {})
         reruns = {name: commands.rerun(results, suite, name) for name in suite.tests if results.folder}
         reruns["<broken>"] = commands.rerun(results, suite)
-        yield from _suite(suite.label, list(_entries(suite)), {**once, SUITE: fields}, reruns)
+        yield from _suite(suite.label, list(_entries(suite)), {**once, SUITE: fields}, reruns, evidence[suite.label])
         once = {}
     if reasons:
-        yield from _suite(VERDICT[0], [(VERDICT[1], Result(Outcome.ERROR, message="; ".join(reasons)))], once, {})
+        yield from _suite(VERDICT[0], [(VERDICT[1], Result(Outcome.ERROR, message="; ".join(reasons)))], once, {}, {})
     yield "</testsuites>\n"
-
-
-def _has_wrong_result(suite: SuiteResult) -> bool:
-    return any(diagnose(*failure).kind is Kind.WRONG for failure in suite.failures().items())
 
 
 def _entries(suite: SuiteResult) -> Iterator[tuple[str, Result]]:
@@ -60,7 +58,11 @@ def _entries(suite: SuiteResult) -> Iterator[tuple[str, Result]]:
 
 
 def _suite(
-    label: str, entries: list[tuple[str, Result]], properties: dict[str, object], reruns: dict[str, str]
+    label: str,
+    entries: list[tuple[str, Result]],
+    properties: dict[str, object],
+    reruns: dict[str, str],
+    evidence: dict[str, Evidence],
 ) -> Iterator[str]:
     tags, label = Counter(_tag(result) for _, result in entries), printable(label)
     seconds = sum(result.seconds for _, result in entries)
@@ -71,9 +73,9 @@ def _suite(
     if properties:
         tagged = (f'<property name="{key}" value={quoteattr(json.dumps(value))}/>' for key, value in properties.items())
         yield f"<properties>{''.join(tagged)}</properties>\n"
-    yield from (
-        tostring(_case(label, *entry, reruns.get(entry[0], "")), encoding="unicode") + "\n" for entry in entries
-    )
+    for name, result in entries:
+        case = _case(label, name, result, reruns.get(name, ""), evidence.get(name))
+        yield tostring(case, encoding="unicode") + "\n"
     yield "</testsuite>\n"
 
 
@@ -81,10 +83,11 @@ def _tag(result: Result) -> str:
     return TAGS.get(result.outcome, "error" if result.outcome.counts else "")
 
 
-def _case(label: str, name: str, result: Result, rerun: str) -> Element:
+def _case(label: str, name: str, result: Result, rerun: str, evidence: Evidence | None) -> Element:
     case = Element("testcase", classname=label, name=printable(name), time=f"{result.seconds:.3f}")
     if tag := _tag(result):
-        detail = SubElement(case, tag, message=printable(causes.summary(name, result)) or result.outcome.value)
+        message = printable(causes.summary(name, result)) or result.outcome.value
+        detail = SubElement(case, tag, message=f"{message}; {wrong.describe(evidence)}" if evidence else message)
         detail.set("type", result.outcome.value)
         if result.outcome.counts:
             detail.text = printable_lines(result.message)

@@ -44,8 +44,7 @@ def _head(results: Results) -> Iterator[str]:
     yield ""
     yield from (f"- {verdict.word.capitalize()}: {code(reason)}" for reason in verdict.reasons[:5])
     yield f"- {wording.against_limit(results, verdict)}"
-    compared = wording.against_reference(results), wording.against_baseline(results)
-    yield from (f"- {code(line)}" for line in compared if line)
+    yield from (f"- {code(line)}" for line in wording.comparisons(results, verdict))
     if machine := wording.machine(results):
         yield f"- Machine: {code(machine)}"
     for command in commands.for_all(results, results.suites.values())[:1]:
@@ -60,7 +59,7 @@ def _tables(results: Results, groups: list[causes.Group]) -> list[tuple[list[str
     flaky = [(count, [code(s.label), str(count)]) for s in suites if (count := s.tally()[Outcome.FLAKY])]
     wrong, near = ([_miss(each) for each in groups if each.kind is kind] for kind in (Kind.WRONG, Kind.NEAR))
     return [
-        (["Wrong result", "Tests", "At worst", "Example"], "failed test", wrong),
+        (["Wrong result", "Tests", "At worst", "Example", "Evidence"], "failed test", wrong),
         (["Warning"], "warning", remarks),
         (["No longer run"], "group", [(1, [code(text)]) for text in wording.losses(results)]),
         (["Regression"], "regression", [(1, [code(text)]) for text in regressions(results)]),
@@ -87,13 +86,18 @@ def _cause(cause: causes.Group) -> Row:
 
 
 def _miss(cause: causes.Group) -> Row:
-    return cause.size, [code(cause.line), str(cause.size), cause.worst, code(cause.example[1])]
+    cells = [code(cause.line), str(cause.size), cause.worst, code(cause.example[1])]
+    if cause.kind is Kind.WRONG:
+        cells.append(wording.evidence(cause))
+    return cause.size, cells
 
 
 def _tests(results: Results, groups: list[causes.Group], room: int) -> str:
     """The failing tests in the order of their causes, and then the flaky. Columns are dropped before any test is."""
     tests = [(suite, test) for each in groups for suite, test in each.tests]
-    tests = [(suite, test) for suite, test in tests if suite.tests[test].outcome is not Outcome.NOT_RUN]
+    tests = [
+        (suite, test) for suite, test in tests if suite.tests[test].outcome not in (Outcome.NOT_RUN, Outcome.FLAKY)
+    ]
     for suite in results.suites.values():
         tests += [(suite, test) for test, result in suite.tests.items() if result.outcome is Outcome.FLAKY]
     titles = ["Test", "Suite", "Outcome", "Reason", "To repeat it"]

@@ -24,7 +24,7 @@ def _lines(results: Results, brief: bool) -> Iterator[str]:
     failures = [kind for kind in wording.NOUNS if kind is not Outcome.NOT_RUN]
     yield from [f"{verdict.word.upper()}: {reason}" for reason in verdict.reasons][:most] or ["ACCEPTED"]
     yield wording.counts(results, verdict)
-    yield from filter(None, [wording.against_reference(results), wording.against_baseline(results)])
+    yield from wording.comparisons(results, verdict)
     groups = causes.group(results)
     yield from section("Wrong results", [_miss(cause) for cause in groups if cause.kind is Kind.WRONG], most)
     yield from [""] if verdict.warnings and groups and groups[0].kind is Kind.WRONG else []
@@ -75,7 +75,8 @@ def _cause(cause: causes.Group) -> str:
 
 def _miss(cause: causes.Group) -> str:
     suite, test = cause.example
-    return f"{cause.line}: {plural(cause.size, 'test')}; at worst {cause.worst} ({suite.label} {short(test)})"
+    size = f"{cause.line}: {plural(cause.size, 'test')}; at worst {cause.worst} ({suite.label} {short(test)})"
+    return "; ".join(filter(None, [size, wording.evidence(cause)]))
 
 
 def _tests(suites: Iterable[SuiteResult], outcomes: Sequence[Outcome]) -> list[str]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 
-from torchgate.model import causes, untested
+from torchgate.model import causes, untested, wrong
+from torchgate.model.failures import Kind
 from torchgate.model.results import Outcome, Results, Status, SuiteResult
 from torchgate.model.verdict import Verdict, plural, short, some
 
@@ -70,6 +71,21 @@ def against_limit(results: Results, verdict: Verdict) -> str:
         f"{_at_least(results)}{verdict.failed} failed tests (out of {verdict.total}), "
         f"limit {results.max_failed_tests}; {not_counted}; suites: {suites}{_of_sample(results)}{time}"
     )
+
+
+def against_gpu_limit(verdict: Verdict) -> str:
+    if not (gpu := verdict.gpu):
+        return ""
+    return f"GPU variants, counted apart: {gpu.failed} failed (out of {gpu.ran} that ran), limit {gpu.limit}"
+
+
+def comparisons(results: Results, verdict: Verdict) -> list[str]:
+    """What stands beside the count."""
+    return list(filter(None, [against_gpu_limit(verdict), against_reference(results), against_baseline(results)]))
+
+
+def evidence(cause: causes.Group) -> str:
+    return wrong.describe(cause.evidence) if cause.kind is Kind.WRONG else ""
 
 
 def on_reference(suite: SuiteResult, test: str) -> str:

@@ -68,7 +68,8 @@ def _entries(results: Results, folder: Path) -> tuple[dict[Path, list[Entry]], l
     messages = {
         (suite.name, test): result.message
         for suite in results.suites.values()
-        for test, result in suite.failures().items()
+        for test, result in suite.tests.items()
+        if result.has_failed
     }
     for (suite, remedy), tests in remedies.of_tests(results).items():
         for test in tests:

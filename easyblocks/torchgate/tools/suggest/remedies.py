@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchgate.formats.reports.wording import why_broken
-from torchgate.model import causes
+from torchgate.model import causes, wrong
 from torchgate.model.failures import Kind
 from torchgate.model.results import EXIT, Outcome, Results, Status, SuiteResult
+from torchgate.model.verdict import some
 
 MORE_TIME = 3  # times the limit that was reached
 UNKNOWN_LIMIT = 1200  # seconds, for a log that does not state its own
@@ -35,21 +36,40 @@ class Remedy(NamedTuple):
 def of_tests(results: Results) -> dict[tuple[str, Remedy], list[str]]:
     """The failed tests of each suite and remedy, wrong results first. A test is there once for all its variants."""
     groups = causes.group(results)
-    wrong = {cause.operator for cause in groups if cause.kind is Kind.WRONG}
+    wrong_operators = {cause.operator for cause in groups if cause.kind is Kind.WRONG}
     chosen: dict[tuple[str, str], Remedy] = {}
     for cause in groups:
         for suite, test in cause.tests:
             if test != EXIT and suite.tests[test].outcome is not Outcome.NOT_RUN:
-                remedy = _remedy(cause, suite.tests[test].message, cause.operator in wrong)
+                remedy = _remedy(cause, suite.tests[test].message, cause.operator in wrong_operators)
                 if (earlier := chosen.get((suite.name, test))) is None or (remedy.objection and not earlier.objection):
                     chosen[suite.name, test] = remedy
     tests: dict[tuple[str, Remedy], list[str]] = {}
+    objection = _objection_to_all(results)
     for (name, test), remedy in chosen.items():
-        tests.setdefault((name, remedy), []).append(test)
+        tests.setdefault((name, _or_else(remedy, objection)), []).append(test)
     return tests
 
 
-def of_broken(suite: SuiteResult) -> Remedy:
+def _objection_to_all(results: Results) -> str:
+    """Any failure of a build that computes wrongly may come from that, so no rule is to hide one."""
+    confirmed = (miss.diagnosis.subject.operator for miss in wrong.find(results) if miss.evidence.confirms)
+    operators = list(dict.fromkeys(confirmed))
+    return f"WARNING: this build has confirmed wrong results ({some(operators)}), so mend it first" if operators else ""
+
+
+def of_broken(results: Results) -> dict[str, Remedy]:
+    """By suite. A run that has not come to its end has none."""
+    suites = [] if results.interrupted else broken(results)
+    objection = _objection_to_all(results)
+    return {suite.name: _or_else(_of_broken(suite), objection) for suite in suites}
+
+
+def _or_else(remedy: Remedy, objection: str) -> Remedy:
+    return remedy._replace(objection=remedy.objection or objection)
+
+
+def _of_broken(suite: SuiteResult) -> Remedy:
     reason = why_broken(suite)
     if _LIMIT.match(suite.reason):
         return _more_time(reason, suite.reason)

@@ -26,8 +26,8 @@ def render(results: Results) -> Iterator[str]:
         yield "# This run has not come to its end, so a retry may yet pass some of these tests.\n"
     for (name, remedy), tests in remedies.of_tests(results).items():
         yield rule(name, [] if remedy.whole_suite else tests, when, remedy)
-    for suite in () if results.interrupted else remedies.broken(results):
-        yield rule(suite.name, [], when, remedies.of_broken(suite))
+    for name, remedy in remedies.of_broken(results).items():
+        yield rule(name, [], when, remedy)
     yield from (f"\n# No rule for {printable(line)}\n" for line in unskippable(results))
 
 

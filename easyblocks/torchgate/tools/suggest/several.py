@@ -46,8 +46,8 @@ def _groups(runs: Sequence[Results]) -> dict[tuple[str, Remedy, Runs, Runs], lis
         for (suite, remedy), tests in remedies.of_tests(run).items():
             for test in tests:
                 found[suite, test][place] = remedy
-        for broken in () if run.interrupted else remedies.broken(run):
-            found[broken.name, LISTING][place] = remedies.of_broken(broken)
+        for suite, remedy in remedies.of_broken(run).items():
+            found[suite, LISTING][place] = remedy
     groups: dict[tuple[str, Remedy, Runs, Runs], list[str]] = defaultdict(list)
     variants = [run.by_name() for run in runs]
     for (suite, test), needed in found.items():

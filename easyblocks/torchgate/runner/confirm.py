@@ -1,0 +1,150 @@
+"""Runs a suite's wrong results again under other conditions, to learn whether the build or the test is at fault.
+
+Only two runs that differ in one thing are evidence. So a pass on another path counts only if the same tests, run in the
+same way, fail on the usual one. A race needs both outcomes from processes that are alike.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Callable
+
+from torchgate.model.failures import was_wrong
+from torchgate.model.results import Evidence, Outcome, Result, SuiteResult
+from torchgate.runner.batch import BatchRun
+from torchgate.runner.context import Context
+from torchgate.runner.model import Launch
+from torchgate.runner.schedule import Grant
+from torchgate.runner.spawner import Spawner
+from torchgate.runner.time_limit import TimeLimit
+from torchgate.worker.protocol import Batch, Listed
+
+THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS")
+OTHER_PATHS = {
+    Evidence.SCALAR: {"ATEN_CPU_CAPABILITY": "default"},
+    Evidence.ONE_THREAD: dict.fromkeys(THREADS, "1"),
+}
+REPEATS = 30  # a race that strikes in one run of ten shows in 96% of such series
+REPEAT_SECONDS = 600  # after which no further repeat starts
+
+
+def suspects(record: SuiteResult) -> list[str]:
+    """The wrong results that have yet to be run under other conditions."""
+    untried = (item for item in record.tests.items() if item[1].message and item[1].evidence is Evidence.UNTRIED)
+    return [test for test, result in untried if was_wrong(test, result)]
+
+
+@dataclass
+class Sightings:
+    """Where a suite's tests were wrong in their ordinary attempts."""
+
+    histories: dict[str, Sequence[str]] = field(default_factory=dict)  # the tests of the first process that had each
+    alone: set[tuple[str, bool]] = field(default_factory=set)  # in a retry with no test before it; whether forked
+
+    def note(self, test: str, history: Sequence[str], is_retry: bool, forked: bool) -> None:
+        self.histories.setdefault(test, history)  # which may grow, and is cut when it is used
+        if is_retry and len(history) == 1:
+            self.alone.add((test, forked))
+
+
+@dataclass
+class Confirmation:
+    context: Context
+    record: SuiteResult
+    launch: Launch
+    ruled: Collection[str]  # variables that a rule sets
+    grant: Grant
+    limit: Callable[[str | None], float]  # for a test
+    time: TimeLimit
+    sightings: Sightings
+
+    async def run(self, failed: list[str], flaky: list[str]) -> None:
+        """Records the evidence on each. Tests run backwards, as their retries do."""
+        failed, flaky = failed[::-1], flaky[::-1]
+        for evidence, env in OTHER_PATHS.items():
+            there = await self._in_new_interpreter(failed, env)
+            passing = {test for test in there if self._has_passed(test, there[test])}
+            here = await self._in_new_interpreter(failed, {}) if passing else {}
+            for test in failed:
+                if test in passing and test in here and was_wrong(test, here[test]):
+                    self._record(test, evidence)
+                elif test in passing:
+                    flaky.append(test)
+            failed = [test for test in failed if test not in passing]
+        for test in failed:
+            self._record(test, Evidence.EVERY_PATH)
+        if flaky:
+            await self._repeat(flaky)
+
+    async def _repeat(self, tests: list[str]) -> None:
+        wrong, right = set[str](), set[str]()
+        spawner = Spawner(self.context, self.record, self.launch, self.ruled)
+        end = self.time.spent + REPEAT_SECONDS
+        try:
+            if not await self._open(spawner):
+                return
+            wrong.update(test for test in tests if (test, spawner.can_fork) in self.sightings.alone)
+            for _ in range(REPEATS):
+                seen = await self._run(spawner, tests)
+                wrong.update(test for test in seen if was_wrong(test, seen[test]))
+                right.update(test for test in seen if self._has_passed(test, seen[test]))
+                if len(wrong & right) == len(tests) or self.time.spent > end:
+                    break
+        finally:
+            await spawner.close()
+        for test in tests:
+            if test in wrong:
+                self._record(test, Evidence.RACE if test in right else Evidence.CONTEXT)
+            elif test in right:
+                self._record(test, Evidence.CONTEXT if await self._is_polluted(test) else Evidence.ONCE)
+
+    async def _is_polluted(self, test: str) -> bool:
+        """Whether it is wrong again after the tests that came before it."""
+        history = self.sightings.histories.get(test, [test])
+        if history[0] == test:
+            return False
+        seen = await self._in_new_interpreter(history[: history.index(test) + 1], {})
+        return test in seen and was_wrong(test, seen[test])
+
+    def _has_passed(self, test: str, attempt: Result) -> bool:
+        return attempt.outcome is Outcome.PASSED and self.record.tests[test].case in ("", attempt.case)
+
+    def _record(self, test: str, evidence: Evidence) -> None:
+        self.context.journal.evidence(self.record, test, evidence)
+
+    async def _in_new_interpreter(self, tests: Sequence[str], env: Mapping[str, str]) -> dict[str, Result]:
+        if not tests:
+            return {}
+        plain = replace(self.context, settings=replace(self.context.settings, fork=False, shortcuts=False))
+        spawner = Spawner(plain, self.record, self.launch.with_env(dict(env)), self.ruled)
+        try:
+            return await self._run(spawner, tests) if await self._open(spawner) else {}
+        finally:
+            await spawner.close()
+
+    async def _open(self, spawner: Spawner) -> bool:
+        with self.time.spending():
+            return isinstance(await spawner.open(self.grant, self.limit(None)), Listed)
+
+    async def _run(self, spawner: Spawner, tests: Sequence[str]) -> dict[str, Result]:
+        seen: dict[str, Result] = {}
+
+        def report(test: str, attempt: Result, _: list[str]) -> None:
+            seen[test] = attempt
+            self.context.journal.attempt(self.record, test, attempt, decisive=False)
+
+        shard = deque(tests)
+        with self.time.spending():
+            while shard and self.time.left > 0:
+                if not (process := await spawner.get(self.grant, 0, self.limit(None), new_interpreter=False)):
+                    break
+                names = list(shard) if self.launch.command.tests else []
+                batch = Batch(is_retry=True, tests=names, timeout=max(map(self.limit, names), default=0))
+                run = BatchRun(process, batch, shard, self.time, self.limit, report, lambda *_: self.launch.per_test)
+                async with process:
+                    await run.run()
+                if not run.reported:
+                    break
+        return seen
