@@ -20,7 +20,7 @@ from torchgate.pipeline.local import Local
 from torchgate.pipeline.run import Interrupted, supervise
 from torchgate.runner.model import Suite
 from torchgate.slurm import shares
-from torchgate.store.folder import Mode
+from torchgate.store.folder import REQUEST, Mode
 from torchgate.util.errors import OtherRun, UsageError
 
 
@@ -77,7 +77,7 @@ def main() -> None:
     out, is_step = Path(sys.argv[1]), len(sys.argv) > 2
     if is_step:
         threading.Thread(target=_end_with_input, daemon=True).start()
-    with (out / slurm.REQUEST).open("rb") as file:
+    with (out / REQUEST).open("rb") as file:
         request = replace(_Unpickler(file).load(), environ=os.environ)
     backend = Survey if slurm.SURVEY in out.name else Share
     try:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torchgate.formats.reports import compare, junit, markdown, redact
 from torchgate.model import causes
 from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
+from torchgate.util.secrets import Secrets
 
 from tests.support.harness import ROOT, Tree, torchgate
 
@@ -117,7 +118,8 @@ def test_well_known_causes_are_named(line, name):
 
 
 def test_a_hidden_value_stays_hidden_where_a_message_was_cut():
-    made = redact.without(results(a={"1": ("error", "got hunter2-Z\n[...]\nZZZ-end here")}), ["hunter2-ZZZZZ-end"])
+    hidden = Secrets({"hunter2-ZZZZZ-end": "[hidden]"})
+    made = redact.without(results(a={"1": ("error", "got hunter2-Z\n[...]\nZZZ-end here")}), hidden)
     assert made.suites["a", None].tests["1"].message == "got [hidden]\n[...]\n[hidden] here"
 
 

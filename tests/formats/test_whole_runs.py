@@ -260,7 +260,7 @@ def varied():
     )
     made.suites["a", "gloo"] = replace(made.suites["a", None], variant="gloo")
     made.suites["c", None].status, made.suites["d", None].max_failed = Status.BROKEN, 1
-    made.suites["d", None].unnamed[Outcome.PASSED] = 2
+    made.suites["d", None].unnamed[Outcome.PASSED] = 12
     return replace(made, max_failed_tests=50, allowed_broken=1)
 
 

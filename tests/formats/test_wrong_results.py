@@ -9,12 +9,12 @@ from torchgate.model.verdict import judge
 from torchgate.store import any_results
 
 from tests.support.harness import ROOT, Tree, torchgate
-from tests.support.messages import NEAR, WRONG, as_pytest, results, tensors, traceback
+from tests.support.messages import NEAR, PASSING, WRONG, as_pytest, results, tensors, traceback
 
 LINE = "sin is wrong for float32 on the CPU"
 MADE = results(
     a={"C.test_out_cos_cpu_float32": NEAR, **{f"T.test_{n}": traceback("KeyError: 1") for n in range(3)}},
-    b={"C.test_out_sin_cpu_float32": WRONG},
+    b={"C.test_ref_sin_cpu_float32": traceback(tensors(999.0, 2.0), "test_ref"), **PASSING},
 )
 
 
@@ -24,9 +24,9 @@ def rendered(form, made=MADE):
 
 def test_wrong_results_lead_each_report():
     lines = rendered(text).splitlines()
-    assert lines[:4] == ["ACCEPTED", "5 test failures, 0 test errors (out of 5)", "", "Wrong results:"]
+    assert lines[:4] == ["ACCEPTED", "5 test failures, 0 test errors (out of 25)", "", "Wrong results:"]
     assert lines[4].startswith(f"  {LINE}: 1 test; at worst off by 999,")
-    assert lines[lines.index("Failing tests:") + 1].startswith("  b C.test_out_sin_cpu_float32: failed: wrong result:")
+    assert lines[lines.index("Failing tests:") + 1].startswith("  b C.test_ref_sin_cpu_float32: failed: wrong result:")
     assert LINE in next(line for line in rendered(markdown).splitlines() if line.startswith("| `"))
     assert ElementTree.fromstring(rendered(junit)).find("*/*/failure").get("message").startswith("wrong result: sin: ")
     document = json.loads(rendered(json_report))
@@ -84,6 +84,7 @@ def test_a_run_names_what_is_wrong_where_it_crashed_or_hung_and_what_is_missing(
         test_sin_cpu_float32=f"self.fail({tensors(999.0, 2.0).partition(': ')[2]!r})",
         test_1="print('bad alloc size', flush=True); os.abort()",
         test_2="time.sleep(600)",
+        **dict.fromkeys(["test_3", "test_4", "test_5"], "pass"),
     )
     tree.add("import no_such_package", "test_broken")
     run = tree.run("--max-wrong", 0, "--retries", 0, "--test-timeout", 5, "--allow-missing-failures", 1)

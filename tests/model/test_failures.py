@@ -13,6 +13,7 @@ from tests.support.messages import (
     ABORTED,
     HANDLED,
     NEAR,
+    PASSING,
     WRAPPED,
     WRONG,
     as_pytest,
@@ -89,6 +90,44 @@ def kind(message, test=SIN, outcome="failed"):
 )
 def test_a_miss_is_measured_against_its_tolerance(shape, error, expected):
     assert kind(shape(error)) == expected
+
+
+@pytest.mark.parametrize(
+    "test, source, expected",
+    [
+        (SIN, "self.assertEqual(op(x), 1)", "wrong"),
+        (SIN, "self.assertEqual(\n        op(x), 1\n    )", "wrong"),
+        ("T.test_sum", "self.assertEqual(x.sum().item(), 1)", "wrong"),
+        ("T.test_traces", "self.assertEqual(files, 1)", "other"),
+        (SIN, "self.assertEqual(", "other"),
+        (SIN, "self.assertEqual(\n        counters['fused'], 1\n    )", "other"),
+        (SIN, "self.assertEqual(file_num, 1)", "other"),
+        (SIN, "self.assertEqual(op(x).stride(0), 1)", "other"),
+    ],
+)
+def test_two_whole_numbers_are_a_result_only_with_a_sign_of_that(test, source, expected):
+    assert kind(traceback(SCALARS, source=source), test) == expected
+
+
+@pytest.mark.parametrize(
+    "numerical, analytical, more, expected",
+    [
+        ("0.8312", "-0.8312", "", "wrong"),
+        ("0.5-0.25j", "0.5+0.25j", "", "wrong"),
+        ("0.8312", "nan", "", "wrong"),
+        ("8312.1", "8330.7", "", "near"),
+        ("0.8312", "0.2", "\nFast gradcheck failed but element-wise differences are small.", "near"),
+        ("0.0001", "0.0001", "", "other"),
+        ("[0.1", "[0.9", "", "other"),
+    ],
+)
+def test_the_two_numbers_of_gradcheck_are_read(numerical, analytical, more, expected):
+    error = (
+        "torch.autograd.gradcheck.GradcheckError: Jacobian mismatch for output 0 with respect to input 0,\n"
+        f"numerical:tensor({numerical}, dtype=torch.float64)\n"
+        f"analytical:tensor({analytical}, dtype=torch.float64){more}"
+    )
+    assert kind(traceback(error), "C.test_fn_grad_sin_cpu_float64") == expected
 
 
 def test_a_comparison_without_a_tolerance_gets_that_of_its_type():
@@ -176,11 +215,15 @@ def test_wrong_results_lead_and_are_grouped_by_operator():
     ]
 
 
-def test_max_wrong_is_off_unless_set_and_leaves_the_count_alone():
-    made = results(a={SIN: WRONG, "C.test_out_cos_cpu_float32": NEAR, "T.test_x": ("flaky", WRONG)})
+def test_max_wrong_is_the_limit_for_all_wrong_results_and_leaves_the_count_alone():
+    made = results(a={SIN: WRONG, "C.test_out_cos_cpu_float32": NEAR, "T.test_x": ("flaky", WRONG)}, b=PASSING)
     made.suites["a", None].max_failed = 5
     verdicts = [judge(replace(made, max_wrong=limit)) for limit in (None, 1, 0)]
-    assert [verdict.reasons for verdict in verdicts] == [[], [], ["1 wrong result, more than max_wrong = 0: sin"]]
+    assert [verdict.reasons for verdict in verdicts] == [
+        ["1 confirmed wrong result: sin"],
+        [],
+        ["1 wrong result, more than max_wrong = 0: sin"],
+    ]
     assert {verdict.failed for verdict in verdicts} == {0}
 
 
@@ -197,7 +240,7 @@ def test_max_wrong_is_off_unless_set_and_leaves_the_count_alone():
     ],
 )
 def test_max_wrong_does_not_accept_what_it_cannot_see(message):
-    made = results(a={SIN: message or ("passed", "")})
+    made = results(a={SIN: message or ("passed", "")}, b=PASSING)
     made.suites["a", None].unnamed[Outcome.FAILED] = message is None
     assert judge(made).accepted
     assert "the figures of 1 failure are not at hand" in judge(replace(made, max_wrong=0)).reasons[0]

@@ -39,4 +39,4 @@ def test_a_later_failure_does_not_replace_a_wrong_result(second):
     ],
 )
 def test_numpys_scalars_and_truth_values_are_read(text, kind):
-    assert diagnose("a", failed(f"Traceback\nAssertionError: {text}\n")).kind is kind
+    assert diagnose("test_a_cpu_int64", failed(f"Traceback\nAssertionError: {text}\n")).kind is kind

@@ -86,7 +86,10 @@ def test_a_build_that_skips_what_its_baseline_ran_is_rejected_and_says_what_it_d
     assert "1 skipped test: needs LAPACK" in run.stdout and "met no GPU" in run.stdout
     (run.out / "results.json").rename(kept := tree.folder / "kept.json")
     again = json.loads(torchgate("report", kept, "--max-lost", 2, "--max-regressions", 0, "--format", "json").stdout)
-    assert again["reasons"] == ["1 regression, more than max_regressions = 0: test_a T.test_3"]
+    assert again["reasons"] == [
+        "1 suite of the baseline no longer ran any test: test_not_on_rocm",
+        "1 regression, more than max_regressions = 0: test_a T.test_3",
+    ]
     assert torchgate("report", good, "--baseline", good).returncode == 0
     assert "2 tests of the baseline" in torchgate("report", kept, "--baseline", good).stdout
     assert "needs LAPACK" in torchgate("report", kept, "--format", "markdown").stdout
@@ -101,3 +104,41 @@ def test_a_missing_feature_rejects_the_run_before_any_test(tree):
     tree.run()
     assert tree.resume("--expect", "mpi").json["verdict"] == "rejected"
     assert "the nearest valid one is 'lapack'" in tree.run("--expect", "lapak").stderr
+
+
+@pytest.mark.parametrize(
+    "suite, fields, whole",
+    [
+        ("as bs", {}, ["s"]),
+        ("as br", {}, ["s"]),
+        (Status.DECLINED, {}, ["s"]),
+        (Status.BROKEN, {}, ["s"]),
+        ("as b.", {}, []),
+        ("as bs c.", {}, []),
+        ("ar br", {}, []),
+        ("as", {"tests": ["a", "t"]}, []),
+        (Status.EXCLUDED, {}, []),
+    ],
+)
+def test_a_suite_that_is_lost_whole_rejects_whatever_the_limit(suite, fields, whole):
+    new = results(suite, allowed_broken=None, max_lost=100, **fields)
+    new.baseline = baseline.compare(results("a. b."), new, "old")
+    assert (new.baseline["lost_suites"], judge(new).accepted) == (whole, not whole)
+
+
+@pytest.mark.parametrize(
+    "name, before, now, is_lost",
+    [
+        ("distributed/test_nccl", True, False, False),
+        ("distributed/test_nccl", True, True, True),
+        ("distributed/test_nccl", False, False, True),
+        ("test_linalg", True, False, True),
+    ],
+)
+def test_a_skip_that_sandcastle_had_reported_as_a_pass_is_not_lost(name, before, now, is_lost):
+    old, new = results("a. b.", sandcastle=before), results("as bs", sandcastle=now)
+    for each in (old, new):
+        each.suites["s", None].name = name
+    new.baseline = baseline.compare(old, new, "old")
+    assert judge(new).accepted != is_lost
+    assert any("SANDCASTLE" in warning for warning in judge(new).warnings) != is_lost

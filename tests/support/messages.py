@@ -35,6 +35,7 @@ def stopped(first, frames, output=""):
 
 
 WRONG, NEAR = traceback(tensors(999.0, 2.0)), traceback(tensors(3e-05, 0.0004))
+PASSING = {f"T.test_passes_{number}": ("passed", "") for number in range(20)}
 ABORTED = "The process ended with signal 6 (Aborted) during this test."
 
 

@@ -3,15 +3,15 @@ import re
 import pytest
 from torchgate.config.rules import files
 from torchgate.config.rules.model import Layer
-from torchgate.model.results import SuiteResult
-from torchgate.tools.suggest import patch, rules
+from torchgate.model.results import Evidence, SuiteResult
+from torchgate.tools.suggest import patch, rules, several
 
-from tests.support.messages import ABORTED, NEAR, WRONG, results, stopped, traceback
+from tests.support.messages import ABORTED, NEAR, results, stopped, tensors, traceback
 
 MISSING = traceback("ModuleNotFoundError: No module named 'onnx'")
 LATE = "Still running at the {}'s limit of 20.5 s."
 TESTS = {
-    "C.test_out_sin_cpu_float32": WRONG,
+    "C.test_ref_sin_cpu_float32": traceback(tensors(999.0, 2.0), "test_ref"),
     "C.test_out_sin_cpu_float16": NEAR,
     "C.test_out_cos_cpu_float32": NEAR,
     "C.test_crash": ("crashed", stopped(ABORTED, [("test_a.py", 3, "test_crash")], "\n[[rule]]\x1b")),
@@ -50,6 +50,17 @@ def test_the_remedy_fits_the_cause(made, tmp_path):
     ]
 
 
+def test_no_rule_and_no_patch_is_written_for_a_build_with_a_confirmed_fault(made, tmp_path):
+    made.suites["test_d", None] = SuiteResult("test_d", reason="It ended with exit code 1.")
+    tests, name = made.suites["test_a", None].tests, "C.test_ref_sin_cpu_float32"
+    tests[name] = tests[name]._replace(evidence=Evidence.SCALAR)
+    for text in ("".join(rules.render(made)), "".join(several.render({"one": made, "other": made}))):
+        assert parsed(text, tmp_path) == {} and "this build has confirmed wrong results (sin)" in text
+    (tmp_path / "test").mkdir()
+    (tmp_path / "test/run_test.py").touch()
+    assert patch.write(made, tmp_path, tmp_path)[0] == []
+
+
 def test_a_rule_that_was_held_back_works_once_it_is_uncommented(made, tmp_path):
     text = re.sub(r"(?m)^# (?=\[|\]|\w+ = | +\")", "", "".join(rules.render(made)))
     assert len(parsed(text, tmp_path)) == len(TESTS) + 3
@@ -64,4 +75,4 @@ def test_a_patch_refuses_to_hide_wrong_results_crashes_and_missing_packages(made
     (written,) = tmp_path.glob("*.patch")
     skipped = re.findall(r'\("C", "(\w+)"', written.read_text())
     assert sorted(skipped) == ["test_last", "test_out_cos_cpu_float32", "test_plain", "test_slow"]
-    assert len(refused) == 6 and any("test_out_sin_cpu_float32: WARNING: a wrong result" in each for each in refused)
+    assert len(refused) == 6 and any("test_ref_sin_cpu_float32: WARNING: a wrong result" in each for each in refused)

@@ -14,6 +14,7 @@ from torchgate.kinds import runner_options
 from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
 from torchgate.store import folder
 from torchgate.tools.rerun import order, target
+from torchgate.util import secrets
 from torchgate.util.errors import UsageError
 
 from tests.kinds import test_ctest, test_pytest
@@ -241,9 +242,9 @@ def test_a_name_that_fits_several_failures_is_refused():
 
 def test_what_looks_like_a_secret_is_left_out():
     plain = {"TOKENIZERS_PARALLELISM": "0", "PYTEST_ADDOPTS": "-k 'a or b'", "CUDA_HOME": f"/store/{'a' * 32}"}
-    more = {"NVIDIA_API_KEY": "1", "TORCH_ID": "ghp_" + "a1" * 18, "PYTEST_MORE": "--password=a", "db_pass": "a"}
+    more = {"NVIDIA_API_KEY": "k", "TORCH_ID": "ghp_" + "a1" * 18, "PYTEST_MORE": "--password=a", "db_pass": "a"}
     everything = {**plain, **more, **SECRETS}
-    assert variables.without_secrets(everything, everything) == plain
+    assert variables.without_secrets(everything, secrets.find(everything)) == plain
 
 
 @pytest.mark.parametrize("arg", ["-x", "-vx", "--maxfail=2", "-n", "-n4", "--lf", "--capture=fd", "--junitxml=a"])

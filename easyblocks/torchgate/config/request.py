@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from torchgate.config.host import Facts
 from torchgate.config.rules.files import Configuration
 from torchgate.config.settings import Settings
+from torchgate.util.secrets import Secrets, find
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,11 @@ class Request:
     @property
     def software(self) -> str | None:
         return self.known.software or ("PyTorch" if self.kind == "pytorch" else None)
+
+    @property
+    def secrets(self) -> Secrets:
+        given = [rule.value for rule in self.configuration.rules if rule.action == "env"]
+        return find(self.environ, given, [" ".join(self.args), shlex.join(self.args), self.command or ""])
 
     @property
     def early_settings(self) -> Settings:

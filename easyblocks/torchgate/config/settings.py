@@ -320,6 +320,12 @@ class Settings:
 
 SETTINGS: dict[str, Setting] = {each.name: each.metadata["setting"] for each in fields(Settings)}
 LIMITS = {name: setting.limit for name, setting in SETTINGS.items() if setting.limit}
+# Those that a report shows. The others say where and for whom the tests run, which is a site's own business.
+BEAR_ON_THE_VERDICT = (
+    *LIMITS,
+    *("baseline", "reference", "expect", "profile", "budget", "seed", "deadline", "fail_fast", "only_failed"),
+    *("test_timeout", "suite_timeout", "retries", "fork", "shortcuts", "skip_smoke"),
+)
 PARAMETERS = {setting.parameter: name for name, setting in SETTINGS.items() if setting.parameter}
 
 

@@ -1,30 +1,18 @@
-"""Which variables of the environment may be stored or printed. Pure."""
+"""The variables that a command adds to an environment. Pure."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
+from torchgate.util.secrets import Secrets
+
 SEARCH_PATHS = ("PATH", "PYTHONPATH", "EBPYTHONPREFIXES", "LD_LIBRARY_PATH")
-SHORTEST_SECRET = 6  # a value such as "1" is everywhere
-_SECRET_NAME = re.compile(r"KEY|TOKEN(?!IZER)|SECRET|PASS(W|PHRASE|_|$)|CREDENTIAL|AUTH(?!OR_)|LICEN[CS]E|COOKIE|_PAT$")
-# A URL with a user or a query, an option for a secret, or a long random word outside a path.
-_SECRET_VALUE = re.compile(r"://\S*[@?]|(?i:token|secret|passw\w*|[-_]key)[= ]|^(?!/).*[A-Za-z0-9]{24}", re.DOTALL)
 
 
-def without_secrets(variables: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
-    """Less those that look like a secret by their name or value, or that hold one from the environment."""
-    secrets = [text for name, text in environ.items() if _is_named_so(name) and len(text) >= SHORTEST_SECRET]
-    return {
-        name: text
-        for name, text in variables.items()
-        if name in SEARCH_PATHS
-        or not (_is_named_so(name) or _SECRET_VALUE.search(text) or any(secret in text for secret in secrets))
-    }
-
-
-def _is_named_so(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name.upper()))
+def without_secrets(variables: Mapping[str, str], secrets: Secrets) -> dict[str, str]:
+    """A search path is always kept, since nothing would run without it."""
+    plain = secrets.without(variables)
+    return {name: text for name, text in variables.items() if name in plain or name in SEARCH_PATHS}
 
 
 def added(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:

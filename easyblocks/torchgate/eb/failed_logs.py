@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import shutil
 from pathlib import Path
 from typing import Any
 
 from easybuild.tools import config
 
 from torchgate.eb import internals, output
+from torchgate.store.folder import copy
 
 LOSS = "the results cannot be kept with the log of a failed installation"
 _folders: dict[str, dict[str, Path]] = {}  # by log, and by the name that each is to have
@@ -28,7 +28,7 @@ def _copy(real: Any, call: inspect.BoundArguments) -> Any:
         for name, folder in _folders.pop(block.logfile, {}).items():
             if folder.exists():
                 kept = Path(config.get_failed_install_logs_path(block.cfg), name)
-                shutil.copytree(folder, kept, symlinks=True)
+                copy(folder, kept)
                 message = f"results and logs are kept in {kept}"
                 output.say(block.log, message)
                 with open(block.logfile, "a", encoding="utf-8") as log:  # EasyBuild has closed it

@@ -17,6 +17,7 @@ from typing import Any
 from torchgate.config import variables
 from torchgate.config.request import Request
 from torchgate.config.rules.files import Configuration
+from torchgate.util import secrets
 from torchgate.worker.protocol import LIKE_THE_PROGRAM
 
 DEFAULTS = {"pytorch": "cd test && %(python)s run_test.py", "pytest": "%(python)s -m pytest"}
@@ -86,7 +87,10 @@ class Captured:
 
     @staticmethod
     def read(file: Path) -> Captured:
-        return Captured(**json.loads(file.read_text()))
+        """Removes the file, which has the whole environment."""
+        captured = Captured(**json.loads(file.read_text()))
+        file.unlink()
+        return captured
 
     def request(self, configuration: Configuration, kind: str) -> Request:
         script = self.argv[: kind == "pytorch"]
@@ -97,7 +101,7 @@ class Captured:
             environ=self.environ,
             configuration=configuration,
             args=[word for arg in self.argv[len(script) :] for word in _unwrapped(arg, kind)],
-            variables=variables.without_secrets(self._own_variables(), self.environ),
+            variables=variables.without_secrets(self._own_variables(), secrets.find(self.environ)),
         )
 
     def _own_variables(self) -> dict[str, str]:

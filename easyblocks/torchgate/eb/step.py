@@ -179,13 +179,18 @@ class TestStep:
 
     def _report(self, results: Results) -> list[str]:
         """The end of a failed build's log is published with its test report, so it gets no more than that report."""
-        public = testreport.public(results)
+        public = testreport.public(results, self._slurm_details())
         summary = list(text.render(public))
         self.say(f"summary of {self._block.name}'s tests\n" + "".join(summary))
         if len(summary) > LONG_SUMMARY:
             self._block.log.info("torchgate: in short\n%s", "".join(text.render(public, brief=True)))
         testreport.add(self.parent.full_mod_name, self._block.name, public)
         return judge(public).reasons
+
+    def _slurm_details(self) -> list[str]:
+        """Slurm's own messages may quote them."""
+        addresses = [option.rpartition("=")[2] for option in self.settings.slurm_options if "@" in option]
+        return list(filter(None, [self.settings.slurm_account, *addresses]))
 
     def keep(self, root: str, with_tests: bool = False) -> None:
         """Where EasyBuild is about to move its log."""
@@ -194,7 +199,7 @@ class TestStep:
             name = "torchgate" if is_whole else f"torchgate-{self._block.name}"
             kept = Path(root, config.log_path(ec=self.parent.cfg), name)
             shutil.rmtree(kept, ignore_errors=True)
-            shutil.copytree(self.folder, kept, symlinks=True)
+            folder.copy(self.folder, kept)
             self.say(f"results and logs are kept in {kept}")
             with contextlib.suppress(UsageError):  # the run did not begin
                 folder.save(kept, results := folder.load(kept))  # its commands name the folder

@@ -10,6 +10,7 @@ import inspect
 import os
 import re
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from easybuild.tools.config import build_option
@@ -17,17 +18,19 @@ from easybuild.tools.config import build_option
 from torchgate.eb import internals
 from torchgate.formats.reports import markdown, redact
 from torchgate.model.results import Results
+from torchgate.util.secrets import MARK, Secrets
 
 ROOM = 45_000  # for all the summaries of one comment, beside what EasyBuild says
+SHORTEST = 3  # characters of a value that is hidden
 NEXT_HEADING = "#### Time info"
 LOSS = "this EasyBuild's test report cannot take the summary of the tests"
 _tested: dict[tuple[str, str], Results] = {}  # by module, and by the software or extension in it
 
 
-def public(results: Results) -> Results:
-    """Without the values of the variables that EasyBuild keeps out of its reports."""
+def public(results: Results, private: Iterable[str]) -> Results:
+    """Results have no secrets. This copy also lacks these values, and those that EasyBuild keeps out of its reports."""
     testing = sys.modules.get("easybuild.tools.testing")
-    words = getattr(testing, "DEFAULT_EXCLUDE_FROM_TEST_REPORT_ENV_VAR_NAMES", ["KEY", "SECRET", "TOKEN", "PASSWORD"])
+    words = getattr(testing, "DEFAULT_EXCLUDE_FROM_TEST_REPORT_ENV_VAR_NAMES", [])
     shapes = getattr(testing, "DEFAULT_EXCLUDE_FROM_TEST_REPORT_VALUE_REGEX", [])
     names = build_option("test_report_env_filter")
     original = getattr(sys.modules.get("easybuild.tools.environment"), "ORIG_OS_ENVIRON", {})
@@ -37,7 +40,8 @@ def public(results: Results) -> Results:
         return bool(by_name) or any(re.match(shape, value) for shape in shapes)
 
     variables = [*original.items(), *os.environ.items()]
-    return redact.without(results, (value for name, value in variables if is_hidden(name, value)))
+    values = [*private, *(value for name, value in variables if is_hidden(name, value))]
+    return redact.without(results, Secrets(dict.fromkeys(values, MARK), SHORTEST))
 
 
 def add(module: str, name: str, results: Results) -> None:

@@ -23,7 +23,7 @@ _COUNTING = re.compile(
     re.IGNORECASE,
 )
 # The statement that failed, with the lines that continue it, if the traceback has them.
-_ASSERTION = re.compile(r"^(?:> +| {4})(?:self\.assert|[\w.]*assert_).*(?:\n {5}.*)*", re.MULTILINE)
+_ASSERTION = re.compile(r"^(?:> +| {4})(?:self\.assert|[\w.]*assert_).*(?:\n {4}.*)*", re.MULTILINE)
 
 
 class Kind(str, Enum):

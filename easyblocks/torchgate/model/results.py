@@ -205,6 +205,32 @@ class Sample(TypedDict):
     topics: dict[str, int]  # the tests that ran, and did not skip, for each part of the build
 
 
+class GpuCount(NamedTuple):
+    """Of the GPU variants of device-generic tests."""
+
+    failed: int
+    ran: int
+    limit: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reasons: list[str]  # why the run is rejected
+    warnings: list[str]
+    total: int
+    failed: int  # the number held against max_failed_tests
+    gpu: GpuCount | None = None  # if there are any
+    is_going: bool = False
+
+    @property
+    def accepted(self) -> bool:
+        return not self.reasons
+
+    @property
+    def word(self) -> str:
+        return "accepted" if self.accepted else "unfinished" if self.is_going else "rejected"
+
+
 @dataclass
 class Results:
     version: str = ""  # of the torchgate that ran the tests, if one did
@@ -252,6 +278,7 @@ class Results:
     # What model/unfinished.py has taken out of the suites
     unlisted: list[str] | None = None  # names of suites; None from version 0.1.0, which calls them broken
     waiting: int = 0  # tests
+    verdict: Verdict | None = None  # in a copy for publication: that of the real results
 
     @property
     def is_going(self) -> bool:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 from torchgate.model import failures, wrong
 from torchgate.model.operators import is_gpu_variant
@@ -14,11 +13,13 @@ from torchgate.model.results import (
     FIRST_VERSION,
     GOING,
     SECOND_VERSION,
+    GpuCount,
     Outcome,
     Results,
     Sample,
     Status,
     SuiteResult,
+    Verdict,
 )
 
 MANY_FLAKY = 20
@@ -29,34 +30,10 @@ LEAST_MAJORITY = 3  # tests; where others have passed, fewer are not "most"
 IDLE = (Outcome.NOT_RUN, Outcome.SKIPPED)
 
 
-class GpuCount(NamedTuple):
-    """Of the GPU variants of device-generic tests."""
-
-    failed: int
-    ran: int
-    limit: int
-
-
-@dataclass(frozen=True)
-class Verdict:
-    reasons: list[str]  # why the run is rejected
-    warnings: list[str]
-    total: int
-    failed: int  # the number held against max_failed_tests
-    gpu: GpuCount | None = None  # if there are any
-    is_going: bool = False
-
-    @property
-    def accepted(self) -> bool:
-        return not self.reasons
-
-    @property
-    def word(self) -> str:
-        return "accepted" if self.accepted else "unfinished" if self.is_going else "rejected"
-
-
 def judge(results: Results) -> Verdict:
     """While a run is going, a limit that it has passed is only a warning, since retries may take that back."""
+    if results.verdict:
+        return results.verdict
     verdict = _judge(results)
     if not results.is_going:
         return verdict

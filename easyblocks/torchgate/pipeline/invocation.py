@@ -6,6 +6,7 @@ import glob
 import json
 import re
 import shlex
+import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -20,6 +21,7 @@ from torchgate.config.rules.model import Layer, Override, Rule
 from torchgate.model.results import Results
 from torchgate.store import fingerprint
 from torchgate.util.errors import UsageError
+from torchgate.util.secrets import Secrets, has_mark, restore
 
 # The settings that belong to the build, rather than to the machine or the occasion.
 SETTINGS = (*settings.LIMITS, "profile", "expect", "test_timeout", "suite_timeout", "retries", "fork")
@@ -46,32 +48,32 @@ class Invocation:
 
 
 def record(request: Request, chosen: settings.Settings) -> dict[str, Any]:
-    environ = request.environ
+    environ, secrets = request.environ, request.secrets
     own = (rule for rule in request.configuration.rules if rule.layer is not Layer.CATALOGUE)
     made = Invocation(
         python=request.python,
-        args=list(request.args),
+        args=list(map(secrets.hide, request.args)),
         assumed=dict(request.assumed),
         promises=dict(request.promises or {}),
         variables={name: text for name, text in (request.variables or {}).items() if text in environ.get(name, "")},
-        inherited=influential(environ),
+        inherited=variables.without_secrets(influential(environ), secrets),
         module_paths={name: list(filter(_is_of_a_module, environ.get(name, "").split(":"))) for name in MODULE_PATHS},
         temporary=list(map(str, request.temporary)),
         kept_tests=request.kept_tests,
-        rules=[_table(rule, environ) for rule in own],
+        rules=[_table(rule, secrets) for rule in own],
         settings={name: getattr(chosen, name) for name in SETTINGS},
     )
     return asdict(made)
 
 
 def influential(environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables that choose tests or that the libraries read, less any secret."""
+    """The variables that choose tests or that the libraries read."""
     read = {name for name in environ if fingerprint.READ_BY_LIBRARIES.fullmatch(name)}
     read = {
         name for name in read if not (fingerprint.SESSION_VARIABLES.fullmatch(name) or _NOT_INHERITED.fullmatch(name))
     }
     names = read.union(filter(CHOOSE_TESTS.fullmatch, environ))
-    return variables.without_secrets({name: environ[name] for name in sorted(names)}, environ)
+    return {name: environ[name] for name in sorted(names)}
 
 
 def _is_of_a_module(entry: str) -> bool:
@@ -90,9 +92,9 @@ def _environment(then: Invocation, environ: Mapping[str, str]) -> dict[str, str]
     return env
 
 
-def _table(rule: Rule, environ: Mapping[str, str]) -> dict[str, Any]:
-    value = variables.without_secrets(rule.value, environ) if rule.action == "env" else rule.value
-    return {**vars(rule), "when": dict(rule.when.written), "value": value}
+def _table(rule: Rule, secrets: Secrets) -> dict[str, Any]:
+    value = variables.without_secrets(rule.value, secrets) if rule.action == "env" else rule.value
+    return {**vars(rule), "when": dict(rule.when.written), "value": value, "reason": secrets.hide(rule.reason)}
 
 
 def _rule(table: Mapping[str, Any]) -> Rule:
@@ -130,8 +132,12 @@ def _from_command(command: str) -> Invocation:
 
 def request(then: Invocation, kind: str, source: Path, environ: Mapping[str, str], today: Configuration) -> Request:
     """The run's settings beat today's site files, and yield to variables and options. So do its variables."""
-    known = [_table(rule, environ) for rule in today.rules if rule.layer is not Layer.CATALOGUE]
-    rules = [_rule(table) for table in then.rules if _table(_rule(table), environ) not in known]
+    secrets = Request(source, then.python, environ, today).secrets
+    known = [_table(rule, secrets) for rule in today.rules if rule.layer is not Layer.CATALOGUE]
+    rules = [_rule(table) for table in then.rules if _table(_rule(table), secrets) not in known]
+    args = [restore(arg, environ) for arg in then.args]
+    for arg in filter(has_mark, args):
+        print(f"torchgate: the run kept no secret, so its tests now get the argument {arg!r}", file=sys.stderr)
     values = {name: value for name, value in then.settings.items() if name in settings.SETTINGS}
     overrides = [Override(Layer.COMMAND_LINE, "the earlier run", values), *today.overrides]
     return Request(
@@ -139,7 +145,7 @@ def request(then: Invocation, kind: str, source: Path, environ: Mapping[str, str
         then.python,
         _environment(then, environ),
         Configuration([*rules, *today.rules], overrides),
-        args=then.args,
+        args=args,
         kind=kind,
         assumed=then.assumed,
         known=Facts(**then.assumed),

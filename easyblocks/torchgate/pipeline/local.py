@@ -31,7 +31,7 @@ from torchgate.util.errors import UsageError
 class Local(Backend):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self.workers = Workers(run.request.python)
+        self.workers = Workers(run.request.python, run.journal.secrets.marks)
         self.plan: Plan | None = None  # it stays None for a build that is unfit
         self._fork_server: ForkServer | None = None
 

@@ -55,7 +55,7 @@ def prepare(journal: Journal, plan: Plan, files: dict[str, str], environment: di
     for name, reason in plan.excluded.items():
         journal.replace(name, [SuiteResult(name, status=Status.EXCLUDED, reason=reason, done=True)])
     for suite in plan.suites:
-        kept, env = records[suite.name], plan.policy.for_suite(suite.name).env
+        kept, env = records[suite.name], journal.secrets.masked(plan.policy.for_suite(suite.name).env)
         if changed or any(record.env != env or _was_ruled_out(record) for record in kept):
             journal.replace(suite.name)
             kept = []
@@ -97,7 +97,7 @@ def _carry_over(journal: Journal, plan: Plan, suite: Suite, records: list[SuiteR
     ruled = plan.policy.for_suite(suite.name)
     limit = ruled.whole.get("max_failed")
     topic = {"topic": suite.topic} if settings.budget else {}
-    register(journal, suite, records, max_failed=limit and limit.value, env=ruled.env, **topic)
+    register(journal, suite, records, max_failed=limit and limit.value, env=journal.secrets.masked(ruled.env), **topic)
 
 
 def _failed(record: SuiteResult) -> list[str]:

@@ -15,6 +15,7 @@ from torchgate import __version__
 from torchgate.config.host import Facts
 from torchgate.config.request import Request
 from torchgate.config.rules.model import Layer
+from torchgate.config.settings import BEAR_ON_THE_VERDICT
 from torchgate.kinds.registry import KINDS
 from torchgate.model import sample, unfinished
 from torchgate.model.results import KILLED, WAS_GOING, Results
@@ -48,6 +49,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self.kind = KINDS[self.request.kind]
+        self.journal.secrets = self.request.secrets
         self.began = self.stopper.began - self.journal.results.elapsed  # a resumed run's clock goes on
 
     def inputs(self) -> Iterator[tuple[str, Path]]:
@@ -68,10 +70,14 @@ class Run:
             "kind": request.kind,
             "sandcastle": request.environ.get("SANDCASTLE") == "1",
             **settings.limits(),
-            "filter": _filter(request),
+            "filter": journal.secrets.hide(_filter(request)),
             "sample": sample.summary(journal.results, budget, settings.seed) if budget else None,
             "facts": asdict(facts),
-            "rules": [rule.effect for rule in held if self.kind.has_catalogue or rule.layer is not Layer.CATALOGUE],
+            "rules": [
+                journal.secrets.hide(rule.effect)
+                for rule in held
+                if self.kind.has_catalogue or rule.layer is not Layer.CATALOGUE
+            ],
             "node": request.environ.get("SLURMD_NODENAME") or platform.node(),
             "source": str(request.source.absolute()),
             "invocation": invocation.record(request, settings),
@@ -86,8 +92,9 @@ class Run:
         )
         self.has_begun = True
         for override in (each for each in request.configuration.overrides_for(facts) if each.layer is Layer.SITE):
-            values = ", ".join(f"{name} = {value}" for name, value in override.values.items())
-            journal.note(f"{values} (site: {override.origin})")
+            values = [f"{name} = {value}" for name, value in override.values.items() if name in BEAR_ON_THE_VERDICT]
+            if values:
+                journal.note(f"{', '.join(values)} (site: {override.origin})")
         folder.save(self.out, unfinished.shown(journal.results, WAS_GOING))  # which a killed runner leaves
 
     def finish(self) -> Results:

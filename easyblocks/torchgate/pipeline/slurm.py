@@ -29,11 +29,11 @@ from torchgate.slurm import shares, stage
 from torchgate.slurm.client import Client
 from torchgate.slurm.cluster import EXITED, Cluster, State, Task, summary
 from torchgate.store import fingerprint, folder, journal, pulse
-from torchgate.store.folder import Mode
+from torchgate.store.folder import REQUEST, Mode
 from torchgate.store.pulse import Pulse
 from torchgate.util.errors import OtherRun, UsageError
 
-REQUEST, LOADS, REFUSAL, LOG = "request.pickle", "loads.json", "refusal", "log"
+LOADS, REFUSAL, LOG = "loads.json", "refusal", "log"
 SURVEY, SHARE = "survey", "share"  # what a task does, as a part of its job's name
 COMPARED = ("files", "environment", "hash_seed", "retries")  # by a run that goes on from these results
 WHOLE = (0, 1)  # the only part of a suite
@@ -166,7 +166,8 @@ class Slurm(Backend):
         (place / folder.LOGS).symlink_to(self._out / folder.LOGS)
         for name in (LOG, LOADS, REFUSAL):
             (place / name).touch()
-        # The environment may hold secrets, so it travels with the job and not in a file.
+        # The environment may hold secrets, so it travels with the job. So may rules and arguments.
+        (place / REQUEST).touch(mode=0o600)
         (place / REQUEST).write_bytes(pickle.dumps(replace(self.request, environ={})))
         with journal.Journal(place) as seed:
             share = {"wanted": list(names), "files": {}, "written": {}} if step == SHARE else {}

@@ -27,8 +27,9 @@ OWN_VARIABLES = ("TMPDIR", "TEMP", "TMP", "MASTER_PORT")
 class Workers:
     """Leaving its ``async with`` ends every process that it started, and removes the scratch space."""
 
-    def __init__(self, python: str) -> None:
-        self.python = python
+    def __init__(self, python: str, secrets: Mapping[str, str] | None = None) -> None:
+        """The secrets are to be kept out of the logs. Each has the text that takes its place."""
+        self.python, self._secrets = python, secrets or {}
         self.stdin: int | None = subprocess.DEVNULL  # of new interpreters; None is our own, for a debugger
         self._folder = Path(tempfile.mkdtemp(prefix="tg-"))
         self.scratch = _short_path(self._folder)
@@ -89,7 +90,7 @@ class Workers:
         own = dict(zip(OWN_VARIABLES, [str(scratch)] * 3 + [str(port)]))
         (control, its_control), (channel, its_channel) = socket.socketpair(), socket.socketpair()
         log.parent.mkdir(parents=True, exist_ok=True)
-        control.sendall(Setup({**env, **own}, cwd, str(scratch), str(log)).encode())
+        control.sendall(Setup({**env, **own}, cwd, str(scratch), str(log), self._secrets).encode())
         process = Process(control, channel, forked)
         self._ports[process] = port
         process.on_exit.append(lambda _: self._forget(process, scratch))

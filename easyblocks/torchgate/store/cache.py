@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from torchgate.store import pulse
-from torchgate.util import disk
+from torchgate.util import disk, secrets
 from torchgate.util.errors import UsageError
 
 FORMAT = 1
@@ -94,9 +94,12 @@ class Entry:
             shutil.rmtree(folder, ignore_errors=True)
         self._draft.mkdir()
         shutil.copyfile(wheel, self._draft / wheel.name)
-        (self._draft / LOG).write_text(output, encoding="utf-8", errors="replace")
+        options, variables = self._key.get("options", {}), self._key.get("variables", {})
+        known = secrets.find(os.environ, commands=options.values())
+        (self._draft / LOG).write_text(known.hide(output), encoding="utf-8", errors="replace")
         _copy((path for glob in FOR_TESTS for path in tree.glob(glob) if path.is_file()), tree, self._draft / TREE)
-        manifest = {"format": FORMAT, "key": self._key, "files": self._digests(self._draft)}
+        key = {**self._key, "options": known.masked(options), "variables": known.masked(variables)}
+        manifest = {"format": FORMAT, "key": key, "files": self._digests(self._draft)}
         (self._draft / MANIFEST).write_text(json.dumps(manifest, indent=1))
         self._draft.rename(self._build)
 

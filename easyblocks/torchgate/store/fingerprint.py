@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchgate.util.secrets import is_secret
+
 LARGE = 4 << 20  # a file above this is known by its size and time, since a build can have gigabytes of them
 MOST_FILES = 500_000  # past this no result is kept
 CACHES = ("__pycache__", ".git", ".hg", ".svn", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache")
@@ -28,7 +30,7 @@ READ_BY_LIBRARIES = re.compile(
 )
 SESSION_VARIABLES = re.compile(
     r"HOME|USER(NAME)?|LOGNAME|SHELL|TERM|DISPLAY|HOST(NAME)?|(OLD)?PWD|TE?MP(DIR)?|(PYTHON|LD_LIBRARY_)?PATH"
-    r"|MAX_JOBS|SHLVL|PYTHONHASHSEED|XDG_\w+|\w+_VISIBLE_DEVICES|\w*(KEY|TOKEN|SECRET|PASSW(OR)?D)(_\w*)?"
+    r"|MAX_JOBS|SHLVL|PYTHONHASHSEED|XDG_\w+|\w+_VISIBLE_DEVICES"
 )
 
 
@@ -86,7 +88,8 @@ def written(files: Iterator[tuple[str, Path]], before: Mapping[str, str]) -> dic
 
 def of_variables(env: Mapping[str, str], named: set[str], temporary: Sequence[Path]) -> dict[str, str]:
     read = (name for name in env if name in named or READ_BY_LIBRARIES.fullmatch(name))
-    return {name: of_text(env[name], temporary) for name in read if not SESSION_VARIABLES.fullmatch(name)}
+    lasting = (name for name in read if not SESSION_VARIABLES.fullmatch(name) and not is_secret(name, env[name]))
+    return {name: of_text(env[name], temporary) for name in lasting}
 
 
 def _content(path: Path) -> bytes:

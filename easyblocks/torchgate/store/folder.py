@@ -18,6 +18,7 @@ from torchgate.util.errors import OtherRun, UsageError
 
 RESULTS, SUMMARY, LOGS, REFERENCE = "results.json", "summary.txt", "logs", "reference"
 TASKS, STAGE = "tasks", "stage"  # while there are tasks on other nodes
+REQUEST = "request.pickle"  # in a task's folder
 LEAST_SPACE = 16 << 20
 DEAD = "the runner was killed, or its node was lost"
 
@@ -75,6 +76,11 @@ def save(out: Path, results: Results, names: Iterable[str] = (RESULTS, SUMMARY))
         with draft.open("w", encoding="utf-8") as file:
             file.writelines((json_report if name == RESULTS else text).render(results))
         draft.replace(out / name)
+
+
+def copy(out: Path, target: Path) -> None:
+    """Without the requests of tasks that are left, which may hold secrets."""
+    shutil.copytree(out, target, symlinks=True, ignore=shutil.ignore_patterns(REQUEST))
 
 
 def load(path: Path) -> Results:

@@ -24,9 +24,11 @@ from torchgate.model.results import (
 )
 from torchgate.util import disk
 from torchgate.util.errors import OtherRun
+from torchgate.util.secrets import Secrets
 
 FORMAT = 1
 FILE = "journal.jsonl"
+FREE_TEXT = ("text", "reason", "interrupted", "gpu_error")  # fields that may quote a test, a rule or a program
 
 
 class Journal:
@@ -34,6 +36,7 @@ class Journal:
 
     def __init__(self, folder: Path) -> None:
         self.results = Results()
+        self.secrets = Secrets({})
         self._path = folder / FILE
         self._file = disk.open_locked(self._path)  # unbuffered, so that a killed runner loses nothing
         self._failure: OSError | None = None
@@ -131,6 +134,9 @@ class Journal:
 
     def _write(self, kind: str, suite: tuple[str, str | None] | None, /, **fields: Any) -> None:
         record = {"record": kind, "suite": suite, **fields}
+        for key in FREE_TEXT:
+            if record.get(key) and self.secrets.marks:
+                record[key] = self.secrets.hide_cut(record[key])
         line = json.dumps(record).encode() + b"\n"
         try:
             while line and not self._failure:  # whatever followed half a line could not be read back

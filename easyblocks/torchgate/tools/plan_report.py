@@ -105,7 +105,7 @@ def _suite(name: str, reason: str) -> View:
 def _rule(rule: Rule, facts: Facts) -> View:
     return {
         "action": rule.action,
-        "value": rule.value,
+        "value": rule.shown,
         "suites": rule.suites,
         "tests": rule.tests,
         "labels": rule.labels,

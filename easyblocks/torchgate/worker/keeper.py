@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
 
 from .channel import Channel
@@ -28,6 +29,7 @@ LOG_LIMIT = 64 << 20
 TAIL_BYTES = 4000
 STACK_BYTES = 12000
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+SECRETS: dict[str, str] = {}  # in a worker
 
 
 def split(control_fd: int, channel_fd: int) -> Channel:
@@ -48,7 +50,7 @@ def split(control_fd: int, channel_fd: int) -> Channel:
     try:
         os.close(channel_fd)
         os.close(worker_output)
-        _keep(worker, control, Log(output, setup.log), stacks)
+        _keep(worker, control, Log(output, setup.log, setup.secrets), stacks)
     except ConnectionError:  # the supervisor has gone, and nobody is left to tell
         pass
     except BaseException:
@@ -64,6 +66,7 @@ def _enter_worker(setup: Setup, output: int, stacks: int) -> None:
     os.close(output)
     os.chdir(setup.cwd)
     os.environ.update(setup.env)
+    SECRETS.update(setup.secrets)
     tempfile.tempdir = None
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):  # the kernel may allow less than the hard limit says
@@ -76,15 +79,17 @@ def _enter_worker(setup: Setup, output: int, stacks: int) -> None:
 
 
 class Log:
-    """Copies a pipe to a file until the file reaches its limit, and remembers how the output ended."""
+    """Copies a pipe to a file, without secrets, until the file reaches its limit. It remembers how the output ended."""
 
-    def __init__(self, pipe: int, path: str) -> None:
+    def __init__(self, pipe: int, path: str, secrets: Mapping[str, str]) -> None:
         os.set_blocking(pipe, False)
         self.pipe = pipe
         self.open = True
         self.tail = b""
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         self._dropped = 0
+        self._marks = {os.fsencode(secret): mark.encode() for secret, mark in secrets.items()}
+        self._held = b""  # the end of the output so far, which may be the start of a secret
 
     def pump(self) -> bool:
         try:
@@ -92,16 +97,28 @@ class Log:
         except BlockingIOError:
             return False
         self.open = bool(data)
+        self._copy(self._without_secrets(data))
+        return self.open
+
+    def _without_secrets(self, data: bytes) -> bytes:
+        data = self._held + data
+        for secret, mark in self._marks.items():
+            data = data.replace(secret, mark)
+        cut = min((_start_of(secret, data) for secret in self._marks), default=len(data))
+        self._held = data[cut:]
+        return data[:cut]
+
+    def _copy(self, data: bytes) -> None:
         self.tail = (self.tail + data)[-TAIL_BYTES:]
         if os.fstat(self._file).st_size < LOG_LIMIT:
             self.write(data)
         else:
             self._dropped += len(data)
-        return self.open
 
     def finish(self) -> None:
         while self.pump():
             pass
+        self._copy(self._held)
         if self._dropped:
             self.write(b"\n[torchgate: log cut, %d bytes left out; the output ended with]\n" % self._dropped)
             self.write(self.tail)
@@ -109,6 +126,14 @@ class Log:
     def write(self, data: bytes) -> None:
         with contextlib.suppress(OSError):  # a full disk is the supervisor's to report
             os.write(self._file, data)
+
+
+def _start_of(secret: bytes, data: bytes) -> int:
+    """Where a secret that the data has only the first part of begins; or else the end of the data."""
+    at = data.find(secret[:1], max(0, len(data) - len(secret)))
+    while at >= 0 and not secret.startswith(data[at:]):
+        at = data.find(secret[:1], at + 1)
+    return at if at >= 0 else len(data)
 
 
 def _keep(worker: int, control: Channel, log: Log, stacks: int) -> None:

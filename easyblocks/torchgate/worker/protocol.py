@@ -39,6 +39,7 @@ class Setup(Message):
     cwd: str
     scratch: str
     log: str
+    secrets: Mapping[str, str]  # the longest first, each with the text that takes its place
 
 
 @dataclass

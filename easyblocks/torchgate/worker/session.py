@@ -20,6 +20,7 @@ from .messages import shorten, worse
 from .protocol import Batch, Broken, Command, Declined, Ended, Listed, Missing, Next, Started
 
 RARE_COLLECTIONS = 200_003  # imports and listing make little garbage, yet spend a seventh of their time looking for it
+SECRET_IN_A_NAME = 12  # characters; a shorter value may be a word that rules know a test by
 WORST_FIRST = ("timeout", "crashed", "failed", "error", "xfailed", "skipped", "flaky", "passed")
 FAILURES = WORST_FIRST[:4]
 CLASS_FIXTURES = ("setUpClass", "tearDownClass", "setup_class", "teardown_class")
@@ -153,6 +154,9 @@ class Session:
 def unique_names(names: Sequence[str]) -> Iterator[str]:
     """Names that are the same in every process, and different for each test."""
     plain = [_ADDRESS.sub("0x...", name) for name in names]
+    for secret, mark in keeper.SECRETS.items():
+        if len(secret) >= SECRET_IN_A_NAME:
+            plain = [name.replace(secret, mark) for name in plain]
     taken, seen = set(plain), Counter(["<exit>", "<listing>"])
     for name in plain:
         seen[name] += 1

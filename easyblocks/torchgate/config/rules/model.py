@@ -11,6 +11,7 @@ from typing import Any
 from torchgate.config import settings
 from torchgate.config.rules import conditions
 from torchgate.config.rules.conditions import Condition, strings
+from torchgate.util import secrets
 from torchgate.util.errors import UsageError, prefixed, refuse_unknown
 
 FLAKY_RETRIES = 5
@@ -57,9 +58,14 @@ class Rule:
         return f"{self.layer.name.lower().replace('_', ' ')}: {self.origin}"
 
     @property
+    def shown(self) -> Any:
+        """Its value, without secrets."""
+        return secrets.find({}, [self.value]).masked(self.value) if self.action == "env" else self.value
+
+    @property
     def effect(self) -> str:
         """What it does, wherever it is written."""
-        value = ", ".join(map("=".join, self.value.items())) if self.action == "env" else self.value
+        value = ", ".join(map("=".join, self.shown.items())) if self.action == "env" else self.value
         action = self.action if value is None else f"{self.action} {value} for"
         return " ".join([action, *self.suites, *self.tests, *self.labels])
 

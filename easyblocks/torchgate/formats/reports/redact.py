@@ -1,31 +1,20 @@
-"""Takes given values out of results, before any report shortens or quotes them."""
+"""Takes secrets out of results, before any report shortens or quotes them."""
 
 from __future__ import annotations
 
-import functools
-import re
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from torchgate.model.results import Result, Results, SuiteResult
-
-SHORTEST = 3  # a value such as "1" is everywhere, and says nothing
-FRAGMENT = 5
-MARK = "[hidden]"
+from torchgate.model.verdict import judge
+from torchgate.util.secrets import Secrets
 
 
-def without(results: Results, values: Iterable[str]) -> Results:
-    lines = {line.strip() for value in values for line in value.splitlines()}
-    forms = {form for line in lines for form in (line, repr(line)[1:-1]) if len(line) >= SHORTEST}
-    if not forms:
+def without(results: Results, secrets: Secrets) -> Results:
+    """The copy keeps the verdict of the real results, since what is hidden may be a failure's figures."""
+    if not secrets.marks:
         return results
-    pattern = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))))
-    long_forms = [form for form in forms if len(form) > FRAGMENT]
-
-    @functools.lru_cache(maxsize=1024)
-    def hide(text: str) -> str:
-        return "\n".join(_hide_ends(line, long_forms) for line in pattern.sub(MARK, text).split("\n"))
+    hide, verdict = secrets.hide_cut, judge(results)
 
     def fact(value: Any) -> Any:
         if isinstance(value, dict):
@@ -35,8 +24,9 @@ def without(results: Results, values: Iterable[str]) -> Results:
     def test(number: int, name: str, result: Result) -> tuple[str, Result]:
         if not result.has_failed:  # no summary names it, but one may give the reason for a skip
             return name, result._replace(message=hide(result.message)) if result.message else result
-        # Numbered, since two names may differ only in what is hidden.
-        return f"{hide(name)}#{number}" if pattern.search(name) else name, result._replace(message=hide(result.message))
+        if secrets.hide(name) != name:  # numbered, since two names may differ only in what is hidden
+            name = f"{hide(name)}#{number}"
+        return name, result._replace(message=hide(result.message))
 
     def suite(old: SuiteResult) -> SuiteResult:
         tests = dict(test(number, *item) for number, item in enumerate(old.tests.items()))
@@ -46,6 +36,7 @@ def without(results: Results, values: Iterable[str]) -> Results:
 
     return replace(
         results,
+        verdict=replace(verdict, reasons=fact(verdict.reasons), warnings=fact(verdict.warnings)),
         interrupted=hide(results.interrupted),
         facts=fact(results.facts),
         baseline=fact(results.baseline),
@@ -58,13 +49,3 @@ def without(results: Results, values: Iterable[str]) -> Results:
         inexact=list(map(hide, results.inexact)),
         suites={key: suite(each) for key, each in results.suites.items()},
     )
-
-
-def _hide_ends(line: str, forms: Iterable[str]) -> str:
-    """Where a long message was cut, a part of a value may be left at the end of a line or at its start."""
-    for form in forms:
-        if (at := line.find(form[:FRAGMENT], max(0, len(line) - len(form)))) >= 0 and form.startswith(line[at:]):
-            line = line[:at] + MARK
-        if (at := line.rfind(form[-FRAGMENT:], 0, len(form))) >= 0 and form.endswith(line[: at + FRAGMENT]):
-            line = MARK + line[at + FRAGMENT :]
-    return line

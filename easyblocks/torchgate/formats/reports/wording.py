@@ -6,8 +6,8 @@ from collections import Counter
 
 from torchgate.model import causes, untested, wrong
 from torchgate.model.failures import Kind
-from torchgate.model.results import Outcome, Results, Status, SuiteResult
-from torchgate.model.verdict import Verdict, plural, short, some
+from torchgate.model.results import Outcome, Results, Status, SuiteResult, Verdict
+from torchgate.model.verdict import plural, short, some
 
 NOUNS = {
     Outcome.FAILED: ("failure", "failures"),

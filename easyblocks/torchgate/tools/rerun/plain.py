@@ -13,6 +13,7 @@ from torchgate.pipeline import invocation
 from torchgate.runner.model import Launch
 from torchgate.runner.workers import OWN_VARIABLES
 from torchgate.tools.rerun.target import Target
+from torchgate.util import secrets
 from torchgate.util.errors import UsageError
 from torchgate.worker.protocol import LIKE_THE_PROGRAM, Command
 
@@ -23,10 +24,11 @@ def command(launch: Launch, target: Target, python: str, scratch: Path, shell: M
     """It names the variables that matter and those that differ from the shell's, but no secret."""
     env = launch.command.env
     own = {name: text for name, text in env.items() if shell.get(name) != text or name == "PYTHONPATH"}
-    own = variables.without_secrets({**own, **invocation.influential(env)}, {**shell, **env})
+    known = secrets.find({**shell, **env}, commands=[" ".join(launch.command.args)])
+    own = variables.without_secrets({**own, **invocation.influential(env)}, known)
     assigned = [f"{name}={text}" for name, text in sorted(own.items()) if name not in SHELLS_OWN]
     hidden = [word for name in sorted(shell.keys() - {*env, *OWN_VARIABLES}) for word in ("-u", name)]
-    words = ["env", *hidden, *assigned, *launch.command.launcher, *_program(launch, target, python)]
+    words = ["env", *hidden, *assigned, *launch.command.launcher, *map(known.hide, _program(launch, target, python))]
     steps = [["mkdir", "-p", *_folders(words, scratch)], ["cd", launch.command.cwd], words]
     quoted = (" ".join(_quoted(word, scratch) for word in step) for step in steps)
     return f"(scratch=$(mktemp -d) && {' && '.join(quoted)})"

@@ -27,6 +27,7 @@ from torchgate.runner.workers import Workers
 from torchgate.store import fingerprint
 from torchgate.store.journal import Journal
 from torchgate.tools.rerun.target import Target
+from torchgate.util import secrets
 from torchgate.util.errors import UsageError
 
 Work = Callable[[Trials, Workers], Awaitable[Result]]
@@ -36,7 +37,7 @@ KEPT_ACTIONS = ("timeout", "gpus", "serial")  # a test that is asked for by name
 async def with_trials(request: Request, results: Results, target: Target, work: Work) -> Result:
     """Where the test cannot be reached with today's tree and build, the result is not-run."""
     request = replace(request, configuration=_configuration(request, results, target.suite), promises=None)
-    async with Workers(request.python) as workers:
+    async with Workers(request.python, request.secrets.marks) as workers:
         try:
             plan = await planning.make(request, workers, also=[target.suite.name], only_those=True)
         except UsageError as error:
@@ -54,7 +55,12 @@ async def with_trials(request: Request, results: Results, target: Target, work: 
 def _configuration(request: Request, results: Results, suite: SuiteResult) -> Configuration:
     """Without retries, every process is a new interpreter, as that of a last retry is."""
     env = invocation.moved(suite.env, results, request.source)
+    hidden = {name for name, value in env.items() if secrets.has_mark(value)}  # which only today's rules can give
+    env = {name: value for name, value in env.items() if name not in hidden}
     rules = [rule for rule in request.configuration.rules if rule.action in KEPT_ACTIONS]
+    for rule in request.configuration.rules:
+        if rule.action == "env":
+            rules.append(replace(rule, value={name: rule.value[name] for name in hidden & rule.value.keys()}))
     rules.append(Rule(Layer.COMMAND_LINE, "rerun", ("*",), "env", "As in the run", value=env))
     once = Override(Layer.COMMAND_LINE, "rerun", {"retries": 0, "expect": ()})
     return Configuration(rules, [*request.configuration.overrides, once])
