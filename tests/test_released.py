@@ -2,29 +2,19 @@
 
 import hashlib
 import json
-import os
-import pickletools
-import platform
 import re
-import shutil
-import struct
 import subprocess
 import sys
-import sysconfig
 import tarfile
-import venv
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
-import torchgate as package
 from easybuild.tools import systemtools
 
 from tests.support.eb import INCLUDE, passed
-from tests.support.harness import essence, torchgate
+from tests.support.harness import essence
+from tests.support.released import Place, check_every_format, like
 
-DATA = Path(__file__).with_name("released")
-PLACEHOLDER = re.compile(r"@([A-Z_]+)@")
 OUTCOMES = {"passed", "skipped", "xfailed", "flaky", "failed", "error", "crashed", "timeout", "not-run"}
 # The suites that each run had finished, less those with a flaky test, a crash or a test that did not run.
 SETTLED = {
@@ -37,81 +27,6 @@ MACHINE = (
     "cpu_microarch=neoverse_v1 cpu_features=sve gpus=2 gpu_arch=sm_80 gpu_model=A100-SXM4"
 )
 each_run = pytest.mark.parametrize("name", SETTLED)
-
-
-def rewrite_texts(pickled, change):
-    """Changes a pickle's strings without loading it. Frames are optional, and their lengths would be wrong."""
-    steps = list(pickletools.genops(pickled))
-    ends = [start for _, _, start in steps[1:]] + [len(pickled)]
-    for (code, value, start), end in zip(steps, ends):
-        if "UNICODE" in code.name and (text := change(value)) != value:
-            yield b"X" + struct.pack("<I", len(text.encode())) + text.encode()
-        elif code.name != "FRAME":
-            yield pickled[start:end]
-
-
-class Place:
-    """The kept tree, and a Python that has the kept torch and nothing else."""
-
-    def __init__(self, root, facts=None):
-        self.root, self.out, self.python = root, root / "out", root / "python/bin/python"
-        self.env = {"PATH": os.environ["PATH"], "HOME": str(root)}
-        self.values = {
-            "ROOT": root,
-            "PACKAGE": package.__path__[0],
-            "EXECUTABLE": sys.executable,
-            "SYS_PATH": json.dumps([os.path.abspath(folder) for folder in sys.path])[2:-2],
-            "STDLIB": sysconfig.get_path("stdlib"),
-            "PURELIB": f"lib/python{sysconfig.get_python_version()}/site-packages",
-            "NODE": platform.node(),
-        }
-        self.restore("inputs", root)
-        (root / "state").mkdir()
-        venv.create(root / "python", symlinks=True)
-        for source in (root / "tree/torch", root / "torch-2.6.0.dist-info"):
-            shutil.copytree(source, root / "python" / self.values["PURELIB"] / source.name)
-        self.facts = facts or self.plan()["facts"]
-        self.values.update({key.upper(): self.facts[key] for key in ("python", "cpu_arch", "cpu_microarch")})
-        self.values.update(CPU_VENDOR=self.facts["cpu_vendor"], CPU_FEATURES='", "'.join(self.facts["cpu_features"]))
-
-    def fill(self, text):
-        return PLACEHOLDER.sub(lambda match: str(self.values[match[1]]), text)
-
-    def read(self, name):
-        return self.fill((DATA / name).read_text(encoding="utf-8"))
-
-    def restore(self, name, folder):
-        for path in (path for path in (DATA / name).rglob("*") if path.is_file()):
-            target = folder / path.relative_to(DATA / name)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if path.suffix == ".link":
-                target.with_suffix("").symlink_to(self.read(path))
-            elif path.suffix == ".pickle":
-                target.write_bytes(b"".join(rewrite_texts(path.read_bytes(), self.fill)))
-            else:
-                target.write_bytes(path.read_bytes() if path.suffix == ".whl" else self.read(path).encode())
-        return folder
-
-    def command(self, *args):
-        return torchgate(*args, env=self.env, encoding="utf-8")
-
-    def plan(self, *args):
-        done = self.command("plan", "--source", self.root / "tree", "--python", self.python, "--json", *args)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
-
-    def arguments(self, *args):
-        tested = ["--source", self.root / "tree", "--python", self.python, "--rules", self.root / "run.toml"]
-        return ["run", *tested, "--args=-x test_core", "--out", self.out, "--jobs", 1, *args]
-
-    def run(self, *args, prefix=()):
-        done = torchgate(*self.arguments(*args), env=self.env, prefix=prefix, encoding="utf-8")
-        assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stderr
-        return json.loads((self.out / "results.json").read_bytes())
-
-    def calls(self):
-        """The suite of each test that has been started."""
-        return (self.root / "state/calls").read_text().split()
 
 
 @pytest.fixture(scope="module")
@@ -129,15 +44,6 @@ def place(tmp_path, today):
     return Place(tmp_path.resolve(), today.facts)
 
 
-def like(old, new):
-    """The new value, less the keys that the old one lacks. Later releases may add keys."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return {key: like(old[key], new[key]) for key in old if key in new}
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return list(map(like, old, new))
-    return new
-
-
 def test_the_kept_run_has_every_outcome_and_status(today):
     suites = json.loads(today.read("finished/results.json"))["suites"]
     assert {test["outcome"] for suite in suites for test in suite["tests"]} == OUTCOMES
@@ -147,21 +53,7 @@ def test_the_kept_run_has_every_outcome_and_status(today):
 
 @each_run
 def test_a_folder_opens_whole_in_every_format(today, name):
-    def report(form):
-        done = today.command("report", folder, "--format", form)
-        assert (done.returncode, done.stderr) == (1, "")
-        return done.stdout
-
-    folder = today.restore(name, today.root / name)
-    then, now = json.loads(today.read(f"printed/{name}.json")), json.loads(report("json"))
-    stored = {key: then[key] for key in ("verdict", "total", "failed", "max_failed_tests", "facts", "notes", "suites")}
-    assert like(stored, now) == stored
-    assert report("text").splitlines()[-1] == today.read(f"printed/{name}.txt").strip()
-    failed = [test["id"] for suite in then["suites"] for test in suite["tests"] if test["outcome"] == "failed"]
-    for page in map(report, ("markdown", "html")):
-        assert "rejected" in page.lower() and all(test in page.replace("\\", "") for test in failed)
-    cases = {case.get("name").rpartition(".")[2] for case in ElementTree.fromstring(report("junit")).iter("testcase")}
-    assert cases >= {test["id"].rpartition(".")[2] for suite in then["suites"] for test in suite["tests"]}
+    assert check_every_format(today, name, today.root / name) == "rejected"
 
 
 @each_run
