@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.eb import PATCHED, Site, passed, skip_patch
 from tests.support.harness import STANDIN, Run, torchgate
+from tests.support.permissions import UNPRIVILEGED
 
 EASYCONFIG = """
 pretestopts = 'export HUB_TOKEN=$MY_TOKEN DATA=%%(start_dir)s/test/data && '
@@ -47,6 +48,7 @@ def installed(tmp_path_factory):
     site.kept = site.installed / "easybuild/torchgate"
     site.calls()
     subprocess.run(["chmod", "-R", "a-w", site.installed], check=True)
+    assert subprocess.run([*UNPRIVILEGED, "touch", site.kept / "written"], capture_output=True).returncode
     yield site
     subprocess.run(["chmod", "-R", "u+w", site.installed], check=True)
 
@@ -55,7 +57,7 @@ def with_module(site, *args, **env):
     load = f'eval "$("$LMOD_CMD" sh use {site.folder}/prefix/modules/all)" && eval "$("$LMOD_CMD" sh load PyTorch)"'
     command = f"{load} && exec {shlex.join([sys.executable, '-m', 'torchgate', *map(str, args)])}"
     env = site.env | {"TMPDIR": str(site.state)} | env
-    return subprocess.run(["sh", "-c", command], env=env, input="", capture_output=True, text=True)
+    return subprocess.run([*UNPRIVILEGED, "sh", "-c", command], env=env, input="", capture_output=True, text=True)
 
 
 def verify(site, out, *args, **env):
