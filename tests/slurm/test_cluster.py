@@ -1,10 +1,11 @@
 """Cluster alone, against the real daemons."""
 
 import contextlib
+from types import SimpleNamespace
 
 import pytest
 from torchgate.config.settings import Settings
-from torchgate.slurm.cluster import HOPELESS, Cluster, State, Task
+from torchgate.slurm.cluster import HOPELESS, STARTED, Cluster, State, Step, Task
 from torchgate.util.errors import UsageError
 
 from tests.support.harness import wait_for
@@ -80,13 +81,35 @@ def test_a_step_that_cannot_start_gives_sruns_reason(slurm, tmp_path):
         cluster, late = checked(environ), checked(environ)
         slurm.call("scontrol", "suspend", environ["SLURM_JOB_ID"])
         cluster.start(TASK.job, "true", [tmp_path / "log"])
-        assert state() == State("PENDING", "for srun to create its step")
+        waiting = state()
+        assert waiting.name == "PENDING" and "step" in waiting.reason  # in our words, or by now in srun's
         cluster.cancel([TASK])
-        wait_for(lambda: state().has_ended, 20)
+        wait_for(lambda: state().has_ended)
     cluster = late
     cluster.start(TASK.job, "true", [tmp_path / "log"])
     wait_for(lambda: state().has_ended)
     assert state().name == "FAILED" and environ["SLURM_JOB_ID"] in state().reason
+
+
+BINDING = "srun: cluster configuration lacks support for cpu binding"
+RETRYING = "Job 7 step creation temporarily disabled, retrying (Requested nodes are busy)"
+EXPIRED = "error: Slurm job 7 has expired"
+
+
+@pytest.mark.parametrize(
+    ("lines", "code", "state"),
+    [
+        ([BINDING], None, State("PENDING", "for srun to create its step")),
+        ([f"srun: {RETRYING}", BINDING], None, State("PENDING", RETRYING)),
+        ([BINDING, STARTED], None, State("RUNNING")),
+        ([BINDING], 1, State("FAILED", "srun ended with 1")),
+        ([BINDING, f"srun: {EXPIRED}", "srun: Force Terminated job 7"], 1, State("FAILED", EXPIRED)),
+        ([STARTED, "sh: python: not found", "", BINDING], 127, State("FAILED", "sh: python: not found")),
+    ],
+)
+def test_a_remark_of_sruns_is_never_a_steps_reason(tmp_path, lines, code, state):
+    (log := tmp_path / "srun.log").write_text("\n".join(lines) + "\n")
+    assert Step("n1", SimpleNamespace(poll=lambda: code), log).state() == state
 
 
 @pytest.mark.parametrize(

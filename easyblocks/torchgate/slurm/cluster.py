@@ -35,6 +35,8 @@ ENDED = (
     "TIMEOUT",
 )
 STARTED = "torchgate: the step has started"  # srun is silent at first while it waits
+# What srun says beside its errors and its waiting is no reason, such as that the cluster cannot bind tasks to CPUs.
+REMARK = re.compile(r"srun: (?!error:|fatal:|.*step creation)")
 EXITED = "NonZeroExitCode"  # the reason of a failed task whose script did start
 # Not the limits on a user or a group, which other jobs may fill, nor PartitionNodeLimit, which drained nodes give too.
 HOPELESS = re.compile(
@@ -71,12 +73,20 @@ class Step(NamedTuple):
     def state(self) -> State:
         code = self.process.poll()
         said = self.log.read_text(errors="replace").strip() if self.log.exists() else ""
-        last = said.replace(STARTED, "").strip().rpartition("\n")[2].removeprefix("srun: ")
+        last = _last_reason(said)
         if code is None:
             return State("RUNNING") if STARTED in said else State("PENDING", last or "for srun to create its step")
         if not code:
             return State("COMPLETED")
         return State("FAILED", EXITED if code == stage.REFUSED else last or f"srun ended with {code}")
+
+
+def _last_reason(said: str) -> str:
+    """The last line of srun's log that may tell why its step waits or has failed."""
+    for line in reversed(said.replace(STARTED, "").splitlines()):
+        if line.strip() and not REMARK.match(line):
+            return line.strip().removeprefix("srun: ")
+    return ""
 
 
 class Cluster:
