@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 import signal
@@ -34,11 +35,12 @@ assert b"$ORIGIN/../lib" in library.read_bytes()
 def cluster(slurm, tmp_path):
     yield slurm
     try:
-        wait_for(lambda: slurm.jobs() == [], 30, step=0.2)
+        wait_for(lambda: slurm.jobs() == [], step=0.2)
     finally:  # or one failure would hold the nodes for all later tests
         for child in psutil.Process().children():
-            if str(tmp_path) in " ".join(child.cmdline()):
-                child.kill()
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if str(tmp_path) in " ".join(child.cmdline()):
+                    child.kill()
         slurm.call("scancel", "--me")
 
 
@@ -206,7 +208,8 @@ def test_eb_builds_in_a_job_on_one_node_and_tests_on_another(cluster, site):
     site.write("../../config/torchgate/site.toml", settings + '"second"')
     site.add(test_1=LINKS)
     local = [f"--buildpath={cluster.local}/build", f"--tmpdir={cluster.local}/tmp", "--rpath"]
+    site.env["SBATCH_PARTITION"] = "first"  # on n2 the build would wait for ever for tests that need all of that node
     passed(site.install("test_backend = 'slurm'", "--job", "--job-cores=1", "--job-max-walltime=1", *local))
-    wait_for(lambda: not cluster.jobs(), 300, step=1)
+    wait_for(lambda: not cluster.jobs(), 900, step=1)
     assert (site.folder / "prefix/modules/all/PyTorch/2.6.0.lua").exists(), next(site.folder.glob("*.out")).read_text()
     assert (site.outcomes(), nodes(site.results())) == ({"T.test_1": "passed"}, {"n2"})

@@ -38,6 +38,7 @@ GresTypes=gpu
 NodeName=n1 NodeAddr=127.0.0.1 Port=7001 CPUs=2 Gres=gpu:2
 NodeName=n2 NodeAddr=127.0.0.1 Port=7002 CPUs=2 Gres=gpu:2
 PartitionName=all Nodes=n1,n2 Default=YES MaxTime=120
+PartitionName=first Nodes=n1
 PartitionName=second Nodes=n2
 """
 ACCOUNTING = """
@@ -130,12 +131,20 @@ class Slurm:
         for name in reversed(list(self.daemons)):
             self.stop(name)
 
-    def call(self, *command):
+    def _run(self, *command):
         env = {**os.environ, **self.env}
-        return subprocess.run([*self.inside, *map(str, command)], env=env, capture_output=True, text=True).stdout
+        return subprocess.run([*self.inside, *map(str, command)], env=env, capture_output=True, text=True)
+
+    def call(self, *command):
+        return self._run(*command).stdout
 
     def jobs(self, *options):
-        return self.call("squeue", "--noheader", "--array", "--format=%j", *options).split()
+        """Asks again if the controller is too slow to answer, since that would look like an empty queue."""
+        for _ in range(5):
+            done = self._run("squeue", "--noheader", "--array", "--format=%j", *options)
+            if not done.returncode:
+                return done.stdout.split()
+        pytest.fail(done.stderr)
 
     def environ(self, **more):
         """For a Cluster in this process, which is outside the network namespace."""
