@@ -8,16 +8,19 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import clock
 from tests.support.eb import CLASS, INCLUDE, PATCH, STOCK, failed, passed, skip_patch
 from tests.support.harness import ROOT, torchgate, wait_for
 
 
 @pytest.mark.parametrize("route", ["include", "option", "line"])
 def test_each_route_loads_the_plugin_and_honours_its_parameters(site, route):
-    site.add(name="test_b", test_2="time.sleep(999)")
+    site.add(name="test_b", test_2=clock.HANGS)
+    site.prefix = clock.MOVABLE_CLOCK
+    site.env["TORCHGATE_JOBS"] = "1"
     line = f"easyblock = '{CLASS}'\n" * (route == "line")
     args = {"include": [INCLUDE], "option": [f"--easyblock={CLASS}"], "line": []}[route]
-    output = passed(site.eb(site.easyconfig(f"{line}test_timeout = '4s'\ntest_retries = 0\n"), *args))
+    output = passed(site.eb(site.easyconfig(f"{line}test_timeout = '5m'\ntest_retries = 0\n"), *args))
     assert "PyTorch is tested by torchgate" in output
     assert "torchgate: accepted: 1 failed tests (out of 2)" in output
     assert site.outcomes() == {"T.test_1": "passed", "T.test_2": "timeout"}
@@ -140,11 +143,12 @@ def test_a_signal_ends_eb_even_under_ignore_test_failure(site):
     [
         ("cd test && GREETING='PyTorch says hello' %(python)s test_a.py", "torchgate: accepted"),
         ("%(python)s test/run_test.py && exit 3", "ended with exit code 3"),
-        ("sleep 999", "Still running at the suite's limit of 3 s"),
+        (clock.SHELL_HANGS, f"Still running at the suite's limit of {clock.LIMIT} s"),
     ],
 )
 def test_another_runtest_runs_as_written_under_the_suite_timeout(site, command, says):
-    done = site.install(f"runtest = {command!r}\nsuite_timeout = 3\n")
+    site.prefix = clock.MOVABLE_CLOCK
+    done = site.install(f"runtest = {command!r}\nsuite_timeout = {clock.LIMIT}\n")
     assert says in done.stdout
     assert (done.returncode == 0) == ("accepted" in says)
 

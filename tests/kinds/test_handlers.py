@@ -1,5 +1,7 @@
 """Suites that run_test.py starts in a special way. None of these handlers is known to torchgate."""
 
+from tests.support import clock
+
 BACKENDS = """
     import shutil, tempfile
     def backends(name, folder, options):
@@ -67,15 +69,17 @@ def test_under_a_launcher_the_worst_rank_counts(each_tree):
 
 
 def test_a_handler_that_fails_or_hangs_breaks_its_suite(tree):
-    ends = ["subprocess.call(['false'])", "1 / 0", "os._exit(0)", "subprocess.call(['sleep', '999'])"]
+    ends = ["subprocess.call(['false'])", "1 / 0", "os._exit(0)", f"subprocess.call({clock.SHELL_HANGS!r}, shell=True)"]
     suites = {f"test_{number}": end for number, end in enumerate(ends)}
     handler = "CUSTOM_HANDLERS['{}'] = lambda *args: run_test(*args) or {}\n"
     tree.write("handlers.py", "".join(handler.format(*each) for each in suites.items()))
     for name in suites:
         tree.add(name=name, test_1="pass")
-    run = tree.run("--test-timeout", "8s")
+    tree.prefix = clock.MOVABLE_CLOCK
+    run = tree.run("--test-timeout", clock.LIMIT, "--jobs", 1)
     for name in suites:
         assert (run.code, run.tally(name), run.suite(name, "handler")["status"]) == (1, {"passed": 1}, "broken")
+    assert "ran past the limit" in run.suite("test_3", "handler")["reason"]
     assert not tree.survivors()
 
 

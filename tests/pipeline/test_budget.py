@@ -1,10 +1,10 @@
 """A budget, through the real command on the stand-in."""
 
 import json
-import time
 
 import pytest
 
+from tests.support import clock
 from tests.support.harness import Tree, torchgate
 
 OPERATORS = """
@@ -14,7 +14,6 @@ class TestUnaryCPU(TestCase):
     @ops("all")
     def test_reference_numerics(self, op, dtype):
         count(f"{op}.{dtype}")
-        time.sleep(float(os.environ.get("PAUSE", 0)))
         assert op != os.environ.get("BAD") and not (op == os.environ.get("FLAKY") and first_time("flaky"))
 template = TestUnaryCPU.test_reference_numerics
 del TestUnaryCPU.test_reference_numerics
@@ -130,14 +129,18 @@ def test_a_budget_cannot_drop_a_broken_suite_of_an_earlier_run(operators):
     assert operators.resume("--budget=100").suite("test_b")["status"] == "broken"
 
 
-def test_without_timings_the_clock_ends_the_run_and_a_hang_is_a_timeout(tmp_path):
-    tree = Tree(tmp_path)
-    tree.add(OPERATORS)
-    tree.add(name="test_b", test_hangs="time.sleep(1000)")
-    began, run = time.monotonic(), tree.run("--budget=15", PAUSE="0.5")
-    assert time.monotonic() - began < 200
-    assert 0 < run.tally()["passed"] == len(run.tests()) < 80
-    assert run.outcomes("test_b") == {"T.test_hangs": "timeout"} and run.json["failed"] == 1
+def test_without_timings_the_clock_ends_the_run(tree):
+    tree.add(**{f"test_{number:02}": clock.takes(20) for number in range(40)})
+    tree.prefix = clock.MOVABLE_CLOCK
+    run = tree.run("--budget", clock.LIMIT, "--jobs", 1)
+    assert 0 < run.tally()["passed"] == len(run.tests()) <= 1.1 * clock.LIMIT / 20  # it may take a tenth more
+
+
+def test_a_test_that_hangs_until_the_budget_ends_is_a_timeout(tree):
+    tree.add(test_hangs=clock.HANGS)
+    tree.prefix = clock.MOVABLE_CLOCK
+    run = tree.run("--budget", clock.LIMIT)
+    assert (run.outcomes(), run.json["failed"]) == ({"T.test_hangs": "timeout"}, 1)
 
 
 def test_a_sample_of_a_pytest_project_keeps_the_order_of_each_file(tmp_path):

@@ -98,9 +98,10 @@ def test_new_limits_and_skips_only_judge_again(tree):
 
 
 def test_a_timeout_runs_again_under_a_longer_limit_only(tree):
-    tree.add(test_1="count('1')", test_2="count('2'); time.sleep(3)")
+    tree.add(test_1="count('1')", test_2="count('2'); time.sleep(3 if (STATE / 'ends').exists() else 999)")
     short = ["--rules", tree.rules(rule("test_a", "timeout", 'tests = "T.test_2"\ntimeout = 1')), "--retries", 0]
     assert tree.run(*short).outcomes()["T.test_2"] == tree.resume(*short).outcomes()["T.test_2"] == "timeout"
+    (tree.state / "ends").touch()
     assert (tree.resume().tally(), tree.calls()) == ({"passed": 2}, ["1", "1", "2", "2"])
 
 
@@ -220,11 +221,13 @@ def test_a_test_that_is_no_longer_skipped_runs_with_those_that_share_its_fixture
 
 
 def test_other_retries_or_a_lower_limit_give_the_verdict_of_a_fresh_run(tree):
-    tree.add(test_1="T.polluted = True", test_2="assert not hasattr(T, 'polluted')", test_3="time.sleep(1.5)")
+    slow = "time.sleep(999 if (STATE / 'hangs').exists() else 1.5)"
+    tree.add(test_1="T.polluted = True", test_2="assert not hasattr(T, 'polluted')", test_3=slow)
     alone = ["--jobs", 1]
     assert tree.run(*alone, "--retries", 0).outcomes()["T.test_2"] == "failed"
     assert tree.resume(*alone).outcomes()["T.test_2"] == "flaky"
     limit = tree.rules(rule("test_a", "timeout", 'tests = "T.test_3"\ntimeout = 0.5'))
+    (tree.state / "hangs").touch()
     assert tree.resume(*alone, "--retries", 0, "--rules", limit).tally() == {"passed": 1, "failed": 1, "timeout": 1}
 
 

@@ -23,6 +23,7 @@ from torchgate.store.pulse import Pulse
 from torchgate.worker.protocol import Ended
 
 from benchmarks import estimate
+from tests.support import clock
 from tests.support.eb import INCLUDE
 from tests.support.harness import ROOT, wait_for
 from tests.support.virtual import PASSES, Node, Script
@@ -50,9 +51,9 @@ def started():
         runner.communicate()
 
 
-def with_a_queue(tree):
+def with_a_queue(tree, waits=WAITS):
     """On one core, the longer file goes first."""
-    tree.add("#" * 9000, test_1="pass", test_2="assert not first_time('')", test_3=WAITS, test_4="pass")
+    tree.add("#" * 9000, test_1="pass", test_2="assert not first_time('')", test_3=waits, test_4="pass")
     tree.add(name="test_queued", test_1="pass")
 
 
@@ -93,9 +94,10 @@ def test_a_run_is_unfinished_while_it_goes_on_rejected_when_killed_and_never_acc
 
 
 def test_suites_that_the_deadline_kept_from_starting_are_not_broken(tree, ask):
-    with_a_queue(tree)
-    run = tree.run("--jobs", 1, "--deadline", 10)
-    assert run.json["reasons"] == ["the run was interrupted: it reached its deadline of 10 s"]
+    with_a_queue(tree, clock.HANGS)
+    tree.prefix = clock.MOVABLE_CLOCK
+    run = tree.run("--jobs", 1, "--deadline", clock.LIMIT)
+    assert run.json["reasons"] == [f"the run was interrupted: it reached its deadline of {clock.LIMIT} s"]
     assert (run.json["unlisted"], [suite["name"] for suite in run.json["suites"]]) == (["test_queued"], ["test_a"])
     assert "1 suite: the run ended before their tests were listed: test_queued" in run.stdout
     assert "0 broken" in run.stdout and "test_queued.log" not in run.stdout

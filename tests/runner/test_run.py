@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from tests.support import clock
 from tests.support.harness import Tree, torchgate, wait_for
 
 HANG = "(STATE / 'hanging').touch()\nsubprocess.Popen(['sleep', '999'], start_new_session=True)\ntime.sleep(999)"
@@ -41,8 +42,9 @@ def test_retries_come_after_all_first_attempts(each_tree):
 
 
 def test_tests_beyond_the_suites_limit_are_not_run_and_count(each_tree):
-    each_tree.add(test_1="assert not first_time('')", test_2="time.sleep(999)", test_3="pass")
-    run = each_tree.run("--suite-timeout", "12s", "--jobs", 1)
+    each_tree.add(test_1="assert not first_time('')", test_2=clock.HANGS, test_3="pass")
+    each_tree.prefix = clock.MOVABLE_CLOCK
+    run = each_tree.run("--suite-timeout", clock.LIMIT, "--jobs", 1)
     assert run.outcomes() == {"T.test_1": "flaky", "T.test_2": "timeout", "T.test_3": "not-run"}
     assert run.json["failed"] == 2
 
@@ -70,9 +72,10 @@ def test_a_stopped_runner_rejects_and_leaves_nothing_running(each_tree, number):
 
 
 def test_a_deadline_ends_the_run_with_a_report(tree):
-    tree.add(test_1="pass", test_2=HANG)
-    run = tree.run("--deadline", "12s")
-    assert run.json["reasons"] == ["the run was interrupted: it reached its deadline of 12 s"]
+    tree.add(test_1="pass", test_2="subprocess.Popen(['sleep', '999'], start_new_session=True)\n" + clock.HANGS)
+    tree.prefix = clock.MOVABLE_CLOCK
+    run = tree.run("--deadline", clock.LIMIT, "--jobs", 1)
+    assert run.json["reasons"] == [f"the run was interrupted: it reached its deadline of {clock.LIMIT} s"]
     assert run.outcomes() == {"T.test_1": "passed", "T.test_2": "not-run"}
     assert not tree.survivors()
 
@@ -128,7 +131,7 @@ def test_suites_side_by_side_have_their_own_folder_and_port(tree, tmp_path):
     tree.add(name="test_b", test_1=body)
     long = tmp_path / ("long" * 25)
     long.mkdir()
-    run = tree.run("--test-timeout", "20s", TMPDIR=str(long))
+    run = tree.run("--test-timeout", "2m", TMPDIR=str(long))
     assert run.tally() == run.tally("test_b") == {"passed": 1}
 
 
@@ -166,13 +169,14 @@ def test_a_test_that_was_killed_for_memory_is_retried_alone(tree):
 
 
 def test_a_retry_that_runs_out_of_time_or_meets_an_xfail_rule_changes_no_outcome(tree):
-    tree.add(test_1="assert not first_time('x')\ntime.sleep(999)")
+    tree.add(test_1="assert not first_time('x')\n" + clock.HANGS)
     tree.add(name="test_b", test_1="first_time('x') and os.abort()\nself.fail()")
     rules = """rule = [
-        {suite = "test_a", action = "timeout", timeout = 5, reason = "Short"},
+        {suite = "test_a", action = "timeout", timeout = "5m", reason = "Short"},
         {suite = "test_b", action = "xfail", reason = "Fails"},
     ]"""
-    run = tree.run("--rules", tree.rules(rules), "--test", "T.test_1", "--test", "T.tset_2")
+    tree.prefix = clock.MOVABLE_CLOCK
+    run = tree.run("--jobs", 1, "--rules", tree.rules(rules), "--test", "T.test_1", "--test", "T.tset_2")
     assert (run.tally(), run.tally("test_b")) == ({"failed": 1}, {"failed": 1})
     assert "no listed test is called T.tset_2" in run.stdout
 

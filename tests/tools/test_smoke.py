@@ -1,13 +1,15 @@
 """How smoke checks are run and reported. What they find in a real PyTorch is in real/test_smoke.py."""
 
+import os
 import shutil
 import sys
 
 import pytest
 from torchgate.worker.pytorch.smoke import versions
 
+from tests.support import clock
 from tests.support.eb import INCLUDE, failed, passed
-from tests.support.harness import STANDIN, smoke
+from tests.support.harness import STANDIN, smoke, torchgate
 
 WHAT_THE_STANDIN_LACKS = "conv2d,linalg,autograd,all-reduce,numpy"
 
@@ -26,7 +28,7 @@ def test_what_cannot_run_is_skipped_with_its_reason(tree):
 @pytest.mark.parametrize(
     "text, says",
     [
-        ("import time; time.sleep(999)", "still running after 8 s"),
+        (f"import os; os.system({clock.SHELL_HANGS!r})", f"still running after {clock.LIMIT} s"),
         ("import os; os._exit(0)", "its process ended with exit code 0"),
         ("raise ValueError('\\x1b[2J')", "ValueError: \\x1b[2J"),
     ],
@@ -34,10 +36,13 @@ def test_what_cannot_run_is_skipped_with_its_reason(tree):
 def test_a_check_that_hangs_exits_or_raises_fails_alone(tree, text, says):
     site = shutil.copytree(STANDIN / "site", tree.folder / "site")
     (site / "torchvision.py").write_text(text)
-    options = ["--skip", WHAT_THE_STANDIN_LACKS, "--test-timeout", 8]
-    code, found = smoke(sys.executable, *options, env=tree.env | {"PYTHONPATH": str(site)})
-    assert (code, [name for name, (state, _) in found.items() if state == "failed"]) == (1, ["torchvision"])
-    assert says in found["torchvision"][1]
+    options = ["--skip", WHAT_THE_STANDIN_LACKS, "--test-timeout", clock.LIMIT]
+    one_at_a_time = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), *clock.MOVABLE_CLOCK]
+    env = tree.env | {"PYTHONPATH": str(site)}
+    done = torchgate("smoke", "--python", sys.executable, *options, env=env, prefix=one_at_a_time)
+    failures = [line for line in done.stdout.splitlines() if line.lower().startswith("failed")]
+    assert (done.returncode, [line.split()[1] for line in failures]) == (1, ["torchvision"]), done.stderr
+    assert says in failures[0]
     assert not tree.survivors()
 
 

@@ -1,6 +1,7 @@
 import re
 import subprocess
 
+from tests.support import clock
 from tests.support.eb import passed
 from tests.support.github import Contributor
 from tests.support.harness import torchgate
@@ -34,8 +35,10 @@ def test_suggested_rules_skip_the_failures_on_this_kind_of_machine_only(each_tre
 
 
 def test_rules_from_a_run_that_has_not_ended_say_so(tree):
-    tree.add(test_1="self.fail()", test_2="time.sleep(999)")
-    assert "has not come to its end" in torchgate("suggest", tree.run("--deadline=3s").out).stdout
+    tree.add(test_1="self.fail()", test_2=clock.HANGS)
+    tree.prefix = clock.MOVABLE_CLOCK
+    unfinished = tree.run("--deadline", clock.LIMIT, "--jobs", 1)
+    assert "has not come to its end" in torchgate("suggest", unfinished.out).stdout
     assert "has not come to its end" not in torchgate("suggest", tree.run("--test=*1").out).stdout
 
 
