@@ -23,6 +23,9 @@ X86 = f"{ALWAYS} mkldnn avx2 avx512"
         ("gompi", "export USE_MPI=N; USE_GLOO=0&& true", "aarch64 2.6.0", "lapack openmp distributed"),
         ("system", "USE_MPI=1", "x86_64 2.6.0", "mpi"),
         ("foss CUDA NCCL", "wheel", "x86_64 2.6.0", "cuda nccl"),
+        ("foss CUDA magma", "wheel", "x86_64 2.6.0", "cuda"),
+        ("system CUDA magma", "TORCH_CUDA_ARCH_LIST='8.6(8.0) 10.0f'", "x86_64 2.14.1", "cuda magma sm_86 sm_100"),
+        ("system CUDA magma", "TORCH_CUDA_ARCH_LIST=Ampere", "x86_64 2.15.0", "cuda"),
     ],
 )
 def test_what_an_easyconfig_asks_for(software, commands, machine, wanted):
@@ -42,3 +45,12 @@ def test_what_is_missing_is_named_with_what_asked_for_it():
         "mpi (asked for by the toolchain foss)",
     ]
     assert not promises.missing({"avx2": "it"}, [], facts, {"ATEN_CPU_CAPABILITY": "default"})
+
+
+def test_a_feature_that_cannot_be_known_gives_a_note_and_is_not_missing():
+    facts = Facts(features=["cuda"], unknown_features=["magma", "avx2", "gpu_archs"], cpu_features=[])
+    question = {"cuda": "it", "cudnn": "it", "magma": "it"}, ["sm_80"], facts, {}
+    assert promises.missing(*question) == ["cudnn (asked for by it)"]
+    (note,) = promises.remarks(*question)
+    assert note.endswith(": sm_80 (asked for by the setting expect), magma (asked for by it)")
+    assert not promises.remarks({"cuda": "it"}, [], facts, {})

@@ -142,3 +142,10 @@ def test_a_skip_that_sandcastle_had_reported_as_a_pass_is_not_lost(name, before,
     new.baseline = baseline.compare(old, new, "old")
     assert judge(new).accepted != is_lost
     assert any("SANDCASTLE" in warning for warning in judge(new).warnings) != is_lost
+
+
+def test_a_feature_that_torch_does_not_tell_of_is_noted_and_does_not_reject(tree):
+    tree.add(test_1="pass")
+    run = tree.run("--expect", "magma", STANDIN_GPU="cuda")
+    assert run.code == 0
+    assert [note for note in run.notes if note.startswith("not checked") and "magma (asked for by" in note]

@@ -51,6 +51,8 @@ class Facts:
     # What is being installed
     software: str | None = None
     toolchain: str | None = None  # as foss/2024a
+    # The features of which torch cannot tell whether it has them
+    unknown_features: list[str] | None = None
 
 
 def cpu_facts() -> dict[str, Any]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from torchgate.config.host import Facts
+from torchgate.worker.pytorch.facts import ANY_GPU_ARCH, GPU_ARCH
 
 Promises = dict[str, str]  # each feature, and what asked for it
 # What brings a feature along, if the build finds it.
@@ -14,9 +15,9 @@ DEPENDENCIES = {
     "rocm": "ROCm ROCm-LLVM rocm-compilers rompi rfbf rfoss",
     "cudnn": "cuDNN",
     "nccl": "NCCL RCCL",
-    "magma": "magma",
 }
 ONLY_FROM_SOURCE = {
+    "magma": "magma",  # a wheel has its own, or none
     "lapack": "FlexiBLAS OpenBLAS imkl foss fosscuda gfbf intel intelcuda iimkl rfbf rfoss",
     "mkl": "imkl intel intelcuda iimkl",
     "mpi": "OpenMPI MPICH impi foss fosscuda gompi gompic intel intelcuda iimpi rompi rfoss",
@@ -24,9 +25,11 @@ ONLY_FROM_SOURCE = {
 # Each is switched by USE_NAME. A feature is off unless one of those behind it is on.
 OPTIONS = ("lapack", "mkl", "mkldnn", "openmp", "distributed", "gloo", "mpi", "nccl", "cuda", "rocm", "cudnn", "magma")
 NEEDS = {"cudnn": ["cuda"], "nccl": ["cuda", "rocm"], "magma": ["cuda", "rocm"]}
+LAST_SURE_OF_MAGMA = [2, 14]  # which says that a later release will do without it
 BACKENDS = ("gloo", "mpi", "nccl")
 # What a CPU needs for PyTorch to use each level. Before 2.1 AVX-512 was not always used.
 VECTOR_LEVELS = {"avx2": {"avx2", "fma"}, "avx512": {"avx512vl", "avx512bw", "avx512dq", "fma"}}
+_CAPABILITY = re.compile(r"(?<![(0-9])([0-9]+)\.([0-9])")  # "8.6(8.0)" gives code for 8.6 alone
 _ASSIGNMENT = re.compile(r"""\b(USE_\w+|TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH)=("[^"]*"|'[^']*'|[^\s;&|]*)""")
 
 
@@ -48,20 +51,26 @@ def of_easyconfig(
     if not from_wheel and toolchain.lower() != "system":  # whose compiler and libraries are anyone's guess
         promises = {**dict.fromkeys(_defaults(facts), f"a source build with {toolchain}"), **promises}
     off = {name for name, text in said.items() if text in ("0", "OFF", "FALSE", "NO", "N")}
+    if _release(facts)[:2] > LAST_SURE_OF_MAGMA:
+        off.add("magma")
     off.update(BACKENDS if "distributed" in off else ())
     off.update(name for name, needs in NEEDS.items() if not (promises.keys() - off).intersection(needs))
     promises = {name: source for name, source in promises.items() if name not in off}
     return promises if from_wheel else {**promises, **_architectures(promises, options)}
 
 
+def _release(facts: Facts) -> list[int]:
+    return [int(part) for part in (facts.pytorch or "0").split(".")]
+
+
 def _defaults(facts: Facts) -> list[str]:
-    has_avx512 = [int(part) for part in (facts.pytorch or "0").split(".")] >= [2, 1]
+    has_avx512 = _release(facts) >= [2, 1]
     on_x86 = ["mkldnn", "avx2", *["avx512"] * has_avx512] if facts.cpu_arch == "x86_64" else []
     return ["lapack", "openmp", "distributed", "gloo", *on_x86]
 
 
 def _architectures(promises: Promises, options: Mapping[str, str]) -> Promises:
-    nvidia = re.findall(r"([0-9]+)\.([0-9])", options.get("TORCH_CUDA_ARCH_LIST", "")) if "cuda" in promises else []
+    nvidia = _CAPABILITY.findall(options.get("TORCH_CUDA_ARCH_LIST", "")) if "cuda" in promises else []
     amd = re.findall(r"gfx[0-9a-f]{3,4}\b", options.get("PYTORCH_ROCM_ARCH", "")) if "rocm" in promises else []
     return {
         **{f"sm_{major}{minor}": f"the compute capability {major}.{minor}" for major, minor in nvidia},
@@ -70,9 +79,28 @@ def _architectures(promises: Promises, options: Mapping[str, str]) -> Promises:
 
 
 def missing(promises: Mapping[str, str], expect: Sequence[str], facts: Facts, environ: Mapping[str, str]) -> list[str]:
-    """Each with what promised it. In the setting, no-NAME takes a promise back."""
+    """Those that the build is known to lack, each with what promised it."""
+    unseen = _unseen(promises, expect, facts, environ)
+    return [text for name, text in unseen.items() if not _is_unknown(name, facts)]
+
+
+def remarks(promises: Mapping[str, str], expect: Sequence[str], facts: Facts, environ: Mapping[str, str]) -> list[str]:
+    """A note on those that could not be checked."""
+    unseen = _unseen(promises, expect, facts, environ)
+    unknown = ", ".join(text for name, text in unseen.items() if _is_unknown(name, facts))
+    return [f"not checked, since this torch does not tell whether it has them: {unknown}"] if unknown else []
+
+
+def _unseen(
+    promises: Mapping[str, str], expect: Sequence[str], facts: Facts, environ: Mapping[str, str]
+) -> dict[str, str]:
+    """The features that are wanted and were not found, with words for each. In the setting, no-NAME takes one back."""
     cpu = set() if "ATEN_CPU_CAPABILITY" in environ else set(facts.cpu_features or ())
     wanted = {name: source for name, source in promises.items() if VECTOR_LEVELS.get(name, cpu) <= cpu}
     wanted = {**{name: "the setting expect" for name in expect if not name.startswith("no-")}, **wanted}
-    lacking = (name for name in wanted if name not in (facts.features or ()) and f"no-{name}" not in expect)
-    return [f"{name} (asked for by {wanted[name]})" for name in lacking]
+    unseen = (name for name in wanted if name not in (facts.features or ()) and f"no-{name}" not in expect)
+    return {name: f"{name} (asked for by {wanted[name]})" for name in unseen}
+
+
+def _is_unknown(feature: str, facts: Facts) -> bool:
+    return (ANY_GPU_ARCH if re.fullmatch(GPU_ARCH, feature) else feature) in (facts.unknown_features or ())

@@ -82,6 +82,7 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
     notes = kind.review(command, facts)
     found = await probe.suites(replace(command, env=extra))
     notes += found.notes
+    notes += promises.remarks(request.promises or {}, settings.expect, facts, command.env)
 
     names = [*(suite["name"] for suite in found.suites), *found.unselected]
     policy = _policy(request, facts, found, names)

@@ -2,59 +2,119 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import warnings
 from typing import Any
 
 from ..probe import of_python
 from ..protocol import Devices, Table
 
+# Where torch tells of each. The GPU's driver is needed for none.
 FEATURES = {
     "mkl": "_C.has_mkl",
     "mkldnn": "backends.mkldnn.is_available",
     "openmp": "_C.has_openmp",
     "lapack": "_C.has_lapack",
     "nnpack": "_nnpack_available",
-    "xnnpack": "backends.xnnpack.enabled",
+    "xnnpack": "_C._is_xnnpack_enabled",
     "kineto": "autograd.kineto_available",
     "distributed": "distributed.is_available",
-    "gloo": "distributed.is_gloo_available",
-    "mpi": "distributed.is_mpi_available",
-    "nccl": "distributed.is_nccl_available",
-    "ucc": "distributed.is_ucc_available",
     "cudnn": "backends.cudnn.is_available",
-    "magma": "cuda.has_magma",
     "blas": "_C.has_lapack",  # PyTorch looks for LAPACK in its BLAS, and reports only that
     "cuda": "version.cuda",
     "rocm": "version.hip",
 }
+BACKENDS = ("gloo", "mpi", "nccl", "ucc")
 QUANTIZED_ENGINES = ("fbgemm", "qnnpack")
-CPP_TESTS = "cpp_tests"
 VECTOR_LEVELS = ("avx2", "avx512", "vsx", "sve")  # of the kernels that torch uses on this CPU
-ALL_FEATURES = (*FEATURES, *QUANTIZED_ENGINES, CPP_TESTS, *VECTOR_LEVELS)
+ALL_FEATURES = (*FEATURES, *BACKENDS, "magma", *QUANTIZED_ENGINES, "cpp_tests", *VECTOR_LEVELS)
 GPU_ARCH = r"sm_[0-9]{2,3}|gfx[0-9]{1,2}[0-9a-f]{2}"  # those that the build has code for are features too
+ANY_GPU_ARCH = "gpu_archs"  # stands for all of them among the features that are not known
 
 
 def build() -> Table:
     """Facts that need no driver."""
     import torch
 
-    features = [name for name, path in FEATURES.items() if _value(torch, path)]
-    features += [name for name in QUANTIZED_ENGINES if name in torch.backends.quantized.supported_engines]
-    if os.path.exists(os.path.join(os.path.dirname(torch.__file__), "lib", "libtorchbind_test.so")):
-        features.append(CPP_TESTS)
-    # Before 2.1 only the text of the configuration tells, for which torch asks the driver too.
-    said = _value(torch, "_C._get_cpu_capability") or _value(torch, "__config__.show") or ""
-    level = said.rpartition("CPU capability usage:")[2].partition("\n")[0].lower().replace("avx512", "avx2 avx512")
-    features += [name for name in VECTOR_LEVELS if name in level]
-    features += dict.fromkeys(re.findall(GPU_ARCH, _value(torch, "_C._cuda_getArchFlags") or ""))
+    answers = {name: _answer(torch, name) for name in ALL_FEATURES}
+    answers.update(_gpu_archs(torch))
     return {
         **of_python(),
         "pytorch": str(torch.__version__),
         "accelerator": "rocm" if torch.version.hip else "cuda" if torch.version.cuda else "cpu",
-        "toolkit": torch.version.hip or torch.version.cuda,
-        "features": features,
+        "toolkit": _toolkit(torch),
+        "features": [name for name, answer in answers.items() if answer],
+        "unknown_features": [name for name, answer in answers.items() if answer is None],
     }
+
+
+def _answer(torch: Any, feature: str) -> bool | None:
+    """None if the question fails. A release that has renamed a function may well have the feature."""
+    try:
+        return _has(torch, feature)
+    except Exception:
+        return None
+
+
+def _has(torch: Any, feature: str) -> bool | None:
+    if feature in FEATURES:
+        return bool(_value(torch, FEATURES[feature]))
+    if feature in BACKENDS:
+        return bool(torch.distributed.is_available() and _value(torch, f"distributed.is_{feature}_available"))
+    if feature in QUANTIZED_ENGINES:
+        return feature in torch.backends.quantized.supported_engines
+    if feature in VECTOR_LEVELS:
+        return _uses_level(torch, feature)
+    if feature == "magma":
+        return _has_magma(torch)
+    return os.path.exists(os.path.join(os.path.dirname(torch.__file__), "lib", "libtorchbind_test.so"))
+
+
+def _uses_level(torch: Any, level: str) -> bool | None:
+    if hasattr(torch._C, "_get_cpu_capability"):
+        used = torch._C._get_cpu_capability()
+    elif _toolkit(torch):
+        return None  # before 2.1 only the text of the configuration tells, for which a GPU build starts the driver
+    else:
+        used = torch.__config__.show().split("CPU capability usage:")[1].splitlines()[0]
+    return level in used.lower().replace("avx512", "avx2 avx512")
+
+
+def _has_magma(torch: Any) -> bool:
+    if not _toolkit(torch):
+        return False
+    if hasattr(torch._C, "_has_magma"):
+        return bool(torch._C._has_magma)
+    # Before 2.3, torch.cuda.has_magma is false until the driver has started. But only a build with MAGMA can prefer it.
+    prefer = torch.backends.cuda.preferred_linalg_library
+    before = prefer()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            prefer("magma")
+    except RuntimeError as error:
+        if "not been compiled with MAGMA" not in str(error):
+            raise
+        return False
+    finally:
+        prefer(before)
+    return True
+
+
+def _gpu_archs(torch: Any) -> dict[str, bool | None]:
+    """sm_90a counts as sm_90. A GPU build has code for some GPU, so one that names none does not tell."""
+    if not _toolkit(torch):
+        return {}
+    archs = []
+    with contextlib.suppress(Exception):
+        archs = re.findall(GPU_ARCH, torch._C._cuda_getArchFlags())
+    return dict.fromkeys(archs, True) if archs else {ANY_GPU_ARCH: None}
+
+
+def _toolkit(torch: Any) -> Any:
+    return torch.version.hip or torch.version.cuda
 
 
 def devices(compute: bool = False) -> Devices:
@@ -62,7 +122,7 @@ def devices(compute: bool = False) -> Devices:
     import torch
 
     try:
-        if not (torch.version.hip or torch.version.cuda):
+        if not _toolkit(torch):
             return Devices([])
         torch.cuda.init()
         return Devices([_gpu(torch, index, compute) for index in range(torch.cuda.device_count())])
@@ -80,5 +140,5 @@ def _gpu(torch: Any, index: int, compute: bool) -> Table:
 
 def _value(value: Any, path: str) -> Any:
     for name in path.split("."):
-        value = getattr(value, name, None)
+        value = getattr(value, name)
     return value() if callable(value) else value

@@ -68,6 +68,7 @@ def ones(size, device):
 cuda = _Cuda()
 _cuda = os.environ.get("STANDIN_CUDA", "11.8")
 version = SimpleNamespace(cuda=_cuda if _gpu and _gpu != "rocm" else None, hip="6.2.41134" if _gpu == "rocm" else None)
+distributed = SimpleNamespace(is_available=lambda: False)
 backends = SimpleNamespace(quantized=SimpleNamespace(supported_engines=["fbgemm"]))
 _C = SimpleNamespace(has_mkl=True, has_lapack=True, _cuda_getArchFlags=lambda: os.environ.get("STANDIN_ARCHS"))
 _C._cuda_getDeviceCount = _count_by_the_driver
