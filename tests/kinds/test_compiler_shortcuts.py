@@ -51,6 +51,12 @@ def test_a_kernel_is_compiled_once_for_each_text_prefix_flags_and_environment(bu
     assert builder.kernel("base + N", "-D N=1") == 11 and builder.commands
 
 
+@pytest.mark.parametrize("flag, is_shared", [("-g1", True), ("-g", False), ("-ggdb", False)])
+def test_a_kernel_is_shared_with_line_tables_but_not_with_full_debug_information(builder, flag, is_shared):
+    assert builder.kernel("base", flag) == builder.kernel("base", flag) == 10
+    assert builder.commands == ([] if is_shared else [builder.asked])
+
+
 def test_a_kernel_that_reads_a_tests_own_files_is_never_shared(builder, tmp_path, tmp_path_factory):
     elsewhere = tmp_path_factory.mktemp("tree") / "own.h"
     for value in (1, 2):
@@ -80,14 +86,16 @@ def test_nothing_is_kept_on_a_disk_that_is_nearly_full(builder, monkeypatch):
         assert builder.kernel("base") == 10 and builder.commands == [builder.asked]
 
 
-def test_only_a_probe_that_has_passed_with_the_same_library_is_left_out(builder, tmp_path):
+@pytest.mark.parametrize("function, options", [("check_call", {}), ("run", {"check": True, "timeout": 600})])
+def test_only_a_probe_that_has_passed_with_the_same_library_is_left_out(builder, tmp_path, function, options):
     isa, library, calls = SimpleNamespace(), tmp_path / "probe.so", tmp_path / "calls"
     compiler.share_probes(isa, tmp_path / "shortcuts")
+    start = getattr(isa.subprocess, function)
     code = f'open("{calls}", "a").write("."); assert open("{library}").read() == "good"  # LoadLibrary("{library}")'
     for _ in range(2):
         library.write_text("good")
-        isa.subprocess.check_call([sys.executable, "-S", "-c", code])
+        start([sys.executable, "-S", "-c", code], **options)
         library.write_text("bad")
         with pytest.raises(subprocess.CalledProcessError):
-            isa.subprocess.check_call([sys.executable, "-S", "-c", code], stderr=isa.subprocess.DEVNULL)
+            start([sys.executable, "-S", "-c", code], stderr=isa.subprocess.DEVNULL, **options)
     assert calls.read_text() == "..."

@@ -81,6 +81,16 @@ def test_helpers_that_want_more_than_the_frames_are_left_alone(tree, extend):
     assert tree.run().tally() == {"passed": 1}
 
 
+def test_a_limit_on_memory_that_has_moved_is_set_by_new_interpreters(tree, extend):
+    helpers = tree.folder / "site/torch/testing/_internal/common_utils.py"
+    moved = 'IS_SHARED = "NUM_PARALLEL_PROCS" in os.environ\nif TEST_CUDA and IS_SHARED:'
+    helpers.write_text(helpers.read_text().replace('if TEST_CUDA and "NUM_PARALLEL_PROCS" in os.environ:', moved))
+    tree.add(test_1="assert torch.cuda.fraction == 1 / 3")
+    run = tree.run(STANDIN_GPU="cuda")
+    assert run.tally() == {"passed": 1}
+    assert any("limit a shared GPU's memory" in note for note in run.notes)
+
+
 def test_the_ranks_of_all_tests_share_one_import(tree, extend):
     tree.add(RANKS, **{f"test_{n}": "assert self.ranks(forked) == [True, True]" for n in range(3)})
     assert tree.run("--jobs", 1).tally() == {"passed": 3}

@@ -41,12 +41,17 @@ def spared(gpus: int) -> Iterator[None]:
 
 
 def memory_limit(helpers: types.ModuleType | None) -> Callable[[], None]:
-    """The helpers' own statement that keeps a process to its share of a GPU, to be run again in a forked worker."""
+    """The helpers' own statement that keeps a process to its share of a GPU, to be run again in a forked worker.
+
+    If it has moved, this raises. Then nothing is forked from here, and each new interpreter's helpers set the limit.
+    """
     if helpers is None:
         return lambda: None
-    statements = ast.parse(inspect.getsource(helpers)).body
+    source = inspect.getsource(helpers)
     limits: list[ast.stmt] = [
-        each for each in statements if isinstance(each, ast.If) and SHARERS in ast.dump(each.test)
+        each for each in ast.parse(source).body if isinstance(each, ast.If) and SHARERS in ast.dump(each.test)
     ]
+    if SHARERS in source and not limits:
+        raise LookupError("the test helpers limit a shared GPU's memory in a way that a forked process cannot repeat")
     code = compile(ast.Module(limits, []), inspect.getfile(helpers), "exec", dont_inherit=True)
     return lambda: exec(code, vars(helpers))

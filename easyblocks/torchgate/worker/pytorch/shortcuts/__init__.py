@@ -28,6 +28,7 @@ SHORTCUTS = (
     Shortcut("test lookup", "torch.testing._internal.common_utils", ["def extract_test_fn("], stacks.find_test_cheaply),
     Shortcut("seeding", "torch.cuda", [stacks.SEED_STACK], stacks.seed_cheaply),
     Shortcut("seeding", "torch.xpu", [stacks.SEED_STACK], stacks.seed_cheaply),
+    Shortcut("seeding", "torch.mtia", [stacks.SEED_STACK], stacks.seed_cheaply),
     Shortcut("precompiled headers", BUILDER, [compiler.RUN], compiler.precompile_headers, ["precompiling"]),
     Shortcut("shared headers", "torch._inductor.codecache", ["specified_dir=_HEADER_DIR"], compiler.share_headers),
     Shortcut("shared kernels", BUILDER, [compiler.RUN], compiler.share_kernels),

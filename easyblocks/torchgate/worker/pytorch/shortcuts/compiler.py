@@ -30,6 +30,8 @@ _VARIABLES = re.compile(r".*PATH|(LD|GCC|CCC|CONDA|ATEN)_.*")  # that compilers 
 _QUOTED = re.compile(r'^[ \t]*#include "(.*)"$', re.MULTILINE)  # inductor's prefix, copied into each test's cache
 _OTHER_FILES = re.compile(r"\.incbin|#\s*include\s*</")  # which a test may have written
 _WRAPPER = re.compile(r"(?s:.*)^#include <torch/csrc/inductor/(aoti_|cpp_wrapper).*>$", re.MULTILINE)
+# Debug information names the source. New releases always give -g1, whose line tables only serve a crash's backtrace.
+_DEPENDS_ON_PLACE = re.compile(r"-g(?!1$)|-[IL](?!/)")
 _WITH_VALUE = ("-D", "-o", "-include", "-isystem")
 Run = Callable[[str, str], Any]
 
@@ -88,20 +90,28 @@ def share_headers(cache: Any, folder: Path) -> None:
 
 
 def share_probes(isa: Any, folder: Path) -> None:
-    """For each instruction set, each process starts another that imports torch and loads a small library."""
+    """For each instruction set, each process starts another that loads a small library, and mostly torch too."""
 
-    def check_call(command: list[str], **options: Any) -> int:
+    def probe(start: Callable[..., Any], success: Any, command: list[str], options: dict[str, Any]) -> Any:
         library = re.search(r'LoadLibrary\("(.*)"\)', command[-1])
         if not library:
-            return subprocess.check_call(command, **options)
+            return start(command, **options)
         loaded = folder / "probes" / _key(command[0], Path(library[1]).read_bytes(), env=options.get("env"))
-        if not loaded.exists():  # a failure is never passed on
-            subprocess.check_call(command, **options)
+        if not loaded.exists():
+            start(command, **options)  # raises, so a failure is never passed on
             with contextlib.suppress(OSError), _creating(loaded) as path:
                 path.touch()
-        return 0
+        return success
 
-    isa.subprocess = copy_of(subprocess, check_call=check_call)
+    def check_call(command: list[str], **options: Any) -> Any:
+        return probe(subprocess.check_call, 0, command, options)
+
+    def run(command: list[str], check: bool = False, **options: Any) -> Any:
+        if not check:
+            return subprocess.run(command, **options)
+        return probe(subprocess.run, subprocess.CompletedProcess(command, 0), command, {**options, "check": True})
+
+    isa.subprocess = copy_of(subprocess, check_call=check_call, run=run)
 
 
 def _job(cmd_line: str, folder: Path) -> Job | None:
@@ -113,7 +123,7 @@ def _job(cmd_line: str, folder: Path) -> Job | None:
         return None
     source, target, words = Path(files[0]), Path(files[1]), [word for word in words if word not in ("-o", *files)]
     scratch = re.compile(rf"{re.escape(folder.parent.name)}(?!/{re.escape(folder.name)}/)")  # by a link or not
-    if any(scratch.search(word) or re.match(r"-g|-[IL](?!/)", word) for word in words):  # -g records the paths
+    if any(scratch.search(word) or _DEPENDS_ON_PLACE.match(word) for word in words):
         return None
     with contextlib.suppress(OSError, ValueError):
         if source.stat().st_size < LARGEST and not _OTHER_FILES.search(text := source.read_text("utf-8")):

@@ -17,7 +17,8 @@ NO_STACK = "(left out by a shortcut of torchgate's)\n"
 def find_test_cheaply(helpers: Any, folder: Path) -> None:
     """The helpers' own search for the running test, on a stack that has only the frames."""
     real = helpers.extract_test_fn
-    uses = set(real.__code__.co_names) & {*dir(inspect), *inspect.FrameInfo._fields, "positions"}
+    offered = [name for name in dir(inspect) if not name.startswith("__")]  # any class has a __name__ too
+    uses = set(real.__code__.co_names) & {*offered, *inspect.FrameInfo._fields, "positions"}
     if uses != {"stack", "frame"} or any(map(inspect.iscode, real.__code__.co_consts)):
         return
     if getattr(helpers, "TEST_WITH_TORCHDYNAMO", False):  # which would compile our function, and not the library's
