@@ -3,10 +3,10 @@ WORK ?= work
 SUITE ?= forky
 BIN = .venv/bin
 
-.PHONY: demo lint quick test generated slurm real gpu source benchmark seeded survey
+.PHONY: demo lint quick test wheels generated slurm real gpu source benchmark seeded survey
 
 demo: .venv/eb
-	PYTHON=$(PYTHON) scripts/demo.sh $(WORK)/demo
+	PYTHON=$(PYTHON) scripts/demo.sh $(WORK)/demo $(WORK)/releases/archives
 
 lint: .venv/test
 	$(BIN)/ruff check .
@@ -21,6 +21,11 @@ test: lint
 	command -v chromium || scripts/apt.sh chromium || echo "Missing: chromium, so the browser test is skipped"
 	scripts/slurm.sh
 	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod $(BIN)/pytest -n auto --dist loadgroup --ignore tests/real
+	$(MAKE) wheels
+
+wheels: .venv/test
+	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0 newest
+	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod RELEASES=$(WORK)/releases scripts/offline.sh $(BIN)/pytest tests/real/wheels
 
 generated: .venv/test
 	$(BIN)/python -m tests.generated --seed $(or $(SEED),0) --count $(or $(COUNT),1000) --keep $(WORK)/generated
@@ -37,8 +42,8 @@ real: .venv/test
 	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod RELEASES=$(WORK)/releases scripts/offline.sh $(BIN)/pytest tests/real
 
 gpu: .venv/test
-	$(if $(TORCH),,$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.13.0)
-	TORCH_PYTHON=$(or $(TORCH),$(WORK)/releases/2.13.0/env/bin/python) $(BIN)/pytest tests/gpu -v -rs -o junit_logging=all \
+	$(if $(TORCH),,$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0)
+	TORCH_PYTHON=$(or $(TORCH),$(WORK)/releases/2.6.0/env/bin/python) $(BIN)/pytest tests/gpu -v -rs -o junit_logging=all \
 	    --junit-xml $(WORK)/gpu-check.xml; code=$$?; echo "Please send back $(WORK)/gpu-check.xml"; exit $$code
 
 source: .venv/test

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Has eb install PyTorch 2.6.0 through torchgate, with the quick profile, and loads the module. Usage: demo.sh FOLDER
+# Has eb install PyTorch 2.6.0 through torchgate, with the quick profile, and loads the module.
+# Usage: demo.sh FOLDER FOLDER_OF_ARCHIVES
 set -euo pipefail
 root=$(realpath "$(dirname "$0")/..")
 work=$(realpath -m "$1")
@@ -19,11 +20,9 @@ options=(--prefix="$work" --tmpdir="$work/tmp" --rebuild --try-amend=test_profil
 [ "$(id -u)" != 0 ] || options+=(--allow-use-as-root-and-accept-consequences)
 easyconfig=$work/PyTorch-2.6.0-wheel.eb
 cp "$root/easyconfigs/PyTorch-2.6.0-wheel.eb" "$easyconfig"
-if archive=$("$bin/python" "$root/scripts/fetch.py" debian "$work/sources"); then
-    sed -i "s/^sources = .*/sources = ['$archive']/" "$easyconfig"  # --try-amend cannot give a list of one
-else
-    echo "Debian's source package is not to be had here, so eb fetches the official release archive."
-fi
+archive=$("$bin/python" "$root/scripts/fetch.py" archive "$2")
+ln -sf "$archive" "$work/sources/"
+sed -i "s/^sources = .*/sources = ['${archive##*/}']/" "$easyconfig"  # --try-amend cannot give a list of one
 
 # Under the SYSTEM toolchain the first Python on the PATH is the tested one. It should not see eb's packages.
 "$PYTHON" -m venv "$work/python"

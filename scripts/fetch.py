@@ -1,19 +1,23 @@
 """Fetches real PyTorch and its tests, through apt, pip and micromamba as they are configured.
 
+fetch.py archive FOLDER                2.6.0's source archive, Debian's or else the official one; prints its path
 fetch.py debian FOLDER                 PyTorch 2.6.0's source archive, and Debian's patches; prints the archive's name
 fetch.py mirror                        prints the Debian mirror that apt uses
-fetch.py releases FOLDER [VERSION...]  FOLDER/VERSION/env and FOLDER/VERSION/tree for each release
+fetch.py releases FOLDER [VERSION...]  FOLDER/VERSION/env and FOLDER/VERSION/tree for each release, with the source
+                                       archives in FOLDER/archives
 fetch.py company FOLDER                after that: JAX and other packages beside torch, and other projects' tests
 """
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import urllib.request
 from pathlib import Path
 
 # With the newest hypothesis, the quantisation suites cannot be imported.
@@ -35,12 +39,17 @@ RELEASES = {
     "2.8.0": ("cpu_generic_py311_h63106fc_0", f"scipy optree xdoctest {PYTEST}"),
     "2.9.1": ("cpu_generic_py311_hf9f9d95_5", f"scipy optree {PYTEST}"),
     "2.13.0": ("pip", f"numpy {PYTEST}"),  # no tests are to be had, but our fault suites run on it
+    "newest": ("pip", "numpy pytest==8.3.5 pytest-subtests==0.13.1"),  # whichever pip takes; no tests either
+    "1.13.1-wheel": ("pip", "numpy<2"),  # these two are only asked for their features, as CUDA builds
+    "2.1.2-wheel": ("pip", "numpy<2"),
 }
 BORROWED_TREES = {"2.9.1": "2.8.0"}  # conda-forge's later packages have no tests
 # Kept out of the environments, where they would switch more of PyTorch's tests on.
 COMPANY = {"2.6.0": "torchvision==0.21.0 torchaudio==2.6.0", "2.13.0": "torchvision==0.28.0 torchaudio==2.11.0"}
 FOR_TRANSFORMERS = "huggingface-hub<1 regex requests safetensors tokenizers<0.22 tqdm"
 DEBIAN_SUITES = {"1.13.1": "bookworm", "2.6.0": "trixie"}
+OFFICIAL_ARCHIVE = "https://github.com/pytorch/pytorch/releases/download/v2.6.0/pytorch-v2.6.0.tar.gz"
+OFFICIAL_SHA256 = "3005690eb7b083c443a38c7657938af63902f524ad87a6c83f1aca38c77e3b57"
 
 
 def run(*command: object) -> None:
@@ -83,6 +92,41 @@ def debian_archive(version: str, folder: Path) -> Path:
     return debian_source("pytorch", DEBIAN_SUITES[version], folder / f"pytorch_{version}+dfsg.orig.tar.xz")
 
 
+def official_archive(path: Path) -> Path:
+    try:
+        with urllib.request.urlopen(OFFICIAL_ARCHIVE, timeout=60) as response:
+            data = response.read()
+    except OSError as error:
+        sys.exit(f"Missing: {OFFICIAL_ARCHIVE} ({error}). Put a copy in {path.parent}")
+    if hashlib.sha256(data).hexdigest() != OFFICIAL_SHA256:
+        sys.exit(f"{OFFICIAL_ARCHIVE} has the wrong checksum")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+    return path
+
+
+def source_archive(version: str, folder: Path) -> Path:
+    """Debian's is a tenth of the size. Machines without Debian's apt need 2.6.0 too."""
+    if version != "2.6.0":
+        return debian_archive(version, folder)
+    official = folder / Path(OFFICIAL_ARCHIVE).name
+    if official.exists():
+        return official
+    try:
+        return debian_archive(version, folder)
+    except SystemExit as failure:
+        print(f"{failure}. Fetching the official archive instead.", file=sys.stderr)
+        return official_archive(official)
+
+
+def torch_requirement(name: str) -> str:
+    if name == "newest":
+        return "torch"
+    if name == "2.6.0" and sys.version_info >= (3, 14):
+        sys.exit("Missing: a Python from 3.9 to 3.13, which PyTorch 2.6.0 has wheels for. Choose one: make PYTHON=...")
+    return f"torch==={name.removesuffix('-wheel')}"  # exactly: torchvision from the index does not fit a "+cpu" build
+
+
 def release(version: str, folder: Path) -> None:
     origin, packages = RELEASES[version]
     env, tree = folder / "env", folder / "tree"
@@ -94,14 +138,14 @@ def release(version: str, folder: Path) -> None:
             run("apt-get", "install", "-y", "-qq", "python3-torch", "python3-venv")
         run("/usr/bin/python3", "-m", "venv", "--system-site-packages", env)
     elif origin == "pip":
+        packages += f" {torch_requirement(version)}"
         run(sys.executable, "-m", "venv", env)
-        packages += f" torch==={version}"  # exactly: torchvision from the same index does not fit a "+cpu" build
     else:
         run("micromamba", "create", "-q", "-y", "-p", env, "-c", "conda-forge", f"pytorch={version}={origin}", "pip")
         shutil.copytree(conda_tree(version, folder), tree)
     if version in DEBIAN_SUITES:
         tree.mkdir()
-        run("tar", "xf", debian_archive(version, folder), "-C", tree, "--strip-components=1")
+        run("tar", "xf", source_archive(version, folder.with_name("archives")), "-C", tree, "--strip-components=1")
     run(env / "bin/python", "-m", "pip", "install", "--quiet", *COMMON.split(), *packages.split())
     (folder / "done").touch()
 
@@ -145,6 +189,8 @@ def company(folder: Path) -> None:
 if __name__ == "__main__":
     if sys.argv[1] == "mirror":
         print(mirror())
+    elif sys.argv[1] == "archive":
+        print(source_archive("2.6.0", Path(sys.argv[2]).absolute()))
     elif sys.argv[1] == "debian":
         print(debian_archive("2.6.0", Path(sys.argv[2])).name)
     elif sys.argv[1] == "company":

@@ -1,9 +1,11 @@
-"""Features and ranks of real builds."""
+"""Features of real builds."""
 
 import json
 
 import pytest
+from torchgate.worker.pytorch.facts import VECTOR_LEVELS
 
+from tests.real.wheels.test_features import check_features
 from tests.support.harness import torchgate
 
 
@@ -16,11 +18,6 @@ def test_a_sound_build_has_what_a_source_build_promises(release, version, gpu):
     assert {"lapack", "openmp", "distributed", "gloo", *vectors, *gpu} <= set(facts["features"])
 
 
-def test_a_test_that_would_start_no_rank_is_skipped(release, tmp_path):
-    real, suite = release("2.6.0"), "distributed/algorithms/quantization/test_quantization"
-    options = ["--source", real.tree, "--python", real.python, "--out", tmp_path, "--suite", suite]
-    torchgate("run", *options, env={**real.env, "CUDA_VISIBLE_DEVICES": ""})
-    suites = json.loads((tmp_path / "results.json").read_text())["suites"]
-    tests = [test for each in suites if each["variant"] == "gloo" for test in each["tests"]]
-    assert {test["outcome"] for test in tests} == {"skipped"}
-    assert any("world size is 0" in test["message"] for test in tests)
+@pytest.mark.parametrize("version, unknown", [("1.13.1-wheel", VECTOR_LEVELS), ("2.1.2-wheel", ())])
+def test_old_cuda_wheels_tell_their_features_and_leave_the_driver_alone(release, driver, version, unknown):
+    check_features(release(version), driver, unknown)

@@ -67,7 +67,7 @@ def write_sources(release, values, folder):
 
 def disabled_by_pytorch(release, tree, suite):
     command = [release.python, f"{suite}.py", "-v", "--import-disabled-tests"]
-    env = {**release.env, "SANDCASTLE": "1", "PYTHONPATH": str(tree / "installed")}
+    env = {**release.env, "PYTHONPATH": str(tree / "installed")}
     said = subprocess.run(command, cwd=tree / "test", env=env, capture_output=True, text=True).stderr
     return set(re.findall(r"\(__main__\.(\S+)\)(?:(?!__main__).)*skipped .Test is disabled", said, re.DOTALL))
 
