@@ -222,7 +222,7 @@ def test_every_catalogue_rule_has_a_range_and_a_source():
     assert len(rules) > 100
     assert all(each.sources and each.when.unknowns(Facts(pytorch="1.10")) is None for each in rules)
     endless = [each.suites for each in rules if each.when.unknowns(Facts(pytorch="2.10")) is not None]
-    assert endless == [("test_ci_sanity_check_fail",)]  # which fails by design
+    assert endless == [("test_ci_sanity_check_fail",), ("test_hub",)]  # which fail and download by design
 
 
 def test_the_shortcuts_for_globs_select_what_fnmatch_does():
