@@ -139,6 +139,8 @@ def test_rerun_finds_the_installations_tests(place, test, code, outcome):
 def test_with_the_installation_as_its_baseline_a_run_of_today_loses_no_test(place):
     results = place.run("--baseline", place.restore("installation", place.root / "installation"))
     assert false_passes_as(results) == {"skipped"}
-    assert (results["verdict"], results["reasons"], results["warnings"]) == ("accepted", [], [])
+    assert (results["verdict"], results["reasons"]) == ("accepted", [])
+    (warning,) = results["warnings"]
+    assert "4 tests that passed there and skip here do not count as lost" in warning
     assert not results["baseline"]["lost"]
     assert not results["baseline"]["regressions"]

@@ -17,6 +17,7 @@ def test_the_comment_and_the_gists_have_the_summary_and_nothing_hidden(site, lim
     tests = {f"test_fails_{n}": "self.fail('x' * 270 + os.environ['SITE_PLACE'])" for n in range(120)}
     tests |= {f"test_flaky_{n}": "assert not first_time(self.id()), os.environ['MY_TOKEN']" for n in range(500)}
     site.add(name="test_b", **tests)
+    site.add(name="test_c", **{f"test_passes_{n}": "pass" for n in range(700)})
     options = [INCLUDE, "--test-report-env-filter=^SITE_", f"--dump-test-report={site.folder}/report.md"]
     env = {"SITE_PLACE": "confidential-" * 3, "MY_TOKEN": "hush-hush"}
     done = site.test_pull_request(f"max_failed_tests = {limit}", *options, **env)
@@ -24,7 +25,7 @@ def test_the_comment_and_the_gists_have_the_summary_and_nothing_hidden(site, lim
     assert f"**{outcome}**" in posted.get("comment", ""), done.stdout
     (report,) = (text for name, text in posted.items() if name.endswith(".md"))
     for text in (posted["comment"], report, (site.folder / "report.md").read_text()):
-        assert f"**PyTorch's tests: {word}.** 120 test failures, 0 test errors (out of 621)" in text
+        assert f"**PyTorch's tests: {word}.** 120 test failures, 0 test errors (out of 1321)" in text
         assert "| ` test_b ` | 120 failures | 620 |" in text and "[hidden]" in text and "no GPU" in text
     if word == "rejected":
         assert "\nREJECTED: 120 failed tests" in posted["PyTorch-2.6.0_partial.log"]

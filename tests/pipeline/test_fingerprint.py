@@ -11,5 +11,5 @@ def test_modes_shell_variables_and_folders_with_unlucky_names_are_seen(tmp_path)
     assert list(before) == ["Testing/tool.sh", "data/journal.jsonl"]
     (tmp_path / "Testing/tool.sh").chmod(0o755)
     assert fingerprint.of_files(CTest().inputs(tmp_path).files([]))[0] != before
-    env = dict.fromkeys(["STRICT", "PYTHONOPTIMIZE", "TOKENIZERS_PARALLELISM", "HF_TOKEN", "OTHER"], "1")
+    env = dict.fromkeys(["STRICT", "PYTHONOPTIMIZE", "TOKENIZERS_PARALLELISM", "HF_TOKEN", "OTHER"], "a value")
     assert list(fingerprint.of_variables(env, named | {"TOKENIZERS_PARALLELISM", "HF_TOKEN"}, [])) == list(env)[:3]

@@ -110,18 +110,21 @@ def _too_many_on_gpus(results: Results, gpu: GpuCount | None) -> Iterator[str]:
 
 
 def _too_few_passed(suites: list[SuiteResult]) -> Iterator[str]:
-    outcomes: Counter[Outcome] = Counter()
-    for suite in suites:
-        outcomes += suite.tally()
-        if EXIT in suite.tests:
-            outcomes[suite.tests[EXIT].outcome] -= 1
-    ran = sum(count for outcome, count in outcomes.items() if outcome not in IDLE)
-    good = outcomes[Outcome.PASSED] + outcomes[Outcome.XFAILED]
-    bad = ran - good
-    if not ran:
+    """A suite that a rule has given its own limit answers only to that."""
+    if not any(map(_ran, suites)):
         yield "no test ran at all"
-    elif not good or (bad > good and bad >= LEAST_MAJORITY):
-        yield f"most of the tests that ran failed, or passed only on a retry: {bad} of {ran}"
+    ran = sum((_ran(suite) for suite in suites if suite.max_failed is None), Counter[Outcome]())
+    good = ran[Outcome.PASSED] + ran[Outcome.XFAILED]
+    bad = sum(ran.values()) - good
+    if bad > good and (not good or bad >= LEAST_MAJORITY):
+        yield f"most of the tests that ran failed, or passed only on a retry: {bad} of {good + bad}"
+
+
+def _ran(suite: SuiteResult) -> Counter[Outcome]:
+    outcomes = suite.tally()
+    if EXIT in suite.tests:
+        outcomes[suite.tests[EXIT].outcome] -= 1
+    return Counter({outcome: count for outcome, count in outcomes.items() if count and outcome not in IDLE})
 
 
 def _of_sample(sample: Sample, is_accepted: bool) -> Iterator[str]:

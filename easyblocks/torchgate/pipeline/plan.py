@@ -93,7 +93,7 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
     project = Project(replace(command, env={**command.env, **extra}), workers.scratch, facts)
     known = timings.load(*kind.shipped_timings, timings_file)
     suites = [replace(each, timing=known.get(each.name, each.timing)) for each in kind.suites(chosen, project, known)]
-    arguments = fingerprint.of_text(" ".join([request.kind, *request.args]), request.temporary)
+    arguments = fingerprint.of_text(request.secrets.hide(" ".join([request.kind, *request.args])), request.temporary)
     surroundings = {**build.contents, **found.contents, ARGUMENTS: arguments}
     return Plan(
         facts,
