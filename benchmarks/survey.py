@@ -13,10 +13,11 @@ from pathlib import Path
 from unittest import mock
 
 from torchgate import cli
-from torchgate.model import coverage
+from torchgate.kinds.topics import Topic
 from torchgate.model.results import EXIT, Status
 from torchgate.pipeline import budget
-from torchgate.runner.sample import Sample
+from torchgate.pipeline.sample import Sample
+from torchgate.runner.model import Choice
 from torchgate.store import folder
 from torchgate.store.timings import NOT_TIMED
 
@@ -26,8 +27,8 @@ PARTS = ["leading", "distributed", "others"]
 MOST_COMPARED = 3  # failures of a suite
 
 
-def part_of(suite):
-    return "leading" if suite.topic else "distributed" if "distributed" in suite.name else "others"
+def part_of(suite, plan):
+    return "leading" if suite.name in plan.topics else "distributed" if "distributed" in suite.name else "others"
 
 
 def run(release, out, part):
@@ -35,23 +36,22 @@ def run(release, out, part):
     ended = {suite.name for suite in surveyed(out)}
     results = out / f"{part}-{len(list(out.glob(f'{part}*')))}"
 
-    def share(suites, *_):
-        chosen = (suite for suite in suites if part_of(suite) == part and suite.name not in ended)
-        return [replace(each, seconds=1 + 0.1 * (each.weight - 1), timing=NOT_TIMED) for each in chosen]
+    def share(plan, suites, _):
+        chosen = [suite for suite in suites if part_of(suite, plan) == part and suite.name not in ended]
+        return [replace(each, seconds=0.9 + 0.1 * plan.topics.get(each.name, Topic()).weight) for each in chosen]
 
-    def admits(sample, test):
-        """The first test goes alone, since a worker is handed several at once."""
-        first, result = next(iter(sample._record.tests.items()))
-        if not result.attempts:
-            return test == first
-        return sample.time.spent < sample.listing_seconds + sample.quota
+    def choose(_, suite, candidates):
+        """All tests but the worst, so that the runner may stop within a group."""
+        sample = Sample(NOT_TIMED, 0, 0, ())
+        sample.choose(candidates)
+        tests = list(sample.traits)
+        return Choice(candidates.tests if suite.in_order else tests[:-1] or tests, suite.seconds)
 
     with (
         tempfile.TemporaryDirectory() as scratch,
         mock.patch.dict(os.environ, release.env, XDG_CACHE_HOME=scratch),
         mock.patch.object(budget, "share", share),
-        mock.patch.multiple(Sample, admits=admits, rest=lambda _: []),
-        mock.patch.object(coverage, "relatives", lambda *_: []),
+        mock.patch.object(budget.Budget, "_choose", choose),
     ):
         (rules := Path(scratch, "all.toml")).write_text(RUN_ALL)
         options = ["--out", results, "--rules", rules, "--budget=24h", "--test-timeout=4m", "--retries=1"]

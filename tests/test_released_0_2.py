@@ -15,15 +15,7 @@ from tests.support.released import DATA, Place, check_every_format
 VERDICTS = {"sample": "accepted", "interrupted": "rejected", "installation": "accepted"}
 RANKS = "distributed/test_ranks"
 FALSE_PASSES = {f"T.test_nccl_{name}" for name in ("barrier", "broadcast", "gather", "reduce")}
-# The tests that each run had started, and that must start again in any case.
-UNSETTLED = {
-    "sample": set(),
-    "interrupted": {
-        "test_plain::T.test_fails",  # it was allowed no retries
-        "test_waits::T.test_1_passes",  # its process was cut off
-    },
-}
-each_run = pytest.mark.parametrize("name", UNSETTLED)
+each_run = pytest.mark.parametrize("name", ["sample", "interrupted"])
 
 
 class Place020(Place):
@@ -108,15 +100,6 @@ def test_a_resumed_run_repeats_its_suites_and_ends_like_a_fresh_one(place, fresh
     place.restore(name, place.out)
     assert essence(place.run("--resume")) == essence(fresh)
     assert set(place.calls()) == executed(fresh)
-
-
-@each_run
-def test_with_the_variable_a_resumed_run_keeps_its_settled_results(place, fresh_with_the_variable, name):
-    place.restore(name, place.out)
-    place.env["SANDCASTLE"] = "1"
-    assert essence(place.run("--resume")) == essence(fresh_with_the_variable)
-    settled = executed(place.stored(name)) - UNSETTLED[name]
-    assert set(place.calls()) == executed(fresh_with_the_variable) - settled
 
 
 def test_the_installation_passes_verify(place):

@@ -1,18 +1,17 @@
-"""What a Slurm task runs on its node. Job scripts that are already queued call ``torchgate.task.main()``."""
+"""What a Slurm task runs on its node."""
 
 from __future__ import annotations
 
 import json
 import os
-import pickle
 import signal
 import sys
 import threading
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from torchgate.model.results import UNLISTED
+from torchgate.config.request import Request
+from torchgate.model.results import Fingerprint, Status
 from torchgate.model.verdict import some
 from torchgate.pipeline import plan as planning
 from torchgate.pipeline import resume, slurm
@@ -31,20 +30,17 @@ class Survey(Local):
         return None
 
     async def execute(self) -> None:
-        plan = self.plan
-        loads = (
-            {each.name: shares.load(each, plan.machine, self._may_split(plan, each)) for each in plan.suites}
-            if plan
-            else {}
-        )
-        for remark in plan.remarks() if plan else ():
-            self.journal.note(remark)
+        loads = {}
+        if plan := self.plan:
+            loads = {each.name: shares.load(each, plan.machine, self._may_split(plan, each)) for each in plan.suites}
+            for remark in plan.remarks():
+                self.journal.note(remark)
         (self.run.out / slurm.LOADS).write_text(json.dumps(loads))
 
     def _may_split(self, plan: planning.Plan, suite: Suite) -> bool:
         """Only one that is to run from start to end, and has no rule that gives it a machine or a time limit."""
         record = self.journal.results.suites.get((suite.name, None))
-        is_new = record is not None and record.reason == UNLISTED
+        is_new = record is not None and record.status is Status.UNLISTED
         is_ruled = plan.policy.for_suite(suite.name).whole.keys() & {"serial", "timeout"}
         return is_new and not (is_ruled or plan.settings.budget or self.request.tests)
 
@@ -54,31 +50,25 @@ class Share(Local):
 
     async def make_plan(self) -> planning.Plan:
         first = self.journal.results
-        plan = await planning.make(self.request, self.workers, also=first.wanted, only_those=True)
+        plan = await planning.make(self.request, self.workers, also=first.selection.wanted, only_those=True)
         resume.check(first, plan, self.request, ("cpu_arch", "gpus", "gpu_arch"))  # a partition often mixes CPUs
-        if odd := resume.changes(first, {}, {**first.environment, **plan.surroundings}, first.hash_seed):
+        here = replace(first.fingerprint, environment={**first.fingerprint.environment, **plan.surroundings})
+        if odd := resume.changes(first.fingerprint, here):
             raise OtherRun(f"this node differs from the first in {some(odd)}")
         return plan
 
-    def fingerprint(self, plan: planning.Plan) -> tuple[dict[str, str], dict[str, str]]:
-        return {}, self.journal.results.environment  # other tasks are at work in the tree, and the survey has seen it
+    def fingerprint(self, plan: planning.Plan) -> Fingerprint:
+        return self.journal.results.fingerprint  # other tasks are at work in the tree, and the survey has seen it
 
-
-class _Unpickler(pickle.Unpickler):
-    """Version 0.1.0 had the classes of a request outside config/, and a Role that the job's name tells too."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if module.startswith("torchgate.") and not module.startswith("torchgate.config."):
-            module = module.replace("torchgate.", "torchgate.config.")
-        return str if name == "Role" else super().find_class(module, name)
+    def tell(self, text: str) -> None:
+        """The survey has told what was kept."""
 
 
 def main() -> None:
     out, is_step = Path(sys.argv[1]), len(sys.argv) > 2
     if is_step:
         threading.Thread(target=_end_with_input, daemon=True).start()
-    with (out / REQUEST).open("rb") as file:
-        request = replace(_Unpickler(file).load(), environ=os.environ)
+    request = Request.from_json((out / REQUEST).read_text(), os.environ)
     backend = Survey if slurm.SURVEY in out.name else Share
     try:
         supervise(request, out, Mode.RESUME, lambda run: backend(run).work())

@@ -1,7 +1,6 @@
 """A setting's option, variable, site key, parameter and rows in the manual all follow its one declaration."""
 
 import re
-from dataclasses import fields
 
 import docutils.core
 import docutils.nodes
@@ -12,7 +11,7 @@ from torchgate.config import recipe, settings
 from torchgate.config.rules.model import Layer, parse_override
 from torchgate.config.settings import SETTINGS, Settings
 from torchgate.eb import parameters
-from torchgate.model.results import Results
+from torchgate.model.results import Limits
 
 from tests.support.harness import ROOT
 
@@ -65,7 +64,7 @@ def test_the_easyblock_page_has_each_parameter_with_its_default_and_marks_those_
 def test_the_synopsis_of_report_has_each_limit_and_results_hold_it():
     synopsis = re.search(r"torchgate report (.*?)torchgate", (ROOT / "docs/reference.rst").read_text(), re.DOTALL)[1]
     assert set(re.findall(r"--[\w-]+", synopsis)) == {"--format", "--baseline", *map(settings.option, settings.LIMITS)}
-    assert Settings().limits().items() <= {each.name: each.default for each in fields(Results)}.items()
+    assert Limits(**Settings().limits()) == Limits()
 
 
 @pytest.mark.parametrize("name", SETTINGS)

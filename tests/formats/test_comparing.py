@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 from torchgate import cli
@@ -10,12 +9,13 @@ from torchgate.config.host import Facts
 from torchgate.config.rules import files
 from torchgate.config.rules.model import Layer
 from torchgate.formats.reports import compare, json_report, markdown, matrix
-from torchgate.model.results import Outcome, Status, SuiteResult
+from torchgate.model.results import Origin, Outcome, Status, SuiteResult
 from torchgate.tools.suggest import several
 
 from tests.formats.test_page import NASTY, SHOWN, browser  # noqa: F401
 from tests.support.harness import torchgate
 from tests.support.messages import NEAR, WRONG, results, traceback
+from tests.support.results import changed
 
 PASSED, FAILED = ("passed", ""), traceback("KeyError: 1")
 CPU = {"pytorch": "2.6.0", "accelerator": "cpu", "cpu_arch": "x86_64", "gpus": 0, "gpu_arch": [], "gpu_model": []}
@@ -38,8 +38,8 @@ FAILING = {
 def machine(name, **tests):
     vendor, microarch, features, numpy = MACHINES[name]
     made = results(test_a={f"T.test_{test}": value for test, value in tests.items()})
-    made.facts = {**CPU, "cpu_vendor": vendor, "cpu_microarch": microarch, "cpu_features": features}
-    made.facts["packages"] = {"numpy": numpy, "pytest": "8.3.5"}
+    made.origin = Origin(facts={**CPU, "cpu_vendor": vendor, "cpu_microarch": microarch, "cpu_features": features})
+    made.origin.facts["packages"] = {"numpy": numpy, "pytest": "8.3.5"}
     return made
 
 
@@ -62,7 +62,7 @@ def suggested(runs, folder):
     (found := files.Configuration()).read(folder / "rules.toml", Layer.SITE)
     reach = {}
     for name, run in runs.items():
-        for rule in found.rules_for(Facts(**run.facts)):
+        for rule in found.rules_for(Facts(**run.origin.facts)):
             for test in rule.tests or rule.suites:
                 reach.setdefault((test.removeprefix("T.test_"), rule.action), []).append(name)
     return {key: " ".join(names) for key, names in reach.items()}, text
@@ -102,7 +102,7 @@ def test_suggested_rules_hold_just_where_each_test_fails(runs, tmp_path):
 def test_a_gpu_is_a_condition_and_a_broken_suite_gets_one_too(tmp_path):
     runs = {name: machine("zen3", a=PASSED if name == "V100" else FAILED) for name in ("A100", "H100", "V100")}
     for (name, run), arch in zip(runs.items(), ("sm_80", "sm_90", "sm_70")):
-        run.facts.update(accelerator="cuda", gpus=1, gpu_arch=[arch], gpu_model=[name])
+        run.origin.facts.update(accelerator="cuda", gpus=1, gpu_arch=[arch], gpu_model=[name])
         run.suites["test_b", None] = SuiteResult("test_b", None, Status.BROKEN if name == "V100" else Status.RAN, "No.")
     reach, text = suggested(runs, tmp_path)
     assert reach == {("a", "skip"): "A100 H100", ("test_b", "skip"): "V100"}
@@ -111,7 +111,7 @@ def test_a_gpu_is_a_condition_and_a_broken_suite_gets_one_too(tmp_path):
 
 
 def test_no_rule_is_given_where_nothing_tells_the_machines_apart(tmp_path):
-    for other in (machine("zen3", a=PASSED), replace(machine("zen4", a=PASSED), facts={})):
+    for other in (machine("zen3", a=PASSED), changed(machine("zen4", a=PASSED), facts={})):
         reach, text = suggested({"one": machine("zen3", a=FAILED), "two": other}, tmp_path)
         assert reach == {} and "# No fact that a rule can name tells this from two" in text
 

@@ -4,18 +4,18 @@ import platform
 import shutil
 from collections import Counter
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from torchgate.formats.reports import html
-from torchgate.model.results import Outcome, Results, Span, Status, SuiteResult
+from torchgate.model.results import Origin, Outcome, Span, Status, SuiteResult
 from torchgate.pipeline import baseline
 from torchgate.store import any_results
 
 from tests.support.harness import ROOT, Tree, torchgate
 from tests.support.messages import NEAR, WRONG, results, traceback
+from tests.support.results import changed, ended
 
 NASTY = "</script></noscript><!--<script>document.title='owned'</script><img src=x>\"'&amp; {{ 1 }} \0\udcff\u202e"
 SHOWN = NASTY[:-3] + r"\x00\udcff\u202e"
@@ -45,7 +45,9 @@ def rejected():
     )
     made.suites["test_c10d", "gloo"] = SuiteResult("test_c10d", "gloo", Status.RAN, "", done=True)
     made.suites["test_c10d", "gloo"].tests = results(a={"T.test_send": ("passed", "")}).suites["a", None].tests
-    made.suites["test_onnx", None] = SuiteResult("test_onnx", reason=traceback("ImportError: No module named 'onnx'"))
+    made.suites["test_onnx", None] = SuiteResult(
+        "test_onnx", status=Status.BROKEN, reason=traceback("ImportError: No module named 'onnx'")
+    )
     made.suites["test_mps", None] = SuiteResult("test_mps", status=Status.DECLINED, reason="MPS is not available")
     ops = made.suites["test_ops", None]
     for test, seconds, node in [("TestCommonCPU.test_x", 100.0, "n1"), (SIN, 9.5, "n2")]:
@@ -53,10 +55,10 @@ def rejected():
     ops.spans, made.suites["test_linalg", None].spans = [Span(0, 110, 0, 0)], [Span(5, 300, 0, 0)]
     passed = ("passed", "")
     old = results(test_ops={SIN: passed, "T.test_removed": passed}, test_linalg={"T.test_1": passed})
-    old.facts = made.facts = {"pytorch": "2.8.0", "accelerator": "cuda", "gpus": 0}
+    old.origin = made.origin = Origin(facts={"pytorch": "2.8.0", "accelerator": "cuda", "gpus": 0})
     made.baseline = baseline.compare(old, made, "last-week")
     made.baseline["lost"].append({"suite": "test_ops", "reason": baseline.GONE, "tests": ["T.test_removed"]})
-    return replace(made, missing=["lapack"], started="2026-03-04T05:06:07+01:00")
+    return changed(made, missing=["lapack"], started="2026-03-04T05:06:07+01:00")
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +118,7 @@ def failures(made):
 
 
 def test_a_failure_shows_the_command_that_repeats_it(visit):
-    with visit(replace(rejected(), folder="/a <b>")) as page:
+    with visit(changed(rejected(), folder="/a <b>")) as page:
         search(page, "TestCommonCPU.test_luck")
         page.click("#tests summary")
         assert page.inner_text("#tests .rerun code") == "torchgate rerun '/a <b>' test_ops::TestCommonCPU.test_luck"
@@ -140,7 +142,7 @@ def test_what_rejected_the_run_comes_first_and_then_the_findings(visit):
 
 def test_hundreds_of_broken_suites_do_not_bury_the_wrong_results(visit):
     made = results(test_ops={SIN: WRONG})
-    made.suites |= {(f"test_{n}", None): SuiteResult(f"test_{n}") for n in range(200)}
+    made.suites |= {(f"test_{n}", None): SuiteResult(f"test_{n}", status=Status.BROKEN) for n in range(200)}
     with visit(made) as page:
         expect(page.locator("#wrong summary")).to_be_in_viewport()
         page.click("#broken .rest > summary")
@@ -238,7 +240,7 @@ def test_accepted_stands_over_no_unexplained_count(visit):
 
 
 def test_a_run_that_ended_before_any_test_says_why(visit):
-    with visit(Results(interrupted="", missing=["lapack"], node="n3")) as page:
+    with visit(ended(missing=["lapack"], node="n3")) as page:
         assert (page.inner_text("#reasons"), listed(page)) == ("torch lacks lapack", [])
         assert "n3" in page.inner_text("#run")
 
@@ -258,10 +260,10 @@ def test_the_verdict_and_every_failure_show_without_javascript(visit):
 def test_text_from_tests_stays_text(visit, scripts):
     made = results(**{NASTY: {NASTY: f"OSError: {NASTY}", LONG_ID: "no", "T.skip": ("skipped", NASTY)}})
     made.suites[NASTY, None].spans, made.suites[NASTY, None].max_failed = [Span(0, 1, 0, 0)], 1
-    made.suites[NASTY, "b"] = SuiteResult(NASTY, "b", reason=NASTY, log=NASTY)
+    made.suites[NASTY, "b"] = SuiteResult(NASTY, "b", status=Status.BROKEN, reason=NASTY, log=NASTY)
     lost = [{"suite": NASTY, "reason": NASTY, "tests": [NASTY * 2]}]
     made.baseline = {"source": NASTY, "ran": 1, "lost": lost, "regressions": {NASTY: [NASTY]}, "doubts": [NASTY]}
-    with visit(replace(made, notes=[NASTY], missing=[NASTY], started=NASTY, node=NASTY), scripts) as page:
+    with visit(changed(made, notes=[NASTY], missing=[NASTY], started=NASTY, node=NASTY), scripts) as page:
         assert (page.title(), page.locator("img").count()) == ("PyTorch's tests: rejected", 0)
         assert page.locator("script").count() == 2 and len(page.inner_text("body")) < 20_000
         assert f"OSError: {SHOWN}" in page.inner_text("#causes")

@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchgate.formats.reports import compare, junit, markdown, redact
 from torchgate.model import causes
-from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.results import Outcome, Result, Status, SuiteResult
 from torchgate.util.secrets import Secrets
 
 from tests.support.harness import ROOT, Tree, torchgate
+from tests.support.results import ended
 
 FRAMES = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\n    g()\n'
 NASTY = "<script>document.title='owned'</script><img src=x> | `` @everyone [a](b) \\| &amp; ]]> \0\x1b[31m\udcff\u202e"
@@ -20,7 +21,7 @@ NASTY = "<script>document.title='owned'</script><img src=x> | `` @everyone [a](b
 
 def results(**suites):
     """Each suite is a dict of outcomes, or of outcomes with messages."""
-    made = Results(interrupted="")
+    made = ended()
     for name, tests in suites.items():
         pairs = {test: value if isinstance(value, tuple) else (value, "") for test, value in tests.items()}
         listed = {test: Result(Outcome(outcome), 0, message, 1) for test, (outcome, message) in pairs.items()}
@@ -138,7 +139,7 @@ def test_compare_sorts_each_change_into_its_kind():
         }
     )
     old.suites |= results(b=dict.fromkeys(map(str, range(30)), "passed")).suites
-    new.suites["b", None] = SuiteResult("b")
+    new.suites["b", None] = SuiteResult("b", status=Status.BROKEN)
     changes = compare.changes(old, new)
     assert {kind: sum(count for count, _ in lines) for kind, lines in changes.items()} == {
         compare.NEW: 2,

@@ -20,6 +20,7 @@ from tests.formats.test_importers import started
 from tests.formats.test_reports import NASTY, results
 from tests.support.eb import failed, passed
 from tests.support.harness import Tree, clean_environment, torchgate
+from tests.support.results import changed
 
 SUITE = """
 import os, unittest
@@ -71,7 +72,7 @@ def read(printed, **options):
 
 
 def accepted(found):
-    return found is not None and judge(replace(found, max_failed_tests=99)).accepted
+    return found is not None and judge(changed(found, max_failed_tests=99)).accepted
 
 
 def check_cuts(whole, first, last):
@@ -260,8 +261,8 @@ def varied():
     )
     made.suites["a", "gloo"] = replace(made.suites["a", None], variant="gloo")
     made.suites["c", None].status, made.suites["d", None].max_failed = Status.BROKEN, 1
-    made.suites["d", None].unnamed[Outcome.PASSED] = 12
-    return replace(made, max_failed_tests=50, allowed_broken=1)
+    made.suites["dir.x/b [c]", None].unnamed[Outcome.PASSED] = 12
+    return changed(made, max_failed_tests=50, allowed_broken=1)
 
 
 @pytest.mark.parametrize("form", [json_report, junit, text])
@@ -277,7 +278,7 @@ def varied():
     ],
 )
 def test_our_reports_read_back_with_their_verdict(tmp_path, form, change):
-    made = replace(varied(), **change)
+    made = changed(varied(), **change)
     written = "".join(form.render(made))
     (tmp_path / "report").write_text(written)
     found = any_results.load(tmp_path / "report")

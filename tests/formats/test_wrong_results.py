@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 from xml.etree import ElementTree
 
 import jsonschema
@@ -10,6 +9,7 @@ from torchgate.store import any_results
 
 from tests.support.harness import ROOT, Tree, torchgate
 from tests.support.messages import NEAR, PASSING, WRONG, as_pytest, results, tensors, traceback
+from tests.support.results import changed
 
 LINE = "sin is wrong for float32 on the CPU"
 MADE = results(
@@ -38,20 +38,20 @@ def test_wrong_results_lead_each_report():
 @pytest.mark.parametrize("form", [json_report, junit, text])
 @pytest.mark.parametrize("limit", [None, 0])
 def test_a_report_read_back_is_judged_as_its_run(form, limit, tmp_path):
-    made = replace(MADE, max_wrong=limit)
+    made = changed(MADE, max_wrong=limit)
     (tmp_path / "saved").write_text(rendered(form, made))
     again = any_results.load(tmp_path / "saved")
     assert judge(again).accepted == (limit is None)
-    assert not judge(replace(again, max_wrong=0)).accepted
+    assert not judge(changed(again, max_wrong=0)).accepted
     if form is not text:
-        assert (again.max_wrong, judge(again).reasons) == (limit, judge(made).reasons)
+        assert (again.limits.max_wrong, judge(again).reasons) == (limit, judge(made).reasons)
 
 
 def test_a_stock_log_gets_the_same_analysis(tmp_path):
     heading = "FAIL: test_out_sin_cpu_float32 (__main__.C)"
     log = f"F.\n{'=' * 70}\n{heading}\n{'-' * 70}\n{WRONG}\n\n{'-' * 70}\nRan 2 tests in 0.1s\n\nFAILED (failures=1)\n"
     (tmp_path / "log").write_text(log)
-    assert judge(replace(any_results.load(tmp_path / "log"), max_wrong=0)).reasons[0].endswith("max_wrong = 0: sin")
+    assert judge(changed(any_results.load(tmp_path / "log"), max_wrong=0)).reasons[0].endswith("max_wrong = 0: sin")
 
 
 def test_the_figures_in_a_log_of_pytests_are_taken_from_its_tracebacks(tmp_path):

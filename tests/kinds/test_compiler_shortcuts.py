@@ -69,6 +69,23 @@ def test_a_kernel_that_reads_a_tests_own_files_is_never_shared(builder, tmp_path
         assert builder.kernel("own", more='#include "../own.h"\n') == value
 
 
+def test_a_change_to_any_header_or_library_on_the_search_paths_is_seen(builder, monkeypatch, tmp_path_factory):
+    first, second = (tmp_path_factory.mktemp(name) for name in ("first", "second"))
+    monkeypatch.setenv("CPLUS_INCLUDE_PATH", f"{first}:{second}")
+    (second / "outer.h").write_text("#include <inner.h>")
+    for value, folder in [(1, second), (2, second), (3, first)]:
+        (folder / "inner.h").write_text(f"const int own = {value};")
+        for more in range(4):  # so that the prefix is precompiled too
+            assert builder.kernel(f"own + {more}", prefix="#include <outer.h>") == value + more
+        assert builder.kernel("own + 0", prefix="#include <outer.h>") == value and not builder.commands
+    for value in (4, 5):
+        command = ["g++", "-c", "-fPIC", "-x", "c++", "-", "-o", first / "own.o"]
+        subprocess.run(command, input=f"int own() {{ return {value}; }}", text=True, check=True)
+        subprocess.run(["ar", "rc", second / "libown.a", first / "own.o"], check=True)
+        (first / "own.o").unlink()
+        assert builder.kernel("own()", f"-L{second} -lown", more="int own();\n") == value
+
+
 def test_a_header_in_common_use_is_precompiled_and_errors_are_the_real_commands(builder):
     assert [builder.kernel(f"base + {n}") for n in range(4)] == [10, 11, 12, 13]
     assert builder.output.startswith("! ") and len(builder.commands) == 1  # how -H marks a precompiled header

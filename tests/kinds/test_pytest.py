@@ -82,15 +82,22 @@ def test_a_test_that_poisons_18_counts_once_and_a_rule_skips_it_for_one_toolkit(
     assert (done.json["failed"], done.tally("test_trainer")) == (0, {"skipped": 1, "passed": 18})
 
 
-@pytest.mark.parametrize("args, imports", [([], 3), (["--no-fork"], 6)])
-def test_conftest_is_imported_once_for_all_files_and_configured_for_each(tmp_path, args, imports):
-    note = f"open('{tmp_path}/calls', 'a').write"
-    files = {f"test_{name}.py": f"def test_1(): assert {name != 'c'}" for name in "abc"}
-    files["conftest.py"] = f"{note}('import ')\ndef pytest_configure(): {note}('configure ')"
-    done = run(write(tmp_path / "project", files), *args)
-    calls = (tmp_path / "calls").read_text().split()  # with one to find the files, and those for the retries
-    assert (done.json["total"], done.json["failed"], calls.count("import")) == (3, 1, imports)
-    assert calls.count("configure") >= 5
+CLEANS_UP = """
+import atexit, pathlib, random, shutil, tempfile
+DATA = pathlib.Path(tempfile.mkdtemp())
+atexit.register(shutil.rmtree, DATA)
+KEPT = tempfile.TemporaryDirectory()
+random.seed(42)
+"""
+AS_ALONE = "import conftest, random\ndef test_1(): assert conftest.DATA.exists() and random.randrange(100) == 81"
+
+
+def test_each_file_has_an_interpreter_of_its_own_and_leaves_nothing_behind(tmp_path):
+    root = write(tmp_path / "project", {"conftest.py": CLEANS_UP, "test_a.py": AS_ALONE, "test_b.py": AS_ALONE})
+    (tmp_path / "tmp").mkdir()
+    done = run(root, "--jobs=1", TMPDIR=str(tmp_path / "tmp"))
+    assert done.tally() == done.tally("test_b") == {"passed": 1}
+    assert not list((tmp_path / "tmp").iterdir())
 
 
 def package(site, name):
@@ -213,7 +220,7 @@ def test_resume_keeps_no_pass_that_a_change_has_undone(tmp_path):
         (root / name).unlink()
         write(root, {name: files[name]} if name in files else {})
         journal.write_bytes(passes)
-    assert run(root, *args, "--resume", **env).json["notes"] == []  # so each change was the only one
+    assert run(root, *args, "--resume", **env).notes == ["4 results of an earlier run were kept"]
 
 
 TRAPS = {

@@ -2,15 +2,13 @@
 
 import pytest
 from torchgate.kinds import topics
-from torchgate.runner.model import Suite
 
 REFERENCES = "@ops(all)\ndef test_reference_numerics(): pass\n\n@ops(all)\ndef test_numpy_ref(): pass\n"
 BY_DTYPE = "".join(f"@dtypes(float)\ndef test_{n}(): pass\n\n" for n in range(topics.LEAST_DTYPES))
 
 
 def assigned(sources, gpus=False):
-    suites = topics.assign([Suite(name, None) for name in sources], gpus, sources.get)
-    return {suite.name: (suite.topic, suite.weight) for suite in suites if suite.topic}
+    return topics.assign(list(sources), gpus, sources.get, {})
 
 
 @pytest.mark.parametrize(

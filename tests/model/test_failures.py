@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,6 +20,7 @@ from tests.support.messages import (
     tensors,
     traceback,
 )
+from tests.support.results import changed
 
 SIN = "TestCommonCPU.test_out_sin_cpu_float32"
 SAMPLE = "Exception: Caused by sample input at index 3: SampleInput(input=Tensor[size=(20,)])"
@@ -218,7 +217,7 @@ def test_wrong_results_lead_and_are_grouped_by_operator():
 def test_max_wrong_is_the_limit_for_all_wrong_results_and_leaves_the_count_alone():
     made = results(a={SIN: WRONG, "C.test_out_cos_cpu_float32": NEAR, "T.test_x": ("flaky", WRONG)}, b=PASSING)
     made.suites["a", None].max_failed = 5
-    verdicts = [judge(replace(made, max_wrong=limit)) for limit in (None, 1, 0)]
+    verdicts = [judge(changed(made, max_wrong=limit)) for limit in (None, 1, 0)]
     assert [verdict.reasons for verdict in verdicts] == [
         ["1 confirmed wrong result: sin"],
         [],
@@ -243,7 +242,7 @@ def test_max_wrong_does_not_accept_what_it_cannot_see(message):
     made = results(a={SIN: message or ("passed", "")}, b=PASSING)
     made.suites["a", None].unnamed[Outcome.FAILED] = message is None
     assert judge(made).accepted
-    assert "the figures of 1 failure are not at hand" in judge(replace(made, max_wrong=0)).reasons[0]
+    assert "the figures of 1 failure are not at hand" in judge(changed(made, max_wrong=0)).reasons[0]
 
 
 def test_crashes_are_grouped_by_their_last_words_and_top_frame():

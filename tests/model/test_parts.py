@@ -3,9 +3,11 @@ import itertools
 
 import pytest
 from torchgate.model.parts import join
-from torchgate.model.results import EXIT, Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.results import EXIT, Outcome, Result, Status, SuiteResult
 from torchgate.model.verdict import judge
 from torchgate.runner import shards
+
+from tests.support.results import ended
 
 PASSED, CRASHED = Result(Outcome.PASSED, attempts=1), Result(Outcome.CRASHED, attempts=1)
 
@@ -24,13 +26,13 @@ def part(tests, digest="same", done=True):
         (part({"b": PASSED}, digest="other tests"), False, 0, False),
         (SuiteResult("s"), False, 0, False),
         (SuiteResult("s", status=Status.DECLINED, reason="No", done=True), False, 0, False),
-        (SuiteResult("s", reason="ImportError", done=True), True, 0, False),
+        (SuiteResult("s", status=Status.BROKEN, reason="ImportError", done=True), True, 0, False),
     ],
 )
 def test_a_suite_is_accepted_only_if_each_part_is_in_whichever_comes_first(other, done, failed, accepted):
     for parts in itertools.permutations([part({"a": PASSED, EXIT: PASSED}), other]):
         whole = functools.reduce(lambda ours, its: join(ours, its, 2), parts, SuiteResult("s"))
-        results = Results(max_failed_tests=0, interrupted="", wanted=["s"], suites={("s", None): whole})
+        results = ended(max_failed_tests=0, wanted=["s"], suites={("s", None): whole})
         assert (whole.done, whole.failed, judge(results).accepted) == (done, failed, accepted)
 
 

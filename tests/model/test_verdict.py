@@ -1,7 +1,9 @@
 import pytest
 from torchgate.formats.reports import text
-from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.results import Outcome, Result, Status, SuiteResult
 from torchgate.model.verdict import judge, limits_passed
+
+from tests.support.results import ended
 
 # Tests, failures and errors of the failing suites of a public run of 1.12.0 (easybuild-easyblocks pull request 2794).
 PUBLIC_RUN = [
@@ -11,7 +13,7 @@ PUBLIC_RUN = [
 
 
 def results(suites, **fields):
-    made = Results(interrupted="", **fields)
+    made = ended(**fields)
     for number, outcomes in enumerate(suites):
         tests = {f"T.test_{at}": Result(outcome) for at, outcome in enumerate(outcomes)}
         made.suites[f"s{number}", None] = SuiteResult(f"s{number}", status=Status.RAN, tests=tests)

@@ -1,7 +1,7 @@
 import pytest
 from torchgate.model.failures import Kind, diagnose
 from torchgate.model.results import UNRUN, Cause, Outcome, Result
-from torchgate.runner.retries import Retries
+from torchgate.model.retries import Retries, after
 from torchgate.worker.messages import worse
 
 MISS = """AssertionError: Scalars are not close!
@@ -25,7 +25,7 @@ def test_a_later_failure_does_not_replace_a_wrong_result(second):
     retries, result = Retries(lambda _: 1), UNRUN
     within = retries.first_round({"a": result}, ["a"], afresh=False)
     for attempt in (failed(MISS.format(999.0)), second):
-        result = result.after(retries.weigh("a", attempt, result, ["a"], within))
+        result = after(result, retries.weigh("a", attempt, result, ["a"], within))
     assert diagnose("a", result).kind is Kind.WRONG
 
 

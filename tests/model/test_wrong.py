@@ -7,13 +7,14 @@ import pytest
 from torchgate.formats.reports import html, json_report, junit, markdown, redact, text
 from torchgate.model import wrong
 from torchgate.model.failures import Kind, diagnose
-from torchgate.model.results import Evidence, Outcome, Result
+from torchgate.model.results import Evidence, Origin, Outcome, Result
 from torchgate.model.verdict import judge
 from torchgate.pipeline import baseline
 from torchgate.store import any_results
 from torchgate.util.secrets import Secrets
 
 from tests.support.messages import PASSING, WRONG, results, tensors, traceback
+from tests.support.results import changed
 
 AGAINST_SCIPY = "C.test_reference_numerics_normal_polygamma_cpu_float64"
 
@@ -58,7 +59,7 @@ def test_a_step_of_a_coarse_type_is_rounding_even_where_the_result_is_near_zero(
 def with_wrong(test, evidence=Evidence.UNTRIED, outcome="failed", scipy="1.14.1"):
     made = results(a={test: (outcome, f"failed: {WRONG}" if outcome == "flaky" else WRONG)}, b=PASSING)
     made.suites["a", None].tests[test] = made.suites["a", None].tests[test]._replace(evidence=evidence)
-    made.facts = {"pytorch": "2.6.0", "packages": {"scipy": scipy}}
+    made.origin = Origin(facts={"pytorch": "2.6.0", "packages": {"scipy": scipy}})
     return made
 
 
@@ -143,6 +144,6 @@ def test_the_evidence_is_read_back(form, outcome, evidence, tmp_path):
 @pytest.mark.parametrize("hidden, limit, word", [("close", None, "rejected"), ("0.0004", 0, "accepted")])
 def test_a_published_copy_has_the_verdict_of_the_real_results(hidden, limit, word):
     failure = WRONG if word == "rejected" else traceback(tensors(3e-05, 0.0004))
-    made = replace(results(a={"C.test_out_sin_cpu_float32": failure}, b=PASSING), max_wrong=limit)
+    made = changed(results(a={"C.test_out_sin_cpu_float32": failure}, b=PASSING), max_wrong=limit)
     summary = "".join(text.render(redact.without(made, Secrets({hidden: "[hidden]"}, 3))))
     assert f"torchgate: {word}: " in summary and hidden not in summary

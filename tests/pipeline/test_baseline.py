@@ -3,24 +3,25 @@
 import json
 
 import pytest
-from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.results import Outcome, Result, Status, SuiteResult
 from torchgate.model.verdict import judge
 from torchgate.pipeline import baseline
 
 from tests.support.harness import torchgate
+from tests.support.results import ended
 
 ENDS = {
     ".": Result(Outcome.PASSED),
     "F": Result(Outcome.FAILED),
     "s": Result(Outcome.SKIPPED, message="needs LAPACK"),
     "x": Result(Outcome.XFAILED),
-    "r": Result(Outcome.SKIPPED, message="Skipped by rule: slow"),
+    "r": Result(Outcome.SKIPPED, message="Skipped by rule: slow", by_rule=True),
 }
 
 
 def results(suite, version="2.6.0", **fields):
     """The suite is a status, or its tests as a name and an outcome each. Another one always passes."""
-    made = Results(interrupted="", facts={"pytorch": version}, **fields)
+    made = ended(facts={"pytorch": version}, **fields)
     made.suites["other", None] = SuiteResult("other", status=Status.RAN, tests={"t": ENDS["."]})
     if isinstance(suite, Status):
         made.suites["s", None] = SuiteResult("s", status=suite)

@@ -1,6 +1,7 @@
 """A budget, through the real command on the stand-in."""
 
 import json
+import textwrap
 
 import pytest
 
@@ -74,12 +75,12 @@ def test_every_report_says_that_it_is_a_sample_also_when_read_back(operators):
 def test_a_sample_that_was_killed_says_what_it_has_so_far(operators):
     journal = operators.run("--budget=100").out / "journal.jsonl"
     lines = journal.read_text().splitlines(keepends=True)
-    last = max(at for at, line in enumerate(lines) if json.loads(line).get("record") == "attempt")
+    last = max(at for at, line in enumerate(lines) if json.loads(line).get("record") == "Attempted")
     journal.write_text("".join(lines[: last + 1]))
     assert "(out of 15); a sample of about 80 tests" in torchgate("report", journal).stdout
 
 
-def test_resuming_adds_to_a_sample_and_repeats_nothing(operators):
+def test_resuming_adds_to_a_sample_and_repeats_only_a_group_that_did_not_run_together(operators):
     operators.add("class U(TestCase):\n    setUpClass = classmethod(lambda cls: None)\n" + "".join(
         f"    def test_{n}(self): count('u{n}')\n" for n in range(30)), name="test_b")  # fmt: skip
     (operators.folder / "cache").rename(operators.folder / "unused")
@@ -87,7 +88,8 @@ def test_resuming_adds_to_a_sample_and_repeats_nothing(operators):
     totals = [operators.run("--budget=100").json["total"], operators.resume("--budget=200").json["total"]]
     whole = operators.resume()
     assert totals[0] < totals[1] < whole.json["total"] == 110 and "sample" not in whole.stdout
-    assert len(calls := operators.calls()) == len(set(calls)) == 110
+    calls = operators.calls()
+    assert len(set(calls)) == 110 and {call[0] for call in calls if calls.count(call) > 1} == {"u"}
 
 
 def test_a_failure_pulls_in_its_operator_and_a_flaky_test_does_not(operators):
@@ -136,11 +138,24 @@ def test_without_timings_the_clock_ends_the_run(tree):
     assert 0 < run.tally()["passed"] == len(run.tests()) <= 1.1 * clock.LIMIT / 20  # it may take a tenth more
 
 
-def test_a_test_that_hangs_until_the_budget_ends_is_a_timeout(tree):
-    tree.add(test_hangs=clock.HANGS)
+def test_a_test_that_runs_until_the_budget_ends_is_named_and_does_not_count(tree):
+    tree.add(test_1="pass", test_2=clock.HANGS)
     tree.prefix = clock.MOVABLE_CLOCK
-    run = tree.run("--budget", clock.LIMIT)
-    assert (run.outcomes(), run.json["failed"]) == ({"T.test_hangs": "timeout"}, 1)
+    run = tree.run("--budget", clock.LIMIT, "--max-failed-tests", 0, "--kind=pytest", "--suite=*test_a")
+    assert (run.code, run.outcomes("test/test_a")) == (0, {"T.test_1": "passed"})
+    assert "WARNING: test/test_a T.test_2 may hang" in run.stdout
+
+
+def test_a_failure_counts_though_the_budget_ends_in_its_teardown(each_tree):
+    passes_the_end = textwrap.indent(clock.takes(2 * clock.LIMIT), " " * 4)
+    each_tree.add(f"def tearDownModule():\n{passes_the_end}", test_1="self.fail()")
+    each_tree.prefix = clock.MOVABLE_CLOCK
+    assert each_tree.run("--budget", clock.LIMIT, "--retries", 0).outcomes() == {"T.test_1": "failed"}
+
+
+def test_a_suite_that_breaks_after_its_tests_stays_broken_when_failures_bring_relatives(operators):
+    operators.add(OPERATORS, main="unittest.main(exit=False); unittest.main()")
+    assert operators.run("--budget=100", BAD="op3").suite()["status"] == "broken"
 
 
 def test_a_sample_of_a_pytest_project_keeps_the_order_of_each_file(tmp_path):

@@ -59,7 +59,7 @@ def test_a_journal_cut_in_the_middle_of_a_record_resumes_to_the_same_results(tre
     whole = tree.run("--retries", 1)
     expected, path = essence(whole.json), whole.out / journal.FILE
     text = path.read_bytes()
-    for word in (b'"format"', b'"files"', b'"suite", "suite"', b'"<exit>"', b'"done": true'):
+    for word in (b'"format"', b'"files"', b'"Registered"', b'"<exit>"', b'"Finished"'):
         path.write_bytes(text[: text.index(word)])
         assert essence(tree.resume("--retries", 1).json) == expected, word
 
@@ -131,7 +131,8 @@ def test_suites_run_again_when_what_they_may_depend_on_changes(tree):
         assert tree.resume(*args, **env).json["total"] == 2
         return tree.calls()
 
-    assert after(SSH_CONNECTION="another", UNRELATED="1") == []
+    assert after(SSH_CONNECTION="another", SLURM_JOB_ID="4711", HF_TOKEN="another-secret") == []
+    assert "2 results of an earlier run were kept" in (tree.out / "summary.txt").read_text()
     tree.write("helper.py", "changed = True")
     assert after() == ["a", "b"]
     tree.add(name="test_b", test_other="count('b'); os.environ.get('SETTING')")
@@ -155,6 +156,7 @@ def test_a_narrower_selection_loses_no_failure_and_a_wider_one_adds_suites(tree)
 
 def test_another_build_or_machine_is_refused_and_costs_nothing(tree):
     site = shutil.copytree(STANDIN / "site", tree.folder / "site")
+    tree.env["PYTHONPATH"] = str(site)
     tree.add(test_1="count('1')")
     before = essence(tree.run(STANDIN_GPU="cuda").json)
     assert "another kind of machine: gpus was 1 and is 2" in tree.resume(STANDIN_GPU="cuda", STANDIN_GPUS="2").stderr

@@ -4,14 +4,13 @@ import random
 
 import pytest
 from torchgate.config.rules.model import Layer, parse_rule
-from torchgate.config.rules.policy import BY_RULE
 from torchgate.config.settings import Settings
-from torchgate.model.results import Cause, Outcome, Result, Results
+from torchgate.model.results import Cause, Fingerprint, Outcome, Result
 from torchgate.model.verdict import judge
+from torchgate.pipeline.plan import VERSION
 from torchgate.pipeline.resume import changes, is_void
 from torchgate.runner.schedule import Machine
 from torchgate.store import journal
-from torchgate.worker.contents import ON_THE_PATH
 
 from tests.support.virtual import (
     CRASHES,
@@ -38,23 +37,20 @@ from tests.support.virtual import (
         ({"written": {"w": "1"}}, {}, {}, []),
         ({"written": {"w": "1"}}, {"w": "2"}, {}, ["w"]),
         ({"files": {"a": "1"}, "written": {"a": "2"}}, {"a": "2"}, {}, ["a"]),
-        ({"hash_seed": "7"}, {}, {}, ["PYTHONHASHSEED"]),
-        ({}, {"../a": "1"}, {ON_THE_PATH: "1"}, ["../a", ON_THE_PATH]),
-        # Version 0.1.0 recorded no seed, and nothing beyond the tests' folder.
-        ({"hash_seed": ""}, {"../a": "1"}, {ON_THE_PATH: "1"}, []),
-        ({"hash_seed": "", "files": {"../a": "1"}}, {"../a": "2", "b": "1"}, {}, ["../a", "b"]),
+        ({"environment": {VERSION: "0.2.0"}, "files": {"a": "1"}}, {}, {}, [VERSION]),
+        ({"loaded": {"/no/such/library.so": "1"}}, {}, {}, ["/no/such/library.so"]),
     ],
 )
 def test_what_counts_as_a_change(earlier, files, environment, changed):
-    assert changes(Results(**{"hash_seed": "0", **earlier}), files, environment, "0") == changed
+    assert changes(Fingerprint(**earlier), Fingerprint(files=files, environment=environment)) == changed
 
 
 def rule(action, **more):
     return parse_rule({"suite": "s", "action": action, "reason": "Known", **more}, Layer.SITE, "here")
 
 
-SKIPPED_BY_RULE = Result(Outcome.SKIPPED, message=BY_RULE["skip"] + "Known")
-XFAILED_BY_RULE = Result(Outcome.XFAILED, message=BY_RULE["xfail"] + "Known")
+SKIPPED_BY_RULE = Result(Outcome.SKIPPED, by_rule=True)
+XFAILED_BY_RULE = Result(Outcome.XFAILED, by_rule=True)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +68,7 @@ XFAILED_BY_RULE = Result(Outcome.XFAILED, message=BY_RULE["xfail"] + "Known")
         (Result(Outcome.TIMEOUT, 10), [rule("timeout", timeout=5)], False),
         (Result(Outcome.TIMEOUT, 10), [rule("timeout", timeout=20)], True),
         (Result(Outcome.FLAKY, 1, cause=Cause.TEST), [], False),
-        (Result(Outcome.FLAKY, 1), [], True),
+        (Result(Outcome.SKIPPED, message="Skipped by rule: as the test itself says"), [], False),
         (Result(Outcome.PASSED, 1), [rule("skip")], True),
         (SKIPPED_BY_RULE, [rule("skip")], False),
         (SKIPPED_BY_RULE, [rule("xfail")], True),
@@ -122,7 +118,7 @@ def breaks(folder, suite, seed):
     settings = {"retries": chance.randint(0, 2), "test_timeout": 2}
     whole = node.run(folder, **settings)
     lines = path.read_bytes().splitlines(keepends=True)
-    for cut in (at for at, line in enumerate(lines) if b'"record": "process"' not in line):
+    for cut in (at for at, line in enumerate(lines) if b'"record": "ProcessEnded"' not in line):
         path.write_bytes(b"".join(lines[:cut]) + lines[cut][:15])
         yield whole, journal.read(path), node.run(folder, **settings)
 
@@ -147,5 +143,5 @@ def test_a_run_broken_at_any_record_ends_like_a_fresh_one(tmp_path, seed):
 def test_a_failure_from_before_a_break_is_not_lost_though_it_never_comes_back(tmp_path, seed):
     for cut, (_, part, resumed) in enumerate(breaks(tmp_path, lucky_suite, seed)):
         assert named(part, counts) <= named(resumed, lambda result: result.has_failed), cut
-        assert resumed.retries or named(part, counts) <= named(resumed, counts), cut
+        assert resumed.fingerprint.retries or named(part, counts) <= named(resumed, counts), cut
         assert not named(resumed, lambda result: result.outcome is Outcome.NOT_RUN), cut

@@ -11,9 +11,8 @@ from dataclasses import replace
 import jsonschema
 import pytest
 from torchgate import cli
-from torchgate.config.settings import Settings
-from torchgate.model import unfinished
-from torchgate.model.results import GOING, UNRUN, Outcome, Result, Results, Status, SuiteResult
+from torchgate.model import events, unfinished
+from torchgate.model.results import UNRUN, Outcome, Result, Results, State, Status, SuiteResult
 from torchgate.pipeline import baseline
 from torchgate.pipeline.watch import certain
 from torchgate.runner import progress
@@ -26,6 +25,7 @@ from benchmarks import estimate
 from tests.support import clock
 from tests.support.eb import INCLUDE
 from tests.support.harness import ROOT, wait_for
+from tests.support.results import changed
 from tests.support.virtual import PASSES, Node, Script
 
 WAITS = 'while not (STATE / "go").exists(): time.sleep(0.1)'
@@ -107,8 +107,8 @@ def test_suites_that_the_deadline_kept_from_starting_are_not_broken(tree, ask):
 
 def accepted_folder(path):
     with journal.Journal(path) as opened:
-        opened.run(interrupted="")
-        opened.attempt(opened.suite("test_a", status=Status.RAN, done=True), "T.a", Result(Outcome.PASSED))
+        opened.add(events.Replaced("test_a", [suite("passed", name="test_a")]))
+        opened.add(events.Ended(1))
 
 
 @pytest.mark.parametrize("age, state", [(60, (3, "ALIVE")), (130, (1, "DEAD:"))])
@@ -169,40 +169,47 @@ def test_fail_fast_waits_for_the_retry_that_forgives(tree):
     assert (run.code, run.tally()) == (0, {"flaky": 1, "passed": 1})
 
 
-def suite(*outcomes, name="a", done=True, **fields):
-    tests = {f"T.{at}": Result(Outcome(each), attempts=1) if each else UNRUN for at, each in enumerate(outcomes)}
+@pytest.mark.parametrize("kind", ["pytorch", "pytest"])
+def test_fail_fast_does_not_wait_for_a_test_that_hangs_in_the_same_suite(tree, kind):
+    tree.add(test_1="count('try'); self.fail()", test_2=WAITS)
+    run = tree.run("--kind", kind, "--fail-fast", "--max-failed-tests", 0, "--jobs", 1, "--suite", "*test_a")
+    assert "fail_fast ended it at 1 failed test" in run.json["reasons"][0] and tree.calls() == ["try"] * 3
+
+
+def suite(*outcomes, name="a", done=True, is_final=False, **fields):
+    made = [Result(Outcome(each), attempts=1, is_final=is_final) if each else UNRUN for each in outcomes]
+    tests = {f"T.{at}": result for at, result in enumerate(made)}
     return SuiteResult(name, **{"status": Status.RAN, "reason": "", "tests": tests, "done": done, **fields})
 
 
 def results(*suites, **limits):
     keyed = {(each.name, None): each for each in suites}
-    return Results(**{"max_failed_tests": 0, **limits}, suites=keyed, facts={"pytorch": "2.6"})
+    return changed(Results(), **{"max_failed_tests": 0, **limits}, suites=keyed, facts={"pytorch": "2.6"})
 
 
 @pytest.mark.parametrize(
-    "one, limits, settings, says",
+    "one, limits, says",
     [
-        (suite("failed"), {}, {}, "1 failed test"),
-        (suite("failed", max_failed=1), {}, {}, None),
-        (suite("failed", done=False), {}, {}, None),
-        (suite("failed", None, done=False), {}, {"retries": 0}, "1 failed test"),
-        (suite("failed", done=False), {}, {"retries": 0, "only_failed": True}, None),
-        (suite("skipped", None, done=False), {}, {"retries": 0}, None),
-        (suite(status=Status.BROKEN), {}, {}, "1 broken suite"),
-        (suite(status=Status.BROKEN), {"allowed_broken": 1}, {}, None),
-        (suite("flaky"), {"max_flaky": 0}, {}, "1 flaky test"),
-        (suite("failed"), {"max_failed_tests": 1, "max_regressions": 0}, {}, None),  # the reference may fail it too
+        (suite("failed"), {}, "1 failed test"),
+        (suite("failed", max_failed=1), {}, None),
+        (suite("failed", done=False), {}, None),
+        (suite("failed", None, done=False, is_final=True), {}, "1 failed test"),
+        (suite("skipped", None, done=False), {}, None),
+        (suite(status=Status.BROKEN), {}, "1 broken suite"),
+        (suite(status=Status.BROKEN), {"allowed_broken": 1}, None),
+        (suite("flaky"), {"max_flaky": 0}, "1 flaky test"),
+        (suite("failed"), {"max_failed_tests": 1, "max_regressions": 0}, None),  # the reference may fail it too
     ],
 )
-def test_only_what_nothing_can_take_back_is_certain(one, limits, settings, says):
-    reasons = certain(results(one, SuiteResult("queued"), **limits), Settings(**settings))
+def test_only_what_nothing_can_take_back_is_certain(one, limits, says):
+    reasons = certain(results(one, SuiteResult("queued"), **limits))
     assert [reason[: len(says or "")] for reason in reasons] == [says] * bool(says)
 
 
 def test_a_baseline_makes_losses_certain_but_not_those_of_suites_to_come():
     def reasons(first, size):
         old = results(suite("passed", "passed"), suite(*["passed"] * size, name="queued"), interrupted="")
-        return certain(results(first, SuiteResult("queued"), max_failed_tests=9, max_regressions=0), Settings(), old)
+        return certain(results(first, SuiteResult("queued"), max_failed_tests=9, max_regressions=0), old)
 
     assert reasons(suite("passed", "passed"), 5) == reasons(suite("passed", "skipped"), 100) == []
     assert "no longer ran" in reasons(suite("passed", "skipped"), 5)[0]
@@ -211,7 +218,7 @@ def test_a_baseline_makes_losses_certain_but_not_those_of_suites_to_come():
 
 def test_tests_that_wait_are_not_lost_against_a_baseline():
     old, new = results(suite("passed", "passed"), interrupted=""), results(suite("passed", None, done=False))
-    assert baseline.compare(old, unfinished.shown(new, GOING), "")["lost"] == []
+    assert baseline.compare(old, unfinished.shown(new, State.GOING), "")["lost"] == []
 
 
 def test_a_run_may_have_the_results_that_it_replaces_as_its_baseline(tree):
@@ -222,7 +229,7 @@ def test_a_run_may_have_the_results_that_it_replaces_as_its_baseline(tree):
 
 
 def test_a_run_with_nothing_left_is_not_cut_short():
-    assert certain(results(suite("failed")), Settings()) == []
+    assert certain(results(suite("failed"))) == []
 
 
 def test_progress_goes_on_while_the_supervisor_is_busy(tmp_path, monkeypatch, capsys):

@@ -8,6 +8,7 @@ import pytest
 from torchgate.config.host import Facts
 from torchgate.config.rules import patches
 from torchgate.kinds.pytorch import QUICK
+from torchgate.tools.upgrade import fit
 
 from benchmarks.peers import MIXED, differences
 from tests.support.eb import passed
@@ -101,7 +102,7 @@ def test_each_patch_applies_to_the_trees_in_its_range(release):
     for patch in patches.shipped():
         covered = [each for each in VERSIONS if patch.when.unknowns(Facts(pytorch=each)) is not None]
         assert covered
-        assert all(patches.fits(patches.SHIPPED / patch.name, release(each).tree) for each in covered)
+        assert all(fit.of_file(patches.SHIPPED / patch.name, release(each).tree) == fit.APPLIES for each in covered)
 
 
 @pytest.mark.parametrize("version", ["2.6.0", "2.7.1"])

@@ -79,7 +79,7 @@ def test_a_rule_accepts_a_race_and_a_resume_without_one_does_not(tree, action):
 def test_a_resume_confirms_what_has_no_evidence_yet(tree):
     add(tree, "right_if(SCALAR)")
     journal = tree.run().out / "journal.jsonl"
-    journal.write_text("".join(line for line in journal.read_text().splitlines(True) if '"evidence"' not in line))
+    journal.write_text("".join(line for line in journal.read_text().splitlines(True) if '"Examined"' not in line))
     assert finding(tree.resume()) == ("rejected", "failed", "scalar")
 
 

@@ -1,5 +1,7 @@
 """The fork server on later releases and on GPU nodes, and the notes where it cannot serve."""
 
+import subprocess
+
 import pytest
 from torchgate.kinds.pytorch import NO_GPU_VARIANTS
 
@@ -52,14 +54,55 @@ def test_a_fork_server_that_cannot_be_used_gets_one_note(tree, code, reason):
 
 
 def test_no_worker_removes_a_temporary_folder_that_its_server_made(tree):
-    made = "import atexit, tempfile\nFOLDER = tempfile.TemporaryDirectory()\natexit.register(FOLDER.cleanup)"
+    made = "import tempfile\nFOLDER = tempfile.TemporaryDirectory()"
     (site := tree.folder / "site").mkdir()
-    (site / "pytest.py").write_text(f"{made}\ntempfile.SERVERS = FOLDER.name")
+    (site / "pytest.py").write_text(
+        f"{made}\nimport atexit\natexit.register(FOLDER.cleanup)\ntempfile.SERVERS = FOLDER.name"
+    )
     body = "assert os.path.isdir(FOLDER.name) and os.path.isdir(tempfile.SERVERS)"
     for name in ("test_a", "test_b"):
         tree.add(made, name, test_1=body)
     run = tree.run("--jobs=1", PYTHONPATH=f"{site}:{tree.env['PYTHONPATH']}")
     assert run.tally() == run.tally("test_b") == {"passed": 1}
+
+
+@pytest.mark.parametrize(
+    "code, reason",
+    [
+        ("DATA = open(__file__, 'rb', buffering=0)", "the imports leave a file open"),
+        ("atexit.register(print, 'cleaned up')", "the imports set an exit handler"),
+    ],
+)
+def test_a_suite_whose_workers_would_share_something_forks_none(each_tree, code, reason):
+    own = "assert IMPORTER == os.getpid()"
+    each_tree.add(f"{code}\nIMPORTER = os.getpid()", test_1=own, test_2="os.abort()", test_3=own)
+    run = each_tree.run("--retries", 1)
+    assert run.tally() == {"passed": 2, "crashed": 1}
+    assert run.notes == [f"a new interpreter for each further process ({reason}): test_a"]
+
+
+def test_a_suite_that_loads_a_library_before_torch_gets_a_new_interpreter(tree):
+    (package := tree.folder / "site/neighbour").mkdir(parents=True)
+    for name in ("own", "other"):
+        subprocess.run(["cc", "-shared", "-x", "c", "/dev/null", "-o", package / f"{name}.so"], check=True)
+    (package / "__init__.py").write_text("import ctypes\nctypes.CDLL(__path__[0] + '/own.so')")
+    (package.parent / "pytest.py").write_text("import neighbour")  # so the server has it, behind torch
+    is_new = "assert torch.IMPORTED_BY == os.getpid() or 'torch' not in BEFORE"
+    for name, code in {"test_a": "import neighbour", "test_b": f"ctypes.CDLL('{package}/other.so')"}.items():
+        tree.add(name=name, before=f"{code}\nBEFORE = set(sys.modules)", test_1=is_new)
+    tree.add("import neighbour", "test_c", test_1=IS_FORKED)
+    run = tree.run("--retries", 1, PYTHONPATH=f"{package.parent}:{tree.env['PYTHONPATH']}")
+    assert run.tally() == run.tally("test_b") == run.tally("test_c") == {"passed": 1}
+    assert run.notes == [
+        "started in a new interpreter (a library is loaded before torch): test_b",
+        "started in a new interpreter (neighbour is imported before torch): test_a",
+    ]
+
+
+def test_a_patch_that_does_not_fit_gets_a_note(tree):
+    tree.add(test_1="pass")
+    (note,) = (note for note in tree.run().json["notes"] if "does not fit" in note)
+    assert "'test lookup'" in note and "common_utils" in note
 
 
 def test_suites_that_get_a_new_interpreter_are_named_once_with_the_reason(tree):

@@ -35,13 +35,20 @@ def test_the_switch_turns_forking_off(tree):
 
 def test_no_failure_rests_on_forked_processes_alone(each_tree):
     each_tree.add(test_1=f"self.assertFalse({IS_FORKED})")
-    each_tree.add(f"atexit.register(lambda: {IS_FORKED} and os.abort())", "test_b", test_1="pass")
+    each_tree.add(name="test_b", test_1=f"atexit.register(lambda: {IS_FORKED} and os.abort())")
     each_tree.add(f"assert not {IS_FORKED}", "test_c", test_1="pass")
     for retries in (1, 2):
         run = each_tree.run("--retries", retries)
         assert run.tally() == {"flaky": 1}
         assert run.outcomes("test_b") == {"T.test_1": "passed", "<exit>": "flaky"}
         assert run.tally("test_c") == {"passed": 1}
+
+
+def test_a_forked_worker_has_the_random_numbers_that_its_suite_has_seeded_or_else_its_own(each_tree):
+    each_tree.add("import random\nrandom.seed(42)", test_1=f"assert {IS_FORKED} and random.randrange(100) == 81")
+    each_tree.add("import random", "test_b", test_1="count(str(random.random())); os.abort()")
+    assert each_tree.run("--retries", 3).tally() == {"passed": 1}
+    assert len(set(each_tree.calls())) == 4
 
 
 def test_tests_run_with_the_garbage_collector_as_python_or_their_suite_set_it(each_tree):

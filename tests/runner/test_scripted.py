@@ -148,20 +148,10 @@ def test_many_slow_retries_share_the_cores(tmp_path):
     assert node.clock.now < 1.4 * 3 * 40 * 8 / 4
 
 
-@pytest.mark.parametrize(
-    "last, outcome", [(lambda history: PASSES if "t000" in history else FAILS, "flaky"), (FAILS, "failed")]
-)
-def test_a_test_that_fails_in_a_shard_is_retried_after_those_that_it_may_rely_on(tmp_path, last, outcome):
-    node = Node({"s": Script({**alike(100, 2), "z": last})}, cores(2))
-    results = node.run(tmp_path, [Suite("s", launch("s"), in_order=True)])
-    assert results.tally() == {"passed": 100, outcome: 1} and [*alike(100, 2), "z"] in node.histories()
-
-
-@pytest.mark.parametrize("seconds, retries, is_split", [(2, 2, True), (0.2, 2, False), (2, 0, False)])
-def test_a_suite_that_may_rely_on_its_order_is_split_only_if_it_is_long(tmp_path, seconds, retries, is_split):
-    node = Node({"s": Script(alike(100, seconds))}, cores(2))
-    node.run(tmp_path, [Suite("s", launch("s"), in_order=True)], retries=retries)
-    assert (len(node.histories()) > 1) == is_split
+def test_a_suite_that_may_rely_on_its_order_is_never_split(tmp_path):
+    node = Node({"s": Script(alike(100, 2))}, cores(2))
+    node.run(tmp_path, [Suite("s", launch("s"), divisible=False, in_order=True)])
+    assert node.histories() == [list(alike(100, 2))]
 
 
 def test_a_suite_that_costs_more_to_start_than_to_run_is_not_split(tmp_path):

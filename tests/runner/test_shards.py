@@ -3,6 +3,7 @@
 from collections import deque
 
 import pytest
+from torchgate.model import retries
 from torchgate.model.results import UNRUN, Cause, Outcome, Result
 from torchgate.runner.shards import Sharding, groups
 
@@ -39,21 +40,21 @@ def test_fixtures_that_overlap_make_one_group(fixtures, leaders):
 
 
 @pytest.mark.parametrize(
-    "states, fixtures, skipped, due, may_split",
+    "states, fixtures, skipped, due",
     [
-        ("----", [], "", "abcd", True),
-        ("PFPP", [], "", "", True),
-        ("Ppf-", [], "", "bcd", True),
-        ("PPP-", [(1, 3)], "", "bcd", True),
-        ("Ppc-", [], "", "bcd", False),
-        ("-s--", [], "bc", "ad", True),
-        ("PsPP", [(0, 2)], "b", "", True),
-        ("P-PP", [(0, 2)], "b", "ac", True),
+        ("----", [], "", "abcd"),
+        ("PFPP", [], "", ""),
+        ("Ppf-", [], "", "bcd"),
+        ("PPP-", [(1, 3)], "", "bcd"),
+        ("Ppc-", [], "", "bcd"),
+        ("-s--", [], "bc", "ad"),
+        ("PsPP", [(0, 2)], "b", ""),
+        ("P-PP", [(0, 2)], "b", "ac"),
     ],
 )
-def test_what_is_due(states, fixtures, skipped, due, may_split):
-    policy, results = sharding(*fixtures), dict(zip("abcd", map(STATES.get, states)))
-    assert ("".join(policy.due(results, set(skipped))), policy.is_allowed) == (due, may_split)
+def test_what_is_due(states, fixtures, skipped, due):
+    results = dict(zip("abcd", map(STATES.get, states)))
+    assert "".join(retries.due(results, groups("abcd", fixtures), set(skipped))) == due
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def test_each_suite_is_in_one_share_and_the_shares_are_even(loads, tasks):
 
 @pytest.mark.parametrize(
     "fields, parts",
-    [({}, 10), ({"seconds": 500}, 1), ({"divisible": False}, 1), ({"in_order": True}, 1), ({"start": None}, 1)],
+    [({}, 10), ({"seconds": 500}, 1), ({"divisible": False}, 1), ({"start": None}, 1)],
 )
 def test_only_a_long_suite_whose_tests_stand_alone_is_split(fields, parts):
     assert (

@@ -69,8 +69,13 @@ class Run:
 
     @property
     def notes(self):
-        """Apart from those on the catalogue, whose suites a tree like ours does not have."""
-        return [note for note in self.json["notes"] if "matched nothing (catalogue" not in note]
+        """Apart from those on the catalogue and the patches, which fit neither a tree like ours nor the stand-in."""
+        expected = "matched nothing \\(catalogue" + ("|does not fit this release" if self._is_stand_in else "")
+        return [note for note in self.json["notes"] if not re.search(expected, note)]
+
+    @property
+    def _is_stand_in(self):
+        return "torch" not in (self.json["facts"]["packages"] or ())
 
     def suite(self, name="test_a", variant=None):
         (suite,) = (each for each in self.json["suites"] if (each["name"], each["variant"]) == (name, variant))

@@ -1,6 +1,8 @@
 """Failure messages in the shapes that PyTorch's tests give them, and results made of them."""
 
-from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.results import Outcome, Result, Status, SuiteResult
+
+from tests.support.results import ended
 
 WRAPPED = "\n\nThe above exception was the direct cause of the following exception:\n\n"
 HANDLED = "\n\nDuring handling of the above exception, another exception occurred:\n\n"
@@ -41,7 +43,7 @@ ABORTED = "The process ended with signal 6 (Aborted) during this test."
 
 def results(**suites):
     """Each suite is a dict of the messages of failed tests, or of outcomes with messages."""
-    made = Results(interrupted="")
+    made = ended()
     for name, tests in suites.items():
         pairs = {test: value if isinstance(value, tuple) else ("failed", value) for test, value in tests.items()}
         listed = {test: Result(Outcome(outcome), 0, message, 1) for test, (outcome, message) in pairs.items()}

@@ -2,11 +2,9 @@
 
 import json
 import os
-import pickletools
 import platform
 import re
 import shutil
-import struct
 import sys
 import sysconfig
 import venv
@@ -17,18 +15,8 @@ import torchgate as package
 from tests.support.harness import ROOT, torchgate
 
 DATA = ROOT / "tests/released"
+BINARY = (".whl", ".gz", ".pickle")
 PLACEHOLDER = re.compile(r"@([A-Z_]+)@")
-
-
-def rewrite_texts(pickled, change):
-    """Changes a pickle's strings without loading it. Frames are optional, and their lengths would be wrong."""
-    steps = list(pickletools.genops(pickled))
-    ends = [start for _, _, start in steps[1:]] + [len(pickled)]
-    for (code, value, start), end in zip(steps, ends):
-        if "UNICODE" in code.name and (text := change(value)) != value:
-            yield b"X" + struct.pack("<I", len(text.encode())) + text.encode()
-        elif code.name != "FRAME":
-            yield pickled[start:end]
 
 
 class Place:
@@ -69,10 +57,8 @@ class Place:
             target.parent.mkdir(parents=True, exist_ok=True)
             if path.suffix == ".link":
                 target.with_suffix("").symlink_to(self.read(path))
-            elif path.suffix == ".pickle":
-                target.write_bytes(b"".join(rewrite_texts(path.read_bytes(), self.fill)))
             else:
-                target.write_bytes(path.read_bytes() if path.suffix in (".whl", ".gz") else self.read(path).encode())
+                target.write_bytes(path.read_bytes() if path.suffix in BINARY else self.read(path).encode())
         return folder
 
     def command(self, *args):

@@ -5,7 +5,7 @@ import contextlib
 import math
 import selectors
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Callable, NamedTuple
@@ -14,7 +14,10 @@ from unittest import mock
 from torchgate.config.rules.excludes import DisabledTests
 from torchgate.config.rules.policy import Policy
 from torchgate.config.settings import Settings
+from torchgate.model import events
+from torchgate.model.results import Fingerprint, Limits, Origin, Selection
 from torchgate.pipeline import budget, resume
+from torchgate.runner.clock import CLOCK
 from torchgate.runner.context import Context
 from torchgate.runner.model import Launch, Suite
 from torchgate.runner.pool import Pool
@@ -77,7 +80,7 @@ class Worker:
 
     def __init__(self, node, suite, forked):
         self.suite, self.forked, self.history = suite, forked, []
-        self.exit, self.idle_since, self.on_exit = None, None, []
+        self.exit, self.idle_since, self.on_exit, self.loaded = None, None, [], set()
         self.began, self.ended = node.clock.now, None
         self._node, self._script, self._inbox = node, node.scripts[suite], deque()
         self._life, self._pending = self._live(), None
@@ -109,6 +112,8 @@ class Worker:
     def send(self, message):
         assert not isinstance(message, Next) or message.test is None or message.test in self._script.tests
         self._inbox.append(message)
+
+    has_events = False
 
     def waiting(self):
         return None
@@ -145,6 +150,8 @@ class Node:
     has_timeouts: bool = True  # without them a long run is simulated much faster
     longest_run: float = 1e5
     show: Callable = None  # gets each pulse
+    timings: dict = field(default_factory=dict)  # for a budget, by the suites' names
+    topics: dict = field(default_factory=dict)
     scratch = Path("unused")
 
     def start(self, launch, log):
@@ -166,20 +173,19 @@ class Node:
         suites = suites or [Suite(name, launch(name)) for name in self.scripts]
         names, settings = [suite.name for suite in suites], Settings(**{"test_timeout": 10, **settings})
         policy = Policy(rules, names, DisabledTests())
-        plan = SimpleNamespace(
-            settings=settings, policy=policy, suites=suites, names=names, excluded={}, env={"PYTHONHASHSEED": "0"}
-        )
+        plan = SimpleNamespace(settings=settings, policy=policy, suites=suites, names=names, excluded={})
         plan.machine, plan.timings_file = self.machine, out / "no-timings"
+        plan.timings, plan.topics = self.timings, self.topics
         with Journal(out) as journal:
             journal.load()
-            journal.run(max_failed_tests=0, wanted=names)
-            resume.prepare(journal, plan, files or {}, {})
+            journal.add(events.Began(Origin(), Limits(max_failed_tests=0), Selection(wanted=names)))
+            resume.prepare(journal, plan, Fingerprint(files=files or {}, retries=settings.retries))
             pool = Pool(self.machine)
             context = Context(settings, policy, journal, pool, self, None, out, _no_env, [], 0, show=self.show)
-            self.clock.run(budget.spend(context, plan, 0, None) if settings.budget else run_suites(context, suites))
-            journal.run(interrupted="")
-        # What the end of a budget cuts off while it lists is left to the real Workers.
-        assert all(each.exit or (settings.budget and not each.history) for each in self.processes), "one outlived it"
+            sample = settings.budget and budget.Budget(context, plan, -CLOCK.suspended, None)
+            self.clock.run(sample.spend() if sample else run_suites(context, suites))
+            journal.add(events.Ended(self.clock.now))
+        assert all(each.exit for each in self.processes), "one outlived it"
         return journal.results
 
 

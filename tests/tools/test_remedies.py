@@ -3,7 +3,7 @@ import re
 import pytest
 from torchgate.config.rules import files
 from torchgate.config.rules.model import Layer
-from torchgate.model.results import Evidence, SuiteResult
+from torchgate.model.results import Evidence, Status, SuiteResult
 from torchgate.tools.suggest import patch, rules, several
 
 from tests.support.messages import ABORTED, NEAR, results, stopped, tensors, traceback
@@ -24,9 +24,13 @@ TESTS = {
 @pytest.fixture
 def made():
     made = results(test_a=TESTS, test_long={"C.test_last": ("timeout", LATE.format("suite"))})
-    made.suites["test_b", None] = SuiteResult("test_b", reason=f"It ended with exit code 1.\n{MISSING}")
-    made.suites["test_c", None] = SuiteResult("test_c", reason="It ended with signal 11 (Segmentation fault) before")
-    made.facts["pytorch"] = "2.6.0"
+    made.suites["test_b", None] = SuiteResult(
+        "test_b", status=Status.BROKEN, reason=f"It ended with exit code 1.\n{MISSING}"
+    )
+    made.suites["test_c", None] = SuiteResult(
+        "test_c", status=Status.BROKEN, reason="It ended with signal 11 (Segmentation fault) before"
+    )
+    made.origin.facts["pytorch"] = "2.6.0"
     return made
 
 
@@ -51,7 +55,7 @@ def test_the_remedy_fits_the_cause(made, tmp_path):
 
 
 def test_no_rule_and_no_patch_is_written_for_a_build_with_a_confirmed_fault(made, tmp_path):
-    made.suites["test_d", None] = SuiteResult("test_d", reason="It ended with exit code 1.")
+    made.suites["test_d", None] = SuiteResult("test_d", status=Status.BROKEN, reason="It ended with exit code 1.")
     tests, name = made.suites["test_a", None].tests, "C.test_ref_sin_cpu_float32"
     tests[name] = tests[name]._replace(evidence=Evidence.SCALAR)
     for text in ("".join(rules.render(made)), "".join(several.render({"one": made, "other": made}))):

@@ -11,7 +11,7 @@ import pytest
 from torchgate.config import variables
 from torchgate.formats.reports import commands, html, json_report, junit, markdown, text
 from torchgate.kinds import runner_options
-from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.results import Outcome, Result, Status, SuiteResult
 from torchgate.store import folder
 from torchgate.tools.rerun import order, target
 from torchgate.util import secrets
@@ -20,6 +20,7 @@ from torchgate.util.errors import UsageError
 from tests.kinds import test_ctest, test_pytest
 from tests.kinds.test_handlers import BACKENDS
 from tests.support.harness import Tree, clean_environment, torchgate, wait_for
+from tests.support.results import ended
 from tests.test_released import Place
 
 SECRETS = {"HF_TOKEN": "hunter2-a", "TORCH_HUB_URL": "https://me:hunter2-b@hub", "NCCL_NOTE": "is hunter2-a"}
@@ -211,7 +212,7 @@ def made(*suites):
     records = [SuiteResult(name, variant, Status.RAN) for name, variant, _ in suites]
     for record, (_, _, tests) in zip(records, suites):
         record.tests = {test: Result(Outcome(outcome), attempts=1) for test, outcome in tests.items()}
-    return Results(suites={(each.name, each.variant): each for each in records}, folder="/a b")
+    return ended(suites={(each.name, each.variant): each for each in records}, folder="/a b")
 
 
 ODD = ["T.test[a::b *]", "T.test[\n]", f"T.test[{'x' * 900}]", "T.test"]

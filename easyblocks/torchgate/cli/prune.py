@@ -30,7 +30,7 @@ def main(options: Namespace) -> int:
         raise UsageError("no cache is set; name its folder")
     entries = [entry for folder in folders for entry in cache.entries(folder)]
     removed = [_remove(entry, options.dry_run) for entry in entries if cache.last_use(entry) < oldest]
-    print(f"{sum(removed)} of {len(entries)} {'would be ' * options.dry_run}removed")
+    print(f"{sum(removed)} of {len(entries)} {'would be removed' if options.dry_run else 'removed'}")
     return ACCEPTED if all(removed) else REJECTED
 
 

@@ -33,7 +33,8 @@ def main(options: Namespace) -> int:
         results.baseline = baseline.compare(baseline.read(source), results, source)
     if "max_lost" in given and not results.baseline:
         raise UsageError("--max-lost needs --baseline")
-    return show(replace(results, **{settings.LIMITS[name]: value for name, value in given.items()}), options.format)
+    results.limits = replace(results.limits, **{settings.LIMITS[name]: value for name, value in given.items()})
+    return show(results, options.format)
 
 
 def show(results: Results, form: str = "text") -> int:

@@ -47,7 +47,7 @@ def main(options: Namespace) -> int:
     with prefixed("--repeat"):
         options.repeat = settings.positive(options.repeat)
     results = folder.load(options.path)
-    if options.pdb and (options.bisect or options.print or not KINDS[results.kind].runs_in_python):
+    if options.pdb and (options.bisect or options.print or not KINDS[results.origin.kind].runs_in_python):
         raise UsageError("--pdb is for a Python test that is run, so not for --bisect, --print or CTest")
     target = find(results, options.test)
     with _request(results, options) as request:
@@ -56,7 +56,7 @@ def main(options: Namespace) -> int:
         return INTERRUPTED
     is_untested = result.outcome in jobs.UNTESTED
     if is_untested or not options.print:
-        why = f": {result.message.strip()}" * is_untested
+        why = f": {result.message.strip()}" if is_untested else ""
         line = printable_lines(f"torchgate: {target}: {result.outcome.value}{why}")
         print(line, file=sys.stderr if options.print else sys.stdout)
     return UNTESTED if is_untested else common.REJECTED if jobs.has_failed(result) else common.ACCEPTED
@@ -89,19 +89,19 @@ def _run(request: Request, results: Results, target: Target, options: Namespace)
 @contextlib.contextmanager
 def _request(results: Results, options: Namespace) -> Iterator[Request]:
     """The tests that an installation has kept go before its build folder, which another build may have taken."""
-    archive = Path(results.invocation.get("kept_tests") or Path(results.folder, kept_tests.ARCHIVE))
-    is_kept = bool(results.folder) and archive.is_file()
+    archive = Path(results.origin.invocation.get("kept_tests") or Path(results.origin.folder, kept_tests.ARCHIVE))
+    is_kept = bool(results.origin.folder) and archive.is_file()
     with contextlib.ExitStack() as stack:
-        source = options.source or Path(results.source)
+        source = options.source or Path(results.origin.source)
         if is_kept and not options.source:
             source = stack.enter_context(kept_tests.unpacked(archive, stays=options.print))
         then = invocation.read(results, source)
         if not options.source and not source.exists():
             raise UsageError(f"the tested tree {source} is gone; name it, or another with its patches, with --source")
-        KINDS[results.kind].folder(source)
+        KINDS[results.origin.kind].folder(source)
         then = invocation.installed(then, source) if is_kept else then
         with prefixed("--python" if options.python else "the Python of the run is gone; name one with --python"):
             then = replace(then, python=settings.program(options.python or then.python))
         then = replace(then, module_paths={}) if options.python else then  # they may be for another version
         then = then if options.args is None else replace(then, args=list(settings.words(options.args)))
-        yield invocation.request(then, results.kind, source, os.environ, files.load(os.environ))
+        yield invocation.request(then, results.origin.kind, source, os.environ, files.load(os.environ))

@@ -25,9 +25,9 @@ def main(options: Namespace) -> int:
     if not options.patch:
         sys.stdout.writelines(several.render(runs) if others else rules.render(results))
         return ACCEPTED
-    if not options.source and not (results.source and Path(results.source).exists()):
+    if not options.source and not (results.origin.source and Path(results.origin.source).exists()):
         raise UsageError("the tested tree is not at hand; name one with --source, with the easyconfig's patches in it")
-    lines, refused = patch.write(results, options.source or Path(results.source), Path())
+    lines, refused = patch.write(results, options.source or Path(results.origin.source), Path())
     print("\n".join(lines) or "# There is nothing that a patch could skip.")
     sys.stderr.writelines(f"torchgate: refused {printable(line)}\n" for line in refused)
     return REJECTED if refused else ACCEPTED

@@ -64,9 +64,10 @@ def _release(facts: Facts) -> list[int]:
 
 
 def _defaults(facts: Facts) -> list[str]:
-    has_avx512 = _release(facts) >= [2, 1]
-    on_x86 = ["mkldnn", "avx2", *["avx512"] * has_avx512] if facts.cpu_arch == "x86_64" else []
-    return ["lapack", "openmp", "distributed", "gloo", *on_x86]
+    features = ["lapack", "openmp", "distributed", "gloo"]
+    if facts.cpu_arch == "x86_64":
+        features += ["mkldnn", "avx2", "avx512"] if _release(facts) >= [2, 1] else ["mkldnn", "avx2"]
+    return features
 
 
 def _architectures(promises: Promises, options: Mapping[str, str]) -> Promises:

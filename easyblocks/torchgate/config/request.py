@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ from typing import Any
 
 from torchgate.config.host import Facts
 from torchgate.config.rules.files import Configuration
+from torchgate.config.rules.model import Override, Rule
 from torchgate.config.settings import Settings
 from torchgate.util.secrets import Secrets, find
 
@@ -44,3 +46,31 @@ class Request:
     @property
     def early_settings(self) -> Settings:
         return self.configuration.settings_for(replace(self.known, software=self.software))
+
+    def to_json(self) -> str:
+        """Without the environment."""
+        fields = {
+            **vars(self),
+            "environ": {},
+            "source": str(self.source),
+            "temporary": list(map(str, self.temporary)),
+            "known": vars(self.known),
+            "configuration": {
+                name: [each.stored() for each in held] for name, held in vars(self.configuration).items()
+            },
+        }
+        return json.dumps(fields)
+
+    @staticmethod
+    def from_json(text: str, environ: Mapping[str, str]) -> Request:
+        fields = json.loads(text)
+        stored = fields["configuration"]
+        rules, overrides = map(Rule.restore, stored["rules"]), map(Override.restore, stored["overrides"])
+        return replace(
+            Request(**fields),
+            environ=environ,
+            source=Path(fields["source"]),
+            temporary=list(map(Path, fields["temporary"])),
+            known=Facts(**fields["known"]),
+            configuration=Configuration(list(rules), list(overrides)),
+        )

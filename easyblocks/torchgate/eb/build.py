@@ -13,25 +13,33 @@ from easybuild.framework.extensioneasyblock import ExtensionEasyBlock
 
 from torchgate.config.recipe import Recipe
 from torchgate.config.rules import conditions
-from torchgate.config.rules.patches import fits
 from torchgate.config.settings import Settings
 from torchgate.eb import source, stock
 from torchgate.eb.gated import Gated
 from torchgate.eb.output import errors_for_easybuild
 from torchgate.store import cache
 from torchgate.tools import smoke
+from torchgate.tools.upgrade import fit
 
 STEPS = ("extract", "patch", "configure", "build", "test", "install")
 
 
-class Build(Gated, ExtensionEasyBlock):  # base() puts the stock easyblock in the place of the latter
+class Build(Gated, ExtensionEasyBlock):
     KIND = "pytorch"
     src: list[dict[str, Any]]
 
+    _base: Any
+
+    def __new__(cls, *_: Any, **__: Any) -> Any:
+        """An instance is of a subclass that has the stock easyblock behind ours."""
+        found = base()
+        if issubclass(cls, found):
+            return super().__new__(cls)
+        return super().__new__(type(cls.__name__, (cls, found), {"__module__": cls.__module__, "_base": found}))
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._base = base()
         super().__init__(*args, **kwargs)
-        self._join()
+        self._join(is_component="logfile" in kwargs)
         self._read_parameters()
         self._say = self._tests.say
         self._entry: cache.Entry | None = None
@@ -91,7 +99,7 @@ class Build(Gated, ExtensionEasyBlock):  # base() puts the stock easyblock in th
         has_tests = self.dry_run or (tree / "test").is_dir()
         super().patch_step(beginpath)
         for patch in self._skip_patches.fetch():
-            if not has_tests or (not self.dry_run and fits(Path(patch["path"]), tree, reverse=True)):
+            if not has_tests or (not self.dry_run and fit.of_file(Path(patch["path"]), tree) == fit.UPSTREAM):
                 self._say(f"skip patch {Path(patch['name']).name} is not needed in this tree")
             else:
                 super().patch_step(beginpath, [patch])
@@ -168,9 +176,7 @@ class Build(Gated, ExtensionEasyBlock):  # base() puts the stock easyblock in th
 
 def base() -> Any:
     """Chosen late, since eb may import this module before it has included all the easyblocks that it was given."""
-    found = stock.easyblock(Build)
-    Build.__bases__ = (Gated, found)
-    return found
+    return stock.easyblock(Build)
 
 
 def _is_wheel(file: dict[str, Any]) -> bool:

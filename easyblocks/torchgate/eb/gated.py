@@ -21,11 +21,9 @@ class Gated:
     _bundle: Any
     _tests: TestStep
 
-    def _join(self: Any) -> None:
-        """For the end of __init__."""
-        # A bundle makes its components in its own __init__, and does not tell them who it is.
-        makers = (variables.get("self") for variables in internals.callers("__init__"))
-        self._bundle = next((maker for maker in makers if hasattr(maker, "comp_instances")), None)
+    def _join(self: Any, is_component: bool) -> None:
+        """For the end of __init__. Only a bundle gives an easyblock the log of another."""
+        self._bundle = internals.bundle_being_made(is_component)
         self._parent = self._bundle or getattr(self, "master", self)
         self._tests = TestStep(self, self.KIND, self._parent)
         self._skip_patches = skip_patches.SkipPatches(self, self._tests)

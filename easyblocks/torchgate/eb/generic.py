@@ -23,7 +23,7 @@ class _Generic(Gated):
         super().__init__(*args, **kwargs)
         with errors_for_easybuild():
             parameters.refuse_misspelt(getattr(self.cfg, "unknown_keys", ()))
-            self._join()
+            self._join(is_component="logfile" in kwargs)
 
     def configure_step(self: Any, *args: Any, **kwargs: Any) -> Any:
         with errors_for_easybuild():

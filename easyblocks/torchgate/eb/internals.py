@@ -1,4 +1,4 @@
-"""Reaches into EasyBuild where it has no supported way. If it has changed there, that costs a feature and a warning."""
+"""Reaches into EasyBuild where it has no supported way. If it has changed there, an error or a warning says so."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any, Callable
 
+from easybuild.tools.filetools import expand_glob_paths
+
 from torchgate.eb import output
+from torchgate.util.errors import UsageError
 
 _wrapped: set[tuple[str, str]] = set()
 
@@ -33,7 +36,29 @@ def wrap(module: str, name: str, wrapper: Callable[[Any, inspect.BoundArguments]
     _wrapped.add((module, name))
 
 
-def callers(function: str) -> Iterator[dict[str, Any]]:
+def bundle_being_made(must_exist: bool) -> Any:
+    """A bundle makes its components in its own __init__, and does not tell them who it is."""
+    for variables in _callers("__init__"):
+        if hasattr(variables.get("self"), "comp_instances"):
+            return variables["self"]
+    if must_exist:
+        raise UsageError("this EasyBuild makes a bundle's components in a way that torchgate does not know")
+    return None
+
+
+def easyblocks_being_included() -> list[str]:
+    """Of the files in --include-easyblocks that have one name, EasyBuild takes the first and says nothing."""
+    paths = []
+    for variables in _callers("include_easyblocks"):
+        if "paths" not in variables:
+            output.warn(
+                None, "this EasyBuild does not tell which other pytorch.py it was given, so the stock one builds"
+            )
+        paths += expand_glob_paths(variables.get("paths", ()))
+    return paths
+
+
+def _callers(function: str) -> Iterator[dict[str, Any]]:
     """The variables of each running function of that name, the innermost first."""
     frame = inspect.currentframe()
     while frame:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from easybuild.framework.easyblock import EasyBlock
 from easybuild.tools.filetools import compute_checksum
@@ -34,14 +34,14 @@ class SkipPatches:
         return [self._fetched[patch] for patch in chosen]
 
     def _fetch(self, patch: patches.SkipPatch, skip_checksums: bool) -> dict[str, Any]:
-        block = self._fetcher
-        with mock.patch.multiple(block, src=[], patches=[]):
-            block.fetch_patches([patch.location], checksums=[patch.checksum])
-            found: dict[str, Any] = block.patches[0]
-            if not skip_checksums:
-                EasyBlock.checksum_step(block)
-            elif not block.dry_run and (actual := compute_checksum(found["path"], "sha256")) != patch.checksum:
-                output.warn(block.log, f"skip_patches: set the checksum of {patch.name} by hand, to {actual}")
+        block = copy.copy(self._fetcher)  # with this patch as its only file
+        block.src, block.patches = [], []
+        block.fetch_patches([patch.location], checksums=[patch.checksum])
+        found: dict[str, Any] = block.patches[0]
+        if not skip_checksums:
+            EasyBlock.checksum_step(block)
+        elif not block.dry_run and (actual := compute_checksum(found["path"], "sha256")) != patch.checksum:
+            output.warn(block.log, f"skip_patches: set the checksum of {patch.name} by hand, to {actual}")
         self._tests.parent.all_patches_paths.add(found["path"])
         return found
 

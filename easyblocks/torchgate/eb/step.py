@@ -203,7 +203,7 @@ class TestStep:
             self.say(f"results and logs are kept in {kept}")
             with contextlib.suppress(UsageError):  # the run did not begin
                 folder.save(kept, results := folder.load(kept))  # its commands name the folder
-                if with_tests and results.invocation:
+                if with_tests and results.origin.invocation:
                     self._keep_tests(results, kept)
 
     def _keep_tests(self, results: Results, kept: Path) -> None:

@@ -13,19 +13,15 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import easybuild.easyblocks
 from easybuild.tools.build_log import EasyBuildError
-from easybuild.tools.filetools import expand_glob_paths
 
 from torchgate.eb import internals
+from torchgate.worker.patching import replaced
 
 FILE, KEPT_FILE = "pytorch.py", "pytorch_base.py"  # the latter in a reprod folder, where the former is torchgate's
-# Of the files in --include-easyblocks that have one name, EasyBuild takes the first and says nothing.
-_INCLUDED_WITH_US = [
-    Path(path) for call in internals.callers("include_easyblocks") for path in expand_glob_paths(call.get("paths", ()))
-]
+_INCLUDED_WITH_US = list(map(Path, internals.easyblocks_being_included()))
 
 
 def pythonpackage() -> Any:
@@ -91,7 +87,7 @@ def without_needless_edits(base: type, has_setup_py: bool) -> Iterator[None]:
         for module in {sys.modules[each.__module__] for each in base.__mro__ if each.__name__ == "EB_PyTorch"}:
             for name, wrapper in (("apply_regex_substitutions", edit), ("print_warning", warning)):
                 if real := getattr(module, name, None):
-                    stack.enter_context(mock.patch.object(module, name, functools.partial(wrapper, real)))
+                    stack.enter_context(replaced(module, name, functools.partial(wrapper, real)))
         yield
 
 
@@ -103,7 +99,7 @@ def keeping_test_installation(block: Any) -> contextlib.AbstractContextManager[A
         if path != block.pypkg_test_installdir:
             real_remove(path)
 
-    return mock.patch.object(pythonpackage(), "remove_dir", remove)
+    return replaced(pythonpackage(), "remove_dir", remove)
 
 
 def with_own_python_version() -> contextlib.AbstractContextManager[Any]:
@@ -111,4 +107,4 @@ def with_own_python_version() -> contextlib.AbstractContextManager[Any]:
 
     With the Python module not loaded, it wants one at least as new as EasyBuild's own, whatever the easyconfig names.
     """
-    return mock.patch.object(pythonpackage(), "det_python_version", lambda _: platform.python_version())
+    return replaced(pythonpackage(), "det_python_version", lambda _: platform.python_version())

@@ -11,6 +11,7 @@ from pathlib import Path
 from torchgate.config.host import Facts
 from torchgate.config.rules.excludes import DisabledTests
 from torchgate.kinds import environment
+from torchgate.kinds.topics import Topic
 from torchgate.runner.model import Launch, Suite
 from torchgate.store.fingerprint import Inputs
 from torchgate.store.timings import Timing
@@ -47,6 +48,10 @@ class Kind(ABC):
     @abstractmethod
     def suites(self, found: Sequence[Table], project: Project, timings: Timings) -> list[Suite]:
         """From what its worker module has found."""
+
+    def topics(self, suites: Sequence[str], project: Project, timings: Timings) -> dict[str, Topic]:
+        """The suites that a budget serves first."""
+        return {}
 
     def environment(self, inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
         return environment.private(inherited, scratch)

@@ -1,4 +1,4 @@
-"""Any pytest project, with a suite for each of its files."""
+"""Any pytest project, with a suite for each of its files. A file runs whole, in order, in a new interpreter."""
 
 from __future__ import annotations
 
@@ -33,14 +33,13 @@ class Pytest(Kind):
     def inputs(self, folder: Path) -> Inputs:
         return Inputs([folder, *(parent / name for parent in folder.parents for name in CONFIGURATION)])
 
-    def fork_server(self, command: Command) -> Launch:
-        return Launch("with_pytest.serve", command)
-
     def suites(self, found: Sequence[Table], project: Project, timings: Timings) -> list[Suite]:
         made = []
         for each in found:
             seconds, memory, *_ = timings.get(each["name"], (1 + each["size"] / 2000, 0))
-            launch = Launch("with_pytest.run", replace(project.command, script=each["path"], may_fork=True))
+            launch = Launch("with_pytest.run", replace(project.command, script=each["path"]))
             need = Need(memory=memory, gpu_shares=gpu_shares(project.facts))
-            made.append(Suite(each["name"], launch, need, in_order=True, seconds=seconds, urgency=seconds))
+            made.append(
+                Suite(each["name"], launch, need, divisible=False, in_order=True, seconds=seconds, urgency=seconds)
+            )
         return made

@@ -21,7 +21,7 @@ from torchgate.runner.model import Launch, Suite, with_urgency
 from torchgate.runner.schedule import GPU_SHARES, Need
 from torchgate.runner.workers import OWN_VARIABLES
 from torchgate.store.fingerprint import Inputs
-from torchgate.store.timings import NOT_TIMED, Timing
+from torchgate.store.timings import Timing
 from torchgate.util.errors import UsageError
 from torchgate.worker.protocol import Command, Suites, Table
 
@@ -69,8 +69,10 @@ class PyTorch(Kind):
 
     def suites(self, found: Sequence[Table], project: Project, timings: Timings) -> list[Suite]:
         made = [_suite(each, project, timings.get(each["name"])) for each in found]
-        gpus, source = project.facts.gpus or 0, functools.partial(_source, project)
-        return with_urgency(topics.assign(made, bool(gpus), source), gpus)
+        return with_urgency(made, project.facts.gpus or 0)
+
+    def topics(self, suites: Sequence[str], project: Project, timings: Timings) -> dict[str, topics.Topic]:
+        return topics.assign(suites, bool(project.facts.gpus), functools.partial(_source, project), timings)
 
     def environment(self, inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
         env = super().environment(inherited, scratch)
@@ -149,7 +151,8 @@ class _Handler:
     def variant(self, launch: Launch, earlier: Sequence[Launch]) -> str | None:
         env = launch.command.env
         if env.get("BACKEND") != self.project.command.env.get("BACKEND"):
-            return env.get("BACKEND", "") + "-init-file" * env.get("INIT_METHOD", "").startswith("file:")
+            ending = "-init-file" if env.get("INIT_METHOD", "").startswith("file:") else ""
+            return env.get("BACKEND", "") + ending
         first = self._traits([*earlier, launch][0].command)
         return " ".join(trait for trait in self._traits(launch.command) if trait not in first) or None
 
@@ -178,7 +181,6 @@ def _suite(found: Table, project: Project, timing: Timing | None) -> Suite:
         divisible=not found["indivisible"] and need.lock is None and not in_order,
         in_order=in_order,
         seconds=timing.seconds if timing else 1 + len(text) / 2000,
-        timing=timing or NOT_TIMED,
     )
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from torchgate.model import coverage
-from torchgate.runner.model import Suite
+from torchgate.store.timings import NOT_TIMED, Timing
 
 OPERATORS, OPERATORS_WEIGHT = "operators", 900  # any other suite weighs 1
 USUAL_PACE = 0.03  # seconds a test. The operators' suites weigh by their pace, so each gets about as many tests.
@@ -32,20 +32,27 @@ SUBSYSTEMS = {
 WITH_GPUS = {"GPU": (200, r"test_cuda.*"), "distributed on GPUs": (60, r"distributed/test_c10d_nccl.*")}
 
 
-def assign(suites: Sequence[Suite], gpus: bool, source: Callable[[str], str]) -> list[Suite]:
-    found = {suite.name: (OPERATORS, weight) for suite in suites if (weight := _for_operators(suite, source))}
+class Topic(NamedTuple):
+    """The part of the build that a suite stands for."""
+
+    name: str = ""
+    weight: float = 1.0
+
+
+def assign(
+    suites: Sequence[str], gpus: bool, source: Callable[[str], str], timings: Mapping[str, Timing]
+) -> dict[str, Topic]:
+    weights = {suite: _for_operators(suite, source, timings.get(suite, NOT_TIMED)) for suite in suites}
+    found = {suite: Topic(OPERATORS, weight) for suite, weight in weights.items() if weight}
     for topic, (weight, pattern) in {**SUBSYSTEMS, **(WITH_GPUS if gpus else {})}.items():
-        if names := sorted(suite.name for suite in suites if re.fullmatch(pattern, suite.name)):
-            found[min(names, key=len)] = topic, weight
-    return [
-        replace(suite, topic=found[suite.name][0], weight=found[suite.name][1]) if suite.name in found else suite
-        for suite in suites
-    ]
+        if names := sorted(suite for suite in suites if re.fullmatch(pattern, suite)):
+            found[min(names, key=len)] = Topic(topic, weight)
+    return found
 
 
-def _for_operators(suite: Suite, source: Callable[[str], str]) -> float:
+def _for_operators(suite: str, source: Callable[[str], str], timing: Timing) -> float:
     """Its weight as a suite of the operators, or 0."""
-    text = "" if "/" in suite.name.removeprefix("nn/") else source(suite.name)
+    text = "" if "/" in suite.removeprefix("nn/") else source(suite)
     if "@ops(" in text and coverage.references(text) >= LEAST_REFERENCES:
-        return OPERATORS_WEIGHT * min(2, (suite.timing.pace or USUAL_PACE) / USUAL_PACE)
-    return BY_DTYPE_WEIGHT * (text.count("@dtypes(") >= LEAST_DTYPES)
+        return OPERATORS_WEIGHT * min(2, (timing.pace or USUAL_PACE) / USUAL_PACE)
+    return BY_DTYPE_WEIGHT if text.count("@dtypes(") >= LEAST_DTYPES else 0

@@ -79,7 +79,7 @@ def draw(seed: int, name: str) -> float:
 def order(tests: Mapping[str, Traits], seed: int, slowness: Callable[[str], float]) -> list[str]:
     """A test that takes four times as long as the usual one waits for one more round, and so on."""
     merits = {function: _first(MERITS, function) for function in {each.function for each in tests.values()}}
-    delays = {function: 2 * bool(_NO_VALUES.search(function)) for function in merits}
+    delays = {function: 2 if _NO_VALUES.search(function) else 0 for function in merits}
     families = {
         dtype: _first([f"^({each})" for each in FAMILIES], dtype) for dtype in {t.dtype for t in tests.values()}
     }
@@ -87,7 +87,7 @@ def order(tests: Mapping[str, Traits], seed: int, slowness: Callable[[str], floa
     def worth(test: str) -> tuple[int, float, float]:
         its = tests[test]
         is_copy = "__refs_" in test and "python_ref" not in its.function  # in Python, so it need not reach the kernel
-        merit = merits[its.function] + 3 * is_copy + math.log(slowness(test), 4)
+        merit = merits[its.function] + (3 if is_copy else 0) + math.log(slowness(test), 4)
         return NEVER if its.goes_last else delays[its.function], merit, draw(seed, test)
 
     seen: Counter[tuple[str, str, str]] = Counter()

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
-from torchgate.model import comparisons, operators
-from torchgate.model.comparisons import Mismatch
+from torchgate.model import operators
 from torchgate.model.operators import Subject
 from torchgate.model.results import Evidence, Outcome, Result, Results
+from torchgate.worker import comparisons
+from torchgate.worker.comparisons import Mismatch
 from torchgate.worker.messages import CUT
 
 WRAPPER = "Exception: Caused by "  # what PyTorch's operator tests put around any failure

@@ -50,8 +50,9 @@ def cell(suite: SuiteResult | None, test: str, lacking: Result = ABSENT) -> Resu
 
 def listing(variants: Sequence[SuiteResult]) -> Result:
     """Whether a suite could be started, as if that were a test."""
-    for suite in (suite for suite in variants if suite.status is Status.BROKEN):
-        return ABSENT if suite.reason == SuiteResult.reason else Result(Outcome.ERROR, message=suite.reason)
+    for suite in variants:
+        if suite.status is Status.BROKEN:
+            return Result(Outcome.ERROR, message=suite.reason)
     return Result(Outcome.PASSED) if any(suite.status is Status.RAN for suite in variants) else ABSENT
 
 
@@ -77,10 +78,11 @@ def shared_traits(runs: Sequence[Results], chosen: Runs) -> list[Trait]:
     """What the chosen runs are known to have in common."""
     traits = []
     for fact in FACTS:
-        members = {name for run in runs for name in run.facts.get(fact) or ()} if fact in SETS else {""}
+        members = {name for run in runs for name in run.origin.facts.get(fact) or ()} if fact in SETS else {""}
         for member in sorted(members, key=_plainest_first):
-            first, *rest = (_value(runs[place].facts, fact, member) for place in chosen)
-            traits += [Trait(fact, member, first)] * (first is not None and all(each == first for each in rest))
+            first, *rest = (_value(runs[place].origin.facts, fact, member) for place in chosen)
+            if first is not None and all(each == first for each in rest):
+                traits.append(Trait(fact, member, first))
     return traits
 
 
@@ -89,7 +91,7 @@ def telling_traits(runs: Sequence[Results], bad: Runs, good: Runs) -> list[Trait
     return [
         trait
         for trait in (shared_traits(runs, bad) if good else ())
-        if all(_value(runs[place].facts, trait.fact, trait.member) not in (None, trait.value) for place in good)
+        if all(_value(runs[place].origin.facts, trait.fact, trait.member) not in (None, trait.value) for place in good)
     ]
 
 

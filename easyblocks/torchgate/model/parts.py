@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchgate.model.results import EXIT, UNLISTED, Results, Status, SuiteResult
+from torchgate.model.results import EXIT, Results, Status, SuiteResult
 
-WORST_FIRST = (Status.BROKEN, Status.RAN, Status.DECLINED, Status.EXCLUDED)
+WORST_FIRST = (Status.BROKEN, Status.RAN, Status.DECLINED, Status.EXCLUDED, Status.UNLISTED)
 
 
 def joined(ours: Results, theirs: Results) -> Results:
     """A task's results, with the parts that we have already added to its own."""
-    keys = [key for key in theirs.suites if key[0] in theirs.parts and key in ours.suites]
-    suites = {key: join(ours.suites[key], theirs.suites[key], theirs.parts[key[0]][1]) for key in keys}
+    counts = {name: count for name, (_, count) in theirs.selection.parts.items()}
+    keys = [key for key in theirs.suites if key[0] in counts and key in ours.suites]
+    suites = {key: join(ours.suites[key], theirs.suites[key], counts[key[0]]) for key in keys}
     return replace(theirs, suites={**theirs.suites, **suites})
 
 
 def join(ours: SuiteResult, part: SuiteResult, count: int) -> SuiteResult:
     """It is done when it is broken, or when all parts are done and their nodes have listed the same tests."""
-    if part.reason == UNLISTED:
+    if part.status is Status.UNLISTED:
         return ours
-    worst = part if ours.reason == UNLISTED else min(ours, part, key=lambda each: WORST_FIRST.index(each.status))
+    worst = min(ours, part, key=lambda each: WORST_FIRST.index(each.status))
     parts = [*ours.parts, *(part.parts or [part.status.value])] if part.done else ours.parts
     tests = {**ours.tests, **part.tests}
     if EXIT in ours.failures():

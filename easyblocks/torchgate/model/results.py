@@ -1,4 +1,7 @@
-"""What happened in a run. Pure data: the journal fills it, the verdict and the reports read it."""
+"""What happened in a run. Pure data: the events fill it, the verdict and the reports read it.
+
+The journal's reader evaluates these annotations, so they use Optional, which Python 3.9 knows.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +9,33 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from enum import Enum
 from operator import attrgetter
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, Optional, TypedDict
 
 EXIT, LISTING = "<exit>", "<listing>"
 FIRST_VERSION, SECOND_VERSION = "0.1.0", "0.2.0"  # the releases that did not record theirs
-ARGUMENTS = "the arguments of the tests"  # a key of Results.environment
-SELECTION = ("names", "left_out", "tests", "filter")  # the fields of Results that say what was chosen to run
-UNLISTED = "The run ended before its tests were listed."
-KILLED = "the runner was killed, or is still running"
-GOING = "the run is still going, so there is no verdict yet"
-WAS_GOING = "the run was still going when this was written, and may have been interrupted since; see torchgate status"
+ARGUMENTS = "the arguments of the tests"  # a key of Fingerprint.environment
+Key = tuple[str, Optional[str]]  # a suite's name and variant
+
+
+class State(str, Enum):
+    """Of a run."""
+
+    ENDED = "ended"
+    STOPPED = "stopped"  # before its end, for a reason that is known
+    KILLED = "killed"  # its journal has no end
+    DEAD = "dead"  # nor does its runner give a sign of life any more
+    GOING = "going"
+    WAS_GOING = "was-going"  # when this report was written
+
+
+NO_END = {
+    State.KILLED: "the runner was killed, or is still running",
+    State.DEAD: "the runner was killed, or its node was lost",
+    State.GOING: "the run is still going, so there is no verdict yet",
+    State.WAS_GOING: (
+        "the run was still going when this was written, and may have been interrupted since; see torchgate status"
+    ),
+}
 
 
 class Outcome(str, Enum):
@@ -36,6 +56,7 @@ class Outcome(str, Enum):
 
 
 _NOT_COUNTED = frozenset({Outcome.PASSED, Outcome.SKIPPED, Outcome.XFAILED, Outcome.FLAKY})
+BY_RULE = {Outcome.SKIPPED: "Skipped by rule: ", Outcome.XFAILED: "Expected to fail by rule: "}  # how messages start
 
 
 class Status(str, Enum):
@@ -43,6 +64,10 @@ class Status(str, Enum):
     DECLINED = "declined"
     BROKEN = "broken"
     EXCLUDED = "excluded"
+    UNLISTED = "unlisted"  # so far; a report shows such suites apart
+
+
+REPORTED = (Status.RAN, Status.DECLINED, Status.BROKEN, Status.EXCLUDED)
 
 
 class Cause(str, Enum):
@@ -84,10 +109,12 @@ class Result(NamedTuple):
     message: str = ""  # a traceback, stacks, or the reason for a skip; for a flaky test, how it failed
     attempts: int = 0
     node: str = ""
-    cause: Cause | None = None  # of a failure, if it is known
+    cause: Optional[Cause] = None  # of a failure, if it is known
     case: str = ""  # a digest of its parameters
     settled: bool = False  # whether the process of its first attempt was seen to exit cleanly
     evidence: Evidence = Evidence.UNTRIED  # of a wrong result, from runs under other conditions
+    by_rule: bool = False  # whether a rule has made it a skip or an xfail
+    is_final: bool = False  # of a failure: whether its retries are over
 
     @property
     def has_failed(self) -> bool:
@@ -95,25 +122,15 @@ class Result(NamedTuple):
         return self.outcome.counts or self.outcome is Outcome.FLAKY
 
     @property
+    def awaits_retry(self) -> bool:
+        return self.outcome.counts and self.attempts > 0 and not self.is_final
+
+    @property
     def needs_replay(self) -> bool:
         """Whether it is a failure in which the earlier tests of its process may have a part."""
         if self.outcome in (Outcome.FAILED, Outcome.ERROR):
             return self.cause not in (Cause.TEST, Cause.MEMORY, Cause.PORT)
         return self.outcome in (Outcome.CRASHED, Outcome.TIMEOUT)
-
-    def after(self, attempt: Result) -> Result:
-        """Its state after one more attempt. Only a pass undoes a failure; a skip proves nothing."""
-        if self.attempts == 0:
-            return attempt._replace(attempts=1)
-        if attempt.outcome in (Outcome.PASSED, Outcome.XFAILED):
-            message = f"{self.outcome.value}: {self.message}"
-            attempt = attempt._replace(outcome=Outcome.FLAKY, message=message, cause=self.cause)
-        elif self.needs_replay and not attempt.needs_replay:
-            attempt = attempt._replace(cause=Cause.CRASH if self.cause is not Cause.TEARDOWN else self.cause)
-        kept = self if attempt.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN) else attempt
-        evidence = self.evidence if self.evidence.confirms else Evidence.UNTRIED
-        settled = self.settled and not kept.needs_replay
-        return kept._replace(attempts=self.attempts + 1, settled=settled, evidence=evidence)
 
 
 UNRUN = Result(Outcome.NOT_RUN, message="The run ended before this test had a result.")
@@ -131,11 +148,11 @@ class Span(NamedTuple):
 @dataclass
 class SuiteResult:
     name: str
-    variant: str | None = None
-    status: Status = Status.BROKEN
-    reason: str = UNLISTED
-    log: str | None = None
-    max_failed: int | None = None  # a limit of its own, for all its variants, in place of the run's
+    variant: Optional[str] = None
+    status: Status = Status.UNLISTED
+    reason: str = ""  # why it did not run
+    log: Optional[str] = None
+    max_failed: Optional[int] = None  # a limit of its own, for all its variants, in place of the run's
     env: dict[str, str] = field(default_factory=dict)  # what rules add
     tests: dict[str, Result] = field(default_factory=dict)
     unnamed: Counter[Outcome] = field(default_factory=Counter)  # tests that a printed summary only counts
@@ -143,11 +160,21 @@ class SuiteResult:
     done: bool = False  # whether its retries are over too, and its end has been seen
     reference: dict[str, Outcome] = field(default_factory=dict)  # the outcomes of its failures on another PyTorch
     parts: list[str] = field(default_factory=list)  # if it is split over nodes: a digest for each part that is in
-    # Under a budget
+    forgotten: list[str] = field(default_factory=list)  # failures that a resume has set aside, to run them again
+    # In a sample
     is_partial: bool = False  # whether a later run has more to do in it
     unchosen: int = 0  # tests that are not in the sample; an estimate if it was not listed
+    cut_off: dict[str, float] = field(default_factory=dict)  # what the end of the time stopped, after so many seconds
     topic: str = ""  # the part of the build that it stands for
-    required: list[str] = field(default_factory=list)  # what has failed in this folder, and so stays in the sample
+
+    @property
+    def key(self) -> Key:
+        return self.name, self.variant
+
+    @property
+    def has_open_failures(self) -> bool:
+        """Whether something has failed that must run again before it can be judged."""
+        return bool(self.forgotten) or any(result.awaits_retry for result in self.tests.values())
 
     @property
     def label(self) -> str:
@@ -193,8 +220,8 @@ class Baseline(TypedDict, total=False):
     other_libraries: bool  # whether its NumPy or SciPy was another release
 
 
-class Sample(TypedDict):
-    """What a budget covered."""
+class Sample(TypedDict, total=False):
+    """What a budget covered. Before 0.3.0 it lacked the last."""
 
     tests: int
     of: int
@@ -203,6 +230,7 @@ class Sample(TypedDict):
     budget: float
     seed: int
     topics: dict[str, int]  # the tests that ran, and did not skip, for each part of the build
+    cut_off: dict[str, float]  # the tests and listings that its end stopped, with their seconds
 
 
 class GpuCount(NamedTuple):
@@ -231,66 +259,104 @@ class Verdict:
         return "accepted" if self.accepted else "unfinished" if self.is_going else "rejected"
 
 
+@dataclass(frozen=True)
+class Limits:
+    max_failed_tests: int = 10
+    max_failed_gpu_tests: Optional[int] = None  # None: a share of the GPU variants that ran
+    allowed_broken: Optional[int] = 0  # None: any number
+    max_flaky: Optional[int] = None
+    max_wrong: Optional[int] = None
+    max_lost: Optional[int] = None  # None: a hundredth of those that ran in the baseline
+    max_regressions: Optional[int] = None
+
+    def reported(self) -> dict[str, Optional[int]]:
+        return {name: limit for name, limit in vars(self).items() if name.startswith("max_")}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What was tested, where and how."""
+
+    version: str = ""  # of the torchgate that ran the tests, if one did
+    kind: str = "pytorch"
+    sandcastle: bool = True  # whether SANDCASTLE=1 was set, as by the stock easyblock and by torchgate before 0.3.0
+    started: str = ""  # in ISO 8601, with the offset from UTC; empty if it was not recorded
+    node: str = ""  # where the next results come from
+    source: str = ""  # the tree that was tested
+    folder: str = ""  # that holds the results, if rerun can use it
+    invocation: dict[str, Any] = field(default_factory=dict)  # how the run was asked for
+    facts: dict[str, Any] = field(default_factory=dict)
+    rules: Optional[list[str]] = None  # those that held, by their effects; None if that was not recorded
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What was chosen to run."""
+
+    names: list[str] = field(default_factory=list)  # of all the project's suites, selected or not
+    left_out: list[str] = field(default_factory=list)  # those that its own runner does not run for this build
+    wanted: list[str] = field(default_factory=list)  # suites
+    tests: list[str] = field(default_factory=list)  # globs
+    filter: str = ""  # the arguments of the tests, if they may choose among a suite's tests
+    parts: dict[str, tuple[int, int]] = field(default_factory=dict)  # in a Slurm task: which part, of how many
+
+    def reported(self) -> dict[str, Any]:
+        return {"names": self.names, "left_out": self.left_out, "tests": self.tests, "filter": self.filter}
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Digests of what the results depend on. A resumed run compares them with its own."""
+
+    build: str = ""  # torch's files
+    files: dict[str, str] = field(default_factory=dict)  # of the tests
+    environment: dict[str, str] = field(default_factory=dict)
+    retries: int = 0
+    # Added while the tests run
+    written: dict[str, str] = field(default_factory=dict)  # files that appeared among the tests'
+    loaded: dict[str, str] = field(default_factory=dict)  # libraries and packages, by their paths
+
+
 @dataclass
 class Results:
-    version: str = ""  # of the torchgate that ran the tests, if one did
-    max_failed_tests: int = 10
-    max_failed_gpu_tests: int | None = None  # None: a share of the GPU variants that ran
-    allowed_broken: int | None = 0  # None: any number
-    max_flaky: int | None = None
-    max_wrong: int | None = None
-    max_lost: int | None = None  # None: a hundredth of those that ran in the baseline
-    max_regressions: int | None = None
-    interrupted: str = KILLED  # empty after a run that came to its end
+    limits: Limits = field(default_factory=Limits)
+    origin: Origin = field(default_factory=Origin)
+    selection: Selection = field(default_factory=Selection)
+    fingerprint: Fingerprint = field(default_factory=Fingerprint)
+    state: State = State.KILLED
+    stop_reason: str = ""
+    seconds: float = 0.0
+    suites: dict[Key, SuiteResult] = field(default_factory=dict)
     gpu_error: str = ""
     missing: list[str] = field(default_factory=list)  # features that the build should have
     baseline: Baseline | None = None
     sample: Sample | None = None
-    names: list[str] = field(default_factory=list)  # of all the project's suites, selected or not
-    filter: str = ""  # the arguments of the tests, if they may choose among a suite's tests
-    left_out: list[str] = field(default_factory=list)  # those that its own runner does not run for this build
-    started: str = ""  # in ISO 8601, with the offset from UTC; empty if it was not recorded
-    seconds: float = 0.0
-    repeat: str = ""  # what version 0.1.0 has in place of the invocation
-    invocation: dict[str, Any] = field(default_factory=dict)  # how the run was asked for
-    folder: str = ""  # that holds the results, if rerun can use it
-    source: str = ""  # the tree that was tested
-    inexact: list[str] = field(default_factory=list)  # why counts that were read from other output are lower bounds
-    facts: dict[str, Any] = field(default_factory=dict)
-    rules: list[str] | None = None  # those that held, by their effects; None if that was not recorded
-    notes: list[str] = field(default_factory=list)
-    suites: dict[tuple[str, str | None], SuiteResult] = field(default_factory=dict)
-    kind: str = "pytorch"
-    sandcastle: bool = True  # whether SANDCASTLE=1 was set, as by the stock easyblock and by torchgate before 0.3.0
-    node: str = ""  # where the next results come from
     reference: str = ""  # the version of the PyTorch on which failures were tried too
     reference_has_other_libraries: bool = False  # whether its NumPy or SciPy is another release
-    # A resumed run compares these with its own
-    build: str = ""
-    wanted: list[str] = field(default_factory=list)  # suites
-    tests: list[str] = field(default_factory=list)  # globs
-    files: dict[str, str] = field(default_factory=dict)
-    written: dict[str, str] = field(default_factory=dict)  # files that appeared while tests ran
-    environment: dict[str, str] = field(default_factory=dict)
-    retries: int | None = None
-    hash_seed: str = ""
-    parts: dict[str, list[int]] = field(default_factory=dict)  # in a Slurm task: which part of a suite, of how many
+    inexact: list[str] = field(default_factory=list)  # why counts that were read from other output are lower bounds
+    notes: list[str] = field(default_factory=list)
     # What model/unfinished.py has taken out of the suites
-    unlisted: list[str] | None = None  # names of suites; None from version 0.1.0, which calls them broken
+    unlisted: list[str] = field(default_factory=list)  # names of suites
     waiting: int = 0  # tests
     verdict: Verdict | None = None  # in a copy for publication: that of the real results
 
     @property
+    def interrupted(self) -> str:
+        """Why the run has not come to its end. Empty if it has."""
+        return NO_END.get(self.state, self.stop_reason)
+
+    @property
     def is_going(self) -> bool:
-        return self.interrupted in (GOING, WAS_GOING)
+        return self.state in (State.GOING, State.WAS_GOING)
+
+    def end(self, stop_reason: str = "") -> None:
+        self.state = State.STOPPED if stop_reason else State.ENDED
+        self.stop_reason = stop_reason
 
     @property
     def elapsed(self) -> float:
         """Also for a run that was killed."""
         return max([self.seconds, *(span.start + span.seconds for each in self.suites.values() for span in each.spans)])
-
-    def fields(self, *names: str) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in names}
 
     def by_name(self) -> dict[str, list[SuiteResult]]:
         """Each suite's variants."""

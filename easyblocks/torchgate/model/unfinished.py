@@ -4,40 +4,37 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchgate.model import sample
-from torchgate.model.results import Outcome, Results, Status, SuiteResult
+from torchgate.model import untested
+from torchgate.model.results import Outcome, Results, State, Status, SuiteResult
 
 
-def shown(results: Results, state: str = "") -> Results:
+def shown(results: Results, state: State | None = None) -> Results:
     """A journal counts all that has no result against the build. A report tells that apart from what went wrong.
 
-    The state replaces the journal's reason for the interruption. Either one keeps the run from being accepted.
+    The state replaces that of the journal.
     """
-    results = replace(results, interrupted=state or results.interrupted)
-    if not results.interrupted or (results.unlisted is None and not results.is_going):
-        return results
-    unlisted = sorted({suite.name for suite in results.suites.values() if _is_unlisted(suite)})
-    listed = {key: suite for key, suite in results.suites.items() if not _is_unlisted(suite)}
-    suites = {key: suite if suite.done or not results.is_going else _so_far(suite) for key, suite in listed.items()}
-    waiting = sum(len(listed[key].tests) - len(suite.tests) for key, suite in suites.items())
-    covered = results.sample and sample.summary(results, results.sample["budget"], results.sample["seed"])
-    return replace(results, suites=suites, unlisted=unlisted, waiting=waiting, sample=covered)
+    results = replace(results, state=state or results.state)
+    unlisted = sorted({suite.name for suite in results.suites.values() if suite.status is Status.UNLISTED})
+    suites = {key: suite for key, suite in results.suites.items() if suite.status is not Status.UNLISTED}
+    waiting = 0
+    for key, suite in suites.items():
+        if results.is_going and not suite.done:
+            suites[key] = _so_far(suite)
+            waiting += len(suite.tests) - len(suites[key].tests)
+    if results.sample and results.interrupted:
+        results.sample = untested.of_sample(results, results.sample["budget"], results.sample["seed"])
+    return replace(results, suites=suites, unlisted=unlisted, waiting=waiting)
 
 
-def beyond_retries(results: Results, may_retry: bool) -> Results:
+def beyond_retries(results: Results) -> Results:
     """With only the failures, flaky tests and broken suites that will still be there at the end."""
-    suites = {
-        key: suite if suite.done else replace(_so_far(suite), status=Status.RAN)
-        for key, suite in results.suites.items()
-        if suite.done or not may_retry
-    }
-    for suite in (suite for suite in suites.values() if not suite.done):
-        suite.tests = suite.failures()
+    suites = {}
+    for key, suite in results.suites.items():
+        if suite.done:
+            suites[key] = suite
+        elif final := {test: result for test, result in suite.tests.items() if result.is_final}:
+            suites[key] = replace(suite, status=Status.RAN, tests=final, done=True)
     return replace(results, suites=suites)
-
-
-def _is_unlisted(suite: SuiteResult) -> bool:
-    return not suite.done and (suite.status, suite.reason) == (Status.BROKEN, SuiteResult.reason)
 
 
 def _so_far(suite: SuiteResult) -> SuiteResult:

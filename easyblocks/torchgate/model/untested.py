@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from torchgate.model.results import Outcome, Results, Status
+from torchgate.model.results import Outcome, Results, Sample, Status
 from torchgate.model.verdict import some
 
 LONGEST_REASON = 200
@@ -25,10 +25,10 @@ def reasons(results: Results, most: int) -> list[Untested]:
     found = _leading(+skipped, "skipped test", most)
     for status in (Status.DECLINED, Status.EXCLUDED):
         found += _leading(Counter(s.reason for s in suites if s.status is status), f"{status.value} suite", most // 2)
-    if unlisted := results.unlisted or []:
+    if unlisted := results.unlisted:
         why = "still to be listed" if results.is_going else "the run ended before their tests were listed"
         found.append(Untested(len(unlisted), "suite", f"{why}: {some(unlisted)}"))
-    if unselected := set(results.names) - {suite.name for suite in suites} - set(unlisted):
+    if unselected := set(results.selection.names) - {suite.name for suite in suites} - set(unlisted):
         found.append(Untested(len(unselected), "suite", "not selected"))
     return found
 
@@ -45,3 +45,23 @@ def _leading(texts: Counter[str], noun: str, most: int) -> list[Untested]:
     if len(rest := ordered[most:]) > 1:
         ordered[most:] = [(f"{len(rest)} other reasons", sum(count for _, count in rest))]
     return [Untested(count, noun, line) for line, count in ordered]
+
+
+def of_sample(results: Results, budget: float, seed: int) -> Sample:
+    """What a budget's sample is a sample of."""
+    suites = [suite for suite in results.suites.values() if suite.status is not Status.EXCLUDED or suite.is_partial]
+    topics: Counter[str] = Counter()
+    for suite in (suite for suite in suites if suite.topic):
+        tally = suite.tally()
+        topics[suite.topic] += suite.total - tally[Outcome.SKIPPED] - tally[Outcome.NOT_RUN]
+    tests = sum(suite.total for suite in suites)
+    return Sample(
+        tests=tests,
+        of=tests + sum(suite.unchosen for suite in suites),
+        suites=len({suite.name for suite in suites if suite.status is not Status.EXCLUDED}),
+        of_suites=len({suite.name for suite in suites}),
+        budget=budget,
+        seed=seed,
+        topics=dict(topics.most_common()),
+        cut_off={f"{suite.label} {test}": seconds for suite in suites for test, seconds in suite.cut_off.items()},
+    )

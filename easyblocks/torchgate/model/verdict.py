@@ -11,12 +11,12 @@ from torchgate.model.operators import is_gpu_variant
 from torchgate.model.results import (
     EXIT,
     FIRST_VERSION,
-    GOING,
     SECOND_VERSION,
     GpuCount,
     Outcome,
     Results,
     Sample,
+    State,
     Status,
     SuiteResult,
     Verdict,
@@ -28,6 +28,11 @@ CONCENTRATED = 10  # this many failures in one suite are worth a look, if they a
 GPU_SHARE, GPU_LEAST = 0.002, 10  # the default of max_failed_gpu_tests
 LEAST_MAJORITY = 3  # tests; where others have passed, fewer are not "most"
 IDLE = (Outcome.NOT_RUN, Outcome.SKIPPED)
+MAY_HANG = 1 / 3  # of a budget: a test that its end cuts off after so long gets a warning
+# The reader of stored reports knows these reasons by their words.
+INTERRUPTED = "the run was interrupted: "
+NO_GPU = "PyTorch cannot initialise a GPU that is visible here: "
+HIDES_FAILURES = "may hide any number of failures"
 
 
 def judge(results: Results) -> Verdict:
@@ -43,7 +48,7 @@ def judge(results: Results) -> Verdict:
 
 def limits_passed(results: Results) -> list[str]:
     """The reasons to reject a run, apart from its being unfinished."""
-    return _judge(replace(results, interrupted=GOING)).reasons
+    return _judge(replace(results, state=State.GOING)).reasons
 
 
 def _judge(results: Results) -> Verdict:
@@ -56,15 +61,16 @@ def _judge(results: Results) -> Verdict:
     if gpu := _gpu_count(results):
         failed -= gpu.failed
     broken = [suite.label for suite in suites if suite.status is Status.BROKEN]
-    too_broken = results.allowed_broken is not None and len(broken) > results.allowed_broken
-    # The importer of results.json knows these reasons by their wording.
-    unlisted = f"{plural(len(broken), 'broken suite')} may hide any number of failures: {some(broken)}"
+    too_broken = results.limits.allowed_broken is not None and len(broken) > results.limits.allowed_broken
+    uncounted = f"{plural(len(broken), 'broken suite')} {HIDES_FAILURES}: {some(broken)}"
 
     reasons = [*_cannot_start(results), *_too_wrong(results)]
     if results.interrupted and not results.is_going:
-        reasons.append(f"the run was interrupted: {results.interrupted}")
-    if failed > results.max_failed_tests:
-        reasons.append(f"{plural(failed, 'failed test')}, more than max_failed_tests = {results.max_failed_tests}")
+        reasons.append(INTERRUPTED + results.interrupted)
+    if failed > results.limits.max_failed_tests:
+        reasons.append(
+            f"{plural(failed, 'failed test')}, more than max_failed_tests = {results.limits.max_failed_tests}"
+        )
     reasons += _too_many_on_gpus(results, gpu)
     reasons += [
         f"{plural(counts[name], 'failed test')} in {name}, more than its max_failed = {limit}"
@@ -72,25 +78,32 @@ def _judge(results: Results) -> Verdict:
         if counts[name] > limit
     ]
     if too_broken:
-        reasons.append(unlisted)
-    if results.max_flaky is not None and (flaky := results.tally()[Outcome.FLAKY]) > results.max_flaky:
-        reasons.append(f"{plural(flaky, 'flaky test')}, more than max_flaky = {results.max_flaky}")
-    unfinished = [suite.label for suite in suites if results.wanted and not suite.done]
+        reasons.append(uncounted)
+    if results.limits.max_flaky is not None and (flaky := results.tally()[Outcome.FLAKY]) > results.limits.max_flaky:
+        reasons.append(f"{plural(flaky, 'flaky test')}, more than max_flaky = {results.limits.max_flaky}")
+    unfinished = [suite.label for suite in suites if _is_unfinished(results, suite)] + results.unlisted
     if unfinished and not results.interrupted:
         reasons.append(f"{plural(len(unfinished), 'suite')} did not finish: {some(unfinished)}")
     reasons += [*_too_many_lost(results), *_too_many_regressions(results)]
     if not results.missing and not results.is_going:
         reasons += _too_few_passed(suites)
 
-    warnings = [f"{unlisted} (allowed by allow_missing_failures)"] if broken and not too_broken else []
+    warnings = [f"{uncounted} (allowed by allow_missing_failures)"] if broken and not too_broken else []
     warnings += _of_sample(results.sample, not reasons) if results.sample else ()
     return Verdict(reasons, warnings + _warnings(results), sum(suite.total for suite in suites), failed, gpu)
 
 
+def _is_unfinished(results: Results, suite: SuiteResult) -> bool:
+    """Only a run of suites records their ends, and not a log or a command that ran as it was written."""
+    return suite.status is Status.UNLISTED or (bool(results.selection.wanted) and not suite.done)
+
+
 def _gpu_count(results: Results) -> GpuCount | None:
     """Stock limits were set without these tests. A suite with a limit of its own keeps them under that."""
-    limit = results.max_failed_gpu_tests
-    if results.kind != "pytorch" or (limit is None and results.version in (FIRST_VERSION, SECOND_VERSION)):
+    limit = results.limits.max_failed_gpu_tests
+    if results.origin.kind != "pytorch" or (
+        limit is None and results.origin.version in (FIRST_VERSION, SECOND_VERSION)
+    ):
         return None
     outcomes: Counter[Outcome] = Counter()
     for suite in results.suites.values():
@@ -104,7 +117,7 @@ def _gpu_count(results: Results) -> GpuCount | None:
 
 
 def _too_many_on_gpus(results: Results, gpu: GpuCount | None) -> Iterator[str]:
-    may_grow = results.is_going and results.max_failed_gpu_tests is None
+    may_grow = results.is_going and results.limits.max_failed_gpu_tests is None
     if gpu and gpu.failed > gpu.limit and not may_grow:
         yield f"{plural(gpu.failed, 'failed GPU variant')}, more than max_failed_gpu_tests = {gpu.limit}"
 
@@ -135,20 +148,23 @@ def _of_sample(sample: Sample, is_accepted: bool) -> Iterator[str]:
         )
     if missed := [topic for topic, tests in sample["topics"].items() if not tests]:
         yield f"the sample ran no test of: {', '.join(missed)}"
+    for name, seconds in sample.get("cut_off", {}).items():
+        if seconds > MAY_HANG * sample["budget"]:
+            yield f"{name} may hang: the budget ended after it had run for {seconds:.0f} s; --resume runs it again"
 
 
 def _cannot_start(results: Results) -> Iterator[str]:
     if results.missing:
         yield f"torch lacks {', '.join(results.missing)}"
     if results.gpu_error:
-        yield f"PyTorch cannot initialise a GPU that is visible here: {results.gpu_error}"
+        yield NO_GPU + results.gpu_error
 
 
 def _too_many_lost(results: Results) -> Iterator[str]:
     if not (baseline := results.baseline):
         return
     lost = sum(len(loss["tests"]) for loss in baseline["lost"])
-    limit = baseline["ran"] // 100 if results.max_lost is None else results.max_lost
+    limit = baseline["ran"] // 100 if results.limits.max_lost is None else results.limits.max_lost
     if not baseline["ran"] and not results.interrupted:
         yield "none of the selected tests ran in the baseline, so it shows nothing"
     if lost > limit:
@@ -169,7 +185,7 @@ def regressions(results: Results) -> list[str]:
 
 def _too_many_regressions(results: Results) -> Iterator[str]:
     """Without a baseline, a failure that the reference did not try may be one too."""
-    if (limit := results.max_regressions) is None:
+    if (limit := results.limits.max_regressions) is None:
         return
     new, suites = regressions(results), () if results.baseline else results.suites.values()
     untried = sum(suite.failed - sum(map(suite.fails_on_reference, suite.failures())) for suite in suites) - len(new)
@@ -182,15 +198,15 @@ def _too_many_regressions(results: Results) -> Iterator[str]:
 def _too_wrong(results: Results) -> list[str]:
     """With a limit, a failure whose figures are not in the input may be a wrong result too."""
     found = list(wrong.find(results))
-    if results.max_wrong is None:
+    if results.limits.max_wrong is None:
         confirmed = [each for each in found if each.evidence.confirms and (each.suite.done or not results.is_going)]
         return [f"{plural(len(confirmed), 'confirmed wrong result')}: {_operators(confirmed)}"] if confirmed else []
-    limit = f"max_wrong = {results.max_wrong}"
-    if len(found) > results.max_wrong:
+    limit = f"max_wrong = {results.limits.max_wrong}"
+    if len(found) > results.limits.max_wrong:
         return [f"{plural(len(found), 'wrong result')}, more than {limit}: {_operators(found)}"]
     unread = sum(each.kind is failures.Kind.UNREAD for each in failures.diagnoses(results))
     unread += sum(suite.unnamed_failures for suite in results.suites.values())
-    if len(found) + unread > results.max_wrong:
+    if len(found) + unread > results.limits.max_wrong:
         return [f"the figures of {plural(unread, 'failure')} are not at hand, so wrong results may exceed {limit}"]
     return []
 
@@ -213,9 +229,13 @@ def _warnings(results: Results) -> list[str]:
     if flaky >= MANY_FLAKY:
         warnings.append(f"{flaky} tests passed only when retried: suspect test pollution or a faulty machine")
     warnings += results.baseline["doubts"] if results.baseline else []
-    if results.facts.get("accelerator") in ("cuda", "rocm") and results.facts.get("gpus") == 0 and results.suites:
+    if (
+        results.origin.facts.get("accelerator") in ("cuda", "rocm")
+        and results.origin.facts.get("gpus") == 0
+        and results.suites
+    ):
         warnings.insert(
-            0, f"this is a {results.facts['accelerator']} build and it met no GPU, so no GPU code was tested"
+            0, f"this is a {results.origin.facts['accelerator']} build and it met no GPU, so no GPU code was tested"
         )
     return warnings
 

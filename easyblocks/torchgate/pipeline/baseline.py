@@ -8,7 +8,6 @@ from pathlib import Path
 
 from torchgate.config.rules.conditions import release
 from torchgate.config.rules.names import Names
-from torchgate.config.rules.policy import BY_RULE
 from torchgate.config.settings import Settings
 from torchgate.model import wrong
 from torchgate.model.results import ARGUMENTS, EXIT, Baseline, Outcome, Results, Status, SuiteResult
@@ -41,17 +40,17 @@ def read(path: str) -> Results:
 
 def compare(old: Results, new: Results, source: str) -> Baseline:
     found = Baseline(source=source, ran=0, lost=[], regressions={}, doubts=[], lost_suites=[])
-    found["other_libraries"] = wrong.have_other_libraries(old.facts, new.facts)
+    found["other_libraries"] = wrong.have_other_libraries(old.origin.facts, new.origin.facts)
     never_ran = 0
     variants, lists_alike = new.by_name(), _lists_alike(old, new)
     for key, before in old.suites.items():
         now = new.suites.get(key) or _stand_in(before, variants.get(before.name, []), new)
-        if now is None or (now.status is Status.EXCLUDED and now.name not in new.left_out):
+        if now is None or (now.status is Status.EXCLUDED and now.name not in new.selection.left_out):
             continue  # a rule or the selection explains it
-        if before.name in (new.unlisted or ()) or (new.is_going and not now.done):
+        if before.name in new.unlisted or (new.is_going and not now.done):
             continue  # the run has not got that far
-        ran = _chosen(_ran(before), new.tests)
-        if new.kind == "pytorch" and _has_sandcastle(old, before) and not _has_sandcastle(new, now):
+        ran = _chosen(_ran(before), new.selection.tests)
+        if new.origin.kind == "pytorch" and _has_sandcastle(old, before) and not _has_sandcastle(new, now):
             skips = {test for test in ran if _may_have_been_a_skip(now, test)}
             ran = [test for test in ran if test not in skips]
             never_ran += len(skips)
@@ -63,7 +62,7 @@ def compare(old: Results, new: Results, source: str) -> Baseline:
         for test, reason in _lost(ran, before, now, lists_alike):
             lost[first_line(reason)].append(test)
         found["lost"] += [{"suite": before.label, "reason": reason, "tests": tests} for reason, tests in lost.items()]
-        if lost and _runs_nothing(now) and not new.tests:
+        if lost and _runs_nothing(now) and not new.selection.tests:
             found["lost_suites"].append(before.label)
         if failures := [test for test in now.failures() if _passed(before, test)]:
             found["regressions"][now.label] = failures
@@ -78,7 +77,7 @@ def compare(old: Results, new: Results, source: str) -> Baseline:
 
 
 def _has_sandcastle(results: Results, suite: SuiteResult) -> bool:
-    return suite.env["SANDCASTLE"] == "1" if "SANDCASTLE" in suite.env else results.sandcastle
+    return suite.env["SANDCASTLE"] == "1" if "SANDCASTLE" in suite.env else results.origin.sandcastle
 
 
 def _may_have_been_a_skip(now: SuiteResult, test: str) -> bool:
@@ -110,10 +109,12 @@ def _doubts(old: Results, new: Results, lists_alike: bool) -> Iterator[str]:
 
 def _lists_alike(old: Results, new: Results) -> bool:
     """Whether the same tests were to be expected. If not, one that is gone may just have been removed."""
-    releases = [release(each.facts.get("pytorch") or "") for each in (old, new)]
-    digests = [[each.environment.get(name) for name in (ARGUMENTS, "PYTEST_ADDOPTS")] for each in (old, new)]
-    same_filter = new.filter in ("", old.filter) or (any(digests[0]) and digests[0] == digests[1])
-    return releases[0] == releases[1] and bool(releases[0] or new.names) and same_filter
+    releases = [release(each.origin.facts.get("pytorch") or "") for each in (old, new)]
+    digests = [
+        [each.fingerprint.environment.get(name) for name in (ARGUMENTS, "PYTEST_ADDOPTS")] for each in (old, new)
+    ]
+    same_filter = new.selection.filter in ("", old.selection.filter) or (any(digests[0]) and digests[0] == digests[1])
+    return releases[0] == releases[1] and bool(releases[0] or new.selection.names) and same_filter
 
 
 def _stand_in(before: SuiteResult, variants: list[SuiteResult], new: Results) -> SuiteResult | None:
@@ -122,7 +123,7 @@ def _stand_in(before: SuiteResult, variants: list[SuiteResult], new: Results) ->
         return variants[0]
     if any(each.is_partial and each.status is Status.EXCLUDED for each in variants):
         return None  # the budget ended before its handler did
-    is_gone = variants or (new.names and before.name not in new.names)
+    is_gone = variants or (new.selection.names and before.name not in new.selection.names)
     return SuiteResult(before.name, before.variant, Status.RAN) if is_gone else None
 
 
@@ -141,7 +142,7 @@ def _lost(ran: list[str], before: SuiteResult, now: SuiteResult, lists_alike: bo
         return
     for test in ran:
         result = now.tests.get(test)
-        if not result or result.message.startswith(tuple(BY_RULE.values())):
+        if not result or result.by_rule:
             continue
         if result.outcome is Outcome.SKIPPED:
             yield test, result.message

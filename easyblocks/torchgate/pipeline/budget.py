@@ -1,138 +1,190 @@
-"""Shares a budget among the suites, and closes the books when it is spent."""
+"""A budget is a selection and a deadline. The ordinary runner runs the chosen tests, then the failures' relatives."""
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
-import time
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from torchgate.model.coverage import draw
-from torchgate.model.results import EXIT, LISTING, UNLISTED, UNRUN, Outcome, Result, Results, Status, SuiteResult
+from torchgate.kinds.topics import Topic
+from torchgate.model import coverage, events
+from torchgate.model.results import EXIT, LISTING, Key, Outcome, Results, Status, SuiteResult
 from torchgate.model.verdict import some
 from torchgate.pipeline.plan import Plan
+from torchgate.pipeline.sample import Sample
+from torchgate.runner.clock import CLOCK
 from torchgate.runner.context import Context
-from torchgate.runner.model import Suite
+from torchgate.runner.model import Candidates, Choice, Deadline, Launch, Suite, everything
 from torchgate.runner.run import run_suites
-from torchgate.runner.sample import Budget
 from torchgate.store import timings
-from torchgate.store.journal import Journal
+from torchgate.store.timings import NOT_TIMED, Timing
 
 FILL = 0.85  # of the time is planned for; the rest is for retries, relatives and bad estimates
 BRIEF = 0.02  # a subsystem that takes less than this part of the time goes before the others
 START_UP = 10  # seconds, until the first suite can start
-HUNG = 1 / 3  # a test that has run for this part of the budget when that ends counts as timed out
-SLOW_LISTING = 3  # a listing must also have taken so many times as long as expected
 NEEDS_ALL = "It ended badly in an earlier run, and only a resume without a budget can undo that."
 NOT_CHOSEN = "not in the sample"
-Required = Mapping[str, Collection[str]]
+Suspects = Mapping[str, Collection[str]]  # tests, by their suites
 
 
-def required(plan: Plan, baseline: Results | None, earlier: Results) -> Required:
-    """The tests that have failed in the baseline, at this site or in this folder, by their suites."""
+def suspects(plan: Plan, baseline: Results | None) -> Suspects:
+    """The tests that have failed in the baseline or at this site. They go first, and count only if they run."""
     found = defaultdict(set, {name: set(tests) for name, tests in timings.failures(plan.timings_file).items()})
     for suite in baseline.suites.values() if baseline else ():
         found[suite.name].update(test for test, result in suite.failures().items() if result.outcome != Outcome.NOT_RUN)
-        found[suite.name].update([LISTING] * (suite.status is Status.BROKEN))
-    for suite in earlier.suites.values():
-        found[suite.name].update(suite.required)
+        if suite.status is Status.BROKEN:
+            found[suite.name].add(LISTING)
     return {name: tests for name, tests in found.items() if tests}
 
 
-def share(suites: Sequence[Suite], seconds: float, cores: int, seed: int, musts: Required) -> list[Suite]:
-    """The chosen suites, each with its quota as its expected seconds. Pure.
+def share(plan: Plan, suites: Sequence[Suite], first: Suspects) -> list[Suite]:
+    """The chosen suites, the most urgent last, each with its share of the time as its expected seconds. Pure.
 
     A level rises until the time is used up. Each suite gets the level times its weight, on top of what it takes to run
     one test. One with a dear start joins later, by a seeded draw. So a larger budget takes more of all that it had.
     """
+    seconds, cores = plan.settings.budget or 0, plan.machine.cores
     capacity = FILL * max(seconds / 2, seconds - START_UP) * cores
-    draws = {suite.name: 0.2 if suite.topic else draw(seed, suite.name) for suite in suites}
+    topics = {suite.name: plan.topics.get(suite.name, Topic()) for suite in suites}
+    draws = {name: 0.2 if topic.name else coverage.draw(plan.settings.seed, name) for name, topic in topics.items()}
 
-    def quota(suite: Suite, level: float) -> float:
-        timing, must = suite.timing, musts.get(suite.name, ())
+    def time_of(suite: Suite, level: float) -> float:
+        timing, earned = plan.timings.get(suite.name, NOT_TIMED), level * topics[suite.name].weight
         if timing.tests is None:  # the clock will tell
-            return min(level * suite.weight, 60 + 10 * suite.seconds) + 1e-6
-        start = timing.listing + timing.pace * max(1, sum(map(timing.slowness, must)))
-        if not must and (start > seconds / 2 or level * suite.weight < start * draws[suite.name]):
+            return min(earned, 60 + 10 * suite.seconds) + 1e-6
+        most = timing.seconds if suite.divisible else min(timing.seconds, capacity / cores)
+        least = timing.listing + timing.pace * max(1, sum(map(timing.slowness, first.get(suite.name, ()))))
+        if suite.in_order:
+            least = most
+        is_too_dear = least > seconds / 2 and not suite.in_order
+        if suite.name not in first and (is_too_dear or earned < least * draws[suite.name]):
             return 0
-        most = timing.seconds if suite.divisible else min(timing.seconds, FILL * seconds)
-        return max(start, min(start + level * suite.weight, most))
+        return max(least, min(least + earned, most))
 
     low, high = 1e-6, 1e9
     while high > 1.001 * low:
         level = (low * high) ** 0.5
-        low, high = (level, high) if sum(quota(suite, level) for suite in suites) <= capacity else (low, level)
+        low, high = (level, high) if sum(time_of(suite, level) for suite in suites) <= capacity else (low, level)
 
     def rank(suite: Suite) -> tuple[bool, bool, float, float]:
         """What matters most goes first, so that a slow machine loses breadth, and not a subsystem."""
-        is_brief = bool(suite.topic) and suite.seconds < BRIEF * capacity
-        return suite.name in musts, is_brief, suite.weight, -draws[suite.name]
+        topic = topics[suite.name]
+        is_brief = bool(topic.name) and suite.seconds < BRIEF * capacity
+        return suite.name in first, is_brief, topic.weight, -draws[suite.name]
 
-    chosen = [replace(suite, seconds=part) for suite in suites if (part := quota(suite, low))]
+    chosen = [replace(suite, seconds=part) for suite in suites if (part := time_of(suite, low))]
     return [replace(suite, urgency=at) for at, suite in enumerate(sorted(chosen, key=rank))]
 
 
-async def spend(context: Context, plan: Plan, began: float, baseline: Results | None) -> None:
-    """Run a sample of what is left to run."""
-    journal, seconds, cores = context.journal, plan.settings.budget or 0, plan.machine.cores
-    records, musts = journal.results.by_name(), required(plan, baseline, journal.results)
-    due = [suite for suite in plan.suites if not all(record.done for record in records[suite.name])]
-    held = _hold(journal, [record for suite in due for record in records[suite.name]])
-    chosen = share([suite for suite in due if suite.name not in held], seconds, cores, plan.settings.seed, musts)
-    quotas = {suite.name: suite.seconds for suite in chosen}
-    _close(journal, [suite for suite in due if suite.name not in quotas], {})
-    end = began + 1.05 * seconds - 1  # the rest of the tenth is for ending the workers and for the reports
-    context.budget = budget = Budget(end - max(1, 0.06 * seconds), cores, plan.settings.seed, quotas, musts)
-    with contextlib.suppress(asyncio.TimeoutError):
-        await asyncio.wait_for(run_suites(context, chosen), end - time.monotonic())
-    _enter_cut_off(journal, budget, HUNG * seconds, {suite.name: suite.timing.listing for suite in chosen})
-    _close(journal, chosen, musts)
+class Budget:
+    def __init__(self, context: Context, plan: Plan, began: float, baseline: Results | None) -> None:
+        """It began at that time on the clock for limits, which stands still while the job is suspended."""
+        seconds = plan.settings.budget or 0
+        self._context, self._journal, self._plan = context, context.journal, plan
+        self._end = began + 1.05 * seconds - 1  # the rest of the tenth is for ending the workers and for the reports
+        self._last_start = self._end - max(1, 0.06 * seconds)
+        self._first = dict(suspects(plan, baseline))
+        self._samples: dict[Key, Sample] = {}
+        self._waiting: dict[str, float] = {}  # the seconds of this pass's suites that have yet to be listed
+
+    async def spend(self) -> None:
+        """Run a sample of what is left to run."""
+        due = self._due()
+        unsettled = {record.name for record in self._journal.results.suites.values() if record.has_open_failures}
+        self._first.update({name: self._first.get(name, ()) for name in unsettled})
+        chosen = share(self._plan, due, self._first)
+        names = {suite.name for suite in chosen}
+        self._close([suite for suite in due if suite.name not in names])
+        await self._run_pass(chosen, unsettled)
+        size = None
+        while size != (size := self._size()) and (chosen := self._next_pass()):
+            await self._run_pass(chosen)
+
+    async def _run_pass(self, suites: Sequence[Suite], unsettled: Collection[str] = ()) -> None:
+        self._waiting = {suite.name: suite.seconds for suite in suites}
+        await run_suites(self._context, [self._limited(suite, suite.name in unsettled) for suite in suites])
+        self._close(suites)
+
+    def _due(self) -> list[Suite]:
+        """Not those that have ended badly. Any of their tests may be to blame, so a sample cannot clear them."""
+        records = self._journal.results.by_name()
+        held = set()
+        for record in self._journal.results.suites.values():
+            if EXIT in record.forgotten and record.status is not Status.BROKEN:  # a resume had begun to repeat it
+                self._journal.add(events.Broke(record.key, NEEDS_ALL))
+            if record.status is Status.BROKEN or (record.done and EXIT in record.failures()):
+                held.add(record.name)
+        if held:
+            self._journal.note(f"only a resume without a budget repeats what ended badly: {some(sorted(held))}")
+        self._close([suite for suite in self._plan.suites if suite.name in held])
+        return [suite for suite in self._plan.suites if not all(record.done for record in records[suite.name])]
+
+    def _size(self) -> int:
+        return sum(len(record.tests) for record in self._journal.results.suites.values())
+
+    def _timing(self, suite: Suite) -> Timing:
+        return self._plan.timings.get(suite.name, NOT_TIMED)
+
+    def _limited(self, suite: Suite, is_unsettled: bool) -> Suite:
+        """A failure from an earlier run is settled however long that takes."""
+        last_listing = self._last_start - self._timing(suite).listing
+        deadline = Deadline() if is_unsettled else Deadline(last_listing, self._last_start, self._end)
+        return replace(suite, choose=functools.partial(self._choose, suite), deadline=deadline)
+
+    def _choose(self, suite: Suite, candidates: Candidates) -> Choice:
+        waiting = sum(self._waiting.values()) + (0 if suite.name in self._waiting else suite.seconds)
+        self._waiting.pop(suite.name, None)
+        if suite.in_order:
+            return everything(candidates)
+        timing, key = self._timing(suite), candidates.record.key
+        if key not in self._samples:
+            first = self._first.get(suite.name, ())
+            self._samples[key] = Sample(timing, suite.seconds, self._plan.settings.seed, first)
+        tests = self._samples[key].choose(candidates)
+        if candidates.record.has_open_failures:
+            return Choice(tests)
+        # On a slow machine each suite gives up the end of its sample, so that the last ones get their turn.
+        left = (self._last_start - CLOCK.now()) * self._plan.machine.cores
+        return Choice(tests, max(1, suite.seconds / 2, left * suite.seconds / waiting - timing.listing))
+
+    def _next_pass(self) -> list[Suite]:
+        records = self._journal.results.suites
+        failed = {key: self._failed(records[key]) for key in self._samples}
+        operators = [each._replace(cls="?") for traits in failed.values() for each in traits if each.operator]
+        chosen = []
+        for suite in self._plan.suites:
+            key, listing = (suite.name, None), self._timing(suite).listing
+            if key not in self._samples or not isinstance(suite.start, Launch) or not _may_grow(records[key]):
+                continue
+            seconds = self._samples[key].plan_next_pass(records[key], [*failed[key], *operators])
+            if seconds and CLOCK.now() + listing < self._last_start:
+                self._journal.add(events.Reopened(key))
+                chosen.append(replace(suite, seconds=listing + seconds, urgency=len(failed[key])))
+        return chosen
+
+    def _failed(self, record: SuiteResult) -> list[coverage.Traits]:
+        traits = self._samples[record.key].traits
+        return [traits[test] for test in record.failures() if test in traits]
+
+    def _close(self, suites: Sequence[Suite]) -> None:
+        """What has not run leaves the sample."""
+        records = self._journal.results.by_name()
+        for suite in suites:
+            for record in records[suite.name]:
+                if not record.done:
+                    self._close_record(record, self._timing(suite).tests if len(records[suite.name]) == 1 else 0)
+
+    def _close_record(self, record: SuiteResult, expected_tests: int | None) -> None:
+        if record.status is Status.UNLISTED and not record.forgotten:
+            self._journal.add(events.NotChosen(record.key, NOT_CHOSEN, expected_tests or 0))
+            return
+        if record.status is Status.UNLISTED:
+            self._journal.add(events.Broke(record.key, NEEDS_ALL))
+        if untried := [test for test, result in record.tests.items() if not result.attempts]:
+            self._journal.add(events.LeftOut(record.key, untried))
+        self._journal.add(events.Finished(record.key, is_partial=True))
 
 
-def _hold(journal: Journal, records: Sequence[SuiteResult]) -> set[str]:
-    """The suites that have ended badly. Any of their tests may be to blame, so a sample cannot clear them."""
-    held = [record for record in records if EXIT in record.required]
-    for record in (each for each in held if each.status is not Status.BROKEN and EXIT not in each.failures()):
-        journal.status(record, Status.BROKEN, NEEDS_ALL)  # a resume had begun to repeat it
-    if names := {record.name for record in held}:
-        journal.note(f"only a resume without a budget repeats what ended badly: {some(sorted(names))}")
-    return names
-
-
-def _enter_cut_off(journal: Journal, budget: Budget, patience: float, listings: Mapping[str, float]) -> None:
-    unknown = []
-    for record, test, seconds in budget.cut_off:
-        if seconds <= max(patience, SLOW_LISTING * listings[record.name] * (test == LISTING)):
-            unknown.append(f"{record.label} {test or EXIT}")
-        elif test == LISTING:
-            if not record.tests:
-                journal.status(
-                    record, Status.BROKEN, f"It was not listed after {seconds:.0f} s, when the budget ended."
-                )
-        elif not (before := record.tests.get(test or EXIT, UNRUN)).attempts or not before.outcome.counts:
-            message = f"Still running after {seconds:.0f} s, when the budget ended. A resumed run tries it again."
-            journal.attempt(record, test or EXIT, Result(Outcome.TIMEOUT, round(seconds, 1), message))
-    if unknown:
-        journal.note(f"the end of the budget cut off, with no result: {some(unknown)}")
-
-
-def _close(journal: Journal, suites: Sequence[Suite], musts: Required) -> None:
-    """What has not run leaves the sample, unless it has failed before."""
-    records = journal.results.by_name()
-    for suite in suites:
-        for record in (record for record in records[suite.name] if not record.done):
-            if record.status is not Status.BROKEN or record.reason != UNLISTED:
-                _close_listed(journal, record, {*record.required, *musts.get(suite.name, ())})
-            elif not record.required:  # or else it stays broken
-                tests = (suite.timing.tests or 0) * (len(records[suite.name]) == 1)
-                fields = {"status": Status.EXCLUDED, "reason": NOT_CHOSEN, "log": None, "unchosen": tests}
-                journal.update(record, **fields, is_partial=True, done=True)
-                if suite.name in musts:
-                    journal.note(f"the budget did not reach {suite.name}, in which tests have failed before")
-
-
-def _close_listed(journal: Journal, record: SuiteResult, musts: Collection[str]) -> None:
-    journal.unlist(record, [test for test, result in record.tests.items() if not result.attempts and test not in musts])
-    journal.update(record, is_partial=True, done=True)
+def _may_grow(record: SuiteResult) -> bool:
+    return record.status is Status.RAN and record.is_partial and not record.cut_off

@@ -12,7 +12,8 @@ from pathlib import Path
 from torchgate.config import host
 from torchgate.formats.importers import lines
 from torchgate.formats.importers import log as printed_results
-from torchgate.model.results import Outcome, Result, Results, Status
+from torchgate.model import events
+from torchgate.model.results import Outcome, Results, Selection, SuiteResult
 from torchgate.pipeline.local import Local
 from torchgate.runner.context import log_name
 from torchgate.runner.model import Launch
@@ -36,11 +37,11 @@ class AsWritten(Local):
         if self.run.mode is Mode.RESUME and self.journal.results.suites:
             raise OtherRun("a test command that runs as it was written cannot go on in the middle")
         facts = host.Facts(**host.cpu_facts(), **host.system_facts(), **self.request.assumed)
-        self.run.begin(facts, invocation={}, folder="")
+        self.run.begin(facts, Selection())
 
     async def execute(self) -> None:
         request, workers = self.request, self.workers
-        settings = request.configuration.settings_for(host.Facts(**self.journal.results.facts))
+        settings = request.configuration.settings_for(host.Facts(**self.journal.results.origin.facts))
         env = {
             **self.run.kind.environment(request.environ, workers.scratch),
             "MAX_JOBS": str(settings.jobs or host.cores()),
@@ -52,7 +53,8 @@ class AsWritten(Local):
 
 async def _run(launch: Launch, workers: Workers, out: Path, journal: Journal, limit: float) -> None:
     """Its tests cannot be listed, so they are counted from its output. A failure that is not there breaks the suite."""
-    record, command = journal.suite(SUITE, log=log_name(SUITE, None)), launch.command.script
+    key, command = (SUITE, None), launch.command.script
+    journal.add(events.Registered(key, log_name(*key)))
     began, log = time.monotonic(), out / log_name(SUITE, None)
     process = workers.start(launch, log)
     process.send(Command(command))
@@ -61,18 +63,18 @@ async def _run(launch: Launch, workers: Workers, out: Path, journal: Journal, li
     printed = printed_results.read(lines.read(log), SUITE, captured=True)
     has_failures = printed and any(suite.failed for suite in printed.suites.values())
     is_explained = exit.code == 1 and has_failures and not _ends_at_a_failure(command, Path(launch.command.cwd))
-    journal.run(inexact=[ONLY_PRINTED, *(printed.inexact if printed else ())])
+    journal.add(events.CountedFromOutput([ONLY_PRINTED, *(printed.inexact if printed else ())]))
     if late:
-        journal.status(record, Status.BROKEN, f"Still running at the suite's limit of {limit:g} s.{evidence(exit)}")
+        journal.add(events.Broke(key, f"Still running at the suite's limit of {limit:g} s.{evidence(exit)}"))
     elif exit.code and not is_explained:
-        journal.status(record, Status.BROKEN, f"The command ended with {ending(exit)}.{evidence(exit)}")
+        journal.add(events.Broke(key, f"The command ended with {ending(exit)}.{evidence(exit)}"))
     elif printed and printed.interrupted:
-        journal.status(record, Status.BROKEN, f"Its output cannot be counted: {printed.interrupted}.")
+        journal.add(events.Broke(key, f"Its output cannot be counted: {printed.interrupted}."))
     elif printed:
-        journal.drop(record)
+        journal.add(events.Dropped(key))
     else:
-        journal.listed(record, [TEST])
-        journal.attempt(record, TEST, Result(Outcome.PASSED, round(time.monotonic() - began, 1)))
+        journal.add(events.Listed(key, [TEST]))
+        journal.add(events.Attempted(key, TEST, Outcome.PASSED, round(time.monotonic() - began, 1)))
     if printed:
         _enter(journal, printed)
 
@@ -83,14 +85,18 @@ def _ends_at_a_failure(command: str, folder: Path) -> bool:
     for word in (word for word in re.findall(r"[\w./+-]+", command) if os.path.isfile(folder / word)):
         with contextlib.suppress(OSError), (folder / word).open(errors="replace") as file:
             text = file.read(LONGEST_SCRIPT)
-            texts += [text] * bool(word.endswith(".sh") or re.match(r"#!.*sh\b", text))
+            if word.endswith(".sh") or re.match(r"#!.*sh\b", text):
+                texts.append(text)
     return any(map(_ENDS_AT_A_FAILURE.search, texts))
 
 
 def _enter(journal: Journal, printed: Results) -> None:
-    for suite in printed.suites.values():
-        variant = "output" if (suite.name, suite.variant) in journal.results.suites else suite.variant
-        fields = {"status": suite.status, "reason": suite.reason, "unnamed": suite.unnamed}
-        record = journal.suite(suite.name, variant, log=log_name(SUITE, None), **fields)
-        for test, result in suite.tests.items():
-            journal.attempt(record, test, result)
+    ours, node = journal.results.by_name(), journal.results.origin.node
+
+    def as_ours(suite: SuiteResult) -> SuiteResult:
+        variant = "output" if suite.key in journal.results.suites else suite.variant
+        tests = {test: result._replace(node=node) for test, result in suite.tests.items()}
+        return replace(suite, variant=variant, log=log_name(SUITE, None), tests=tests)
+
+    for name, variants in printed.by_name().items():
+        journal.add(events.Replaced(name, [*ours[name], *map(as_ours, variants)]))

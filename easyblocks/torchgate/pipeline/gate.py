@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import tempfile
 from pathlib import Path
 
 from torchgate.config.host import Facts
 from torchgate.config.request import Request
 from torchgate.config.rules.names import Names
 from torchgate.kinds.registry import KINDS
+from torchgate.model import events
 from torchgate.model.results import Results
 from torchgate.pipeline import baseline, watch
 from torchgate.pipeline import plan as planning
@@ -32,6 +34,19 @@ def plan(request: Request) -> planning.Plan:
     return asyncio.run(work())
 
 
+def list_tests(request: Request) -> planning.Plan:
+    """The plan, after its policy has seen the tests of each suite. The request must select none of them."""
+    backends = []
+
+    async def work(run: Run) -> None:
+        backends.append(Local(run))
+        await backends[0].work()
+
+    with tempfile.TemporaryDirectory() as out:
+        supervise(request, Path(out), Mode.NEW, work)
+    return backends[0].plan or plan(request)
+
+
 def run(request: Request, out: Path, mode: Mode = Mode.NEW) -> Results:
     if request.command is None:
         KINDS[request.kind].folder(request.source)
@@ -53,12 +68,13 @@ async def _work(run: Run) -> None:
             beside.start(watch.fail_fast(run, old))
             await backend(run).work()
     finally:
-        if run.has_begun and journal.results.files:
-            journal.run(written=fingerprint.written(run.inputs(), journal.results.files))
-    settings = request.configuration.settings_for(Facts(**journal.results.facts))
+        if run.has_begun and journal.results.fingerprint.files:
+            journal.add(events.Wrote(fingerprint.written(run.inputs(), journal.results.fingerprint.files)))
+    settings = request.configuration.settings_for(Facts(**journal.results.origin.facts))
     if settings.baseline and journal.results.suites:
         old = old if old and settings.baseline == early.baseline else baseline.read(settings.baseline)
-        journal.run(baseline=baseline.compare(old, journal.results, settings.baseline))
+        journal.add(events.ComparedWithBaseline(baseline.compare(old, journal.results, settings.baseline)))
     listed = Names(test for suite in journal.results.suites.values() for test in suite.tests if any(request.tests))
-    for glob in (glob for glob in request.tests if glob and not listed.select(glob) and not journal.results.sample):
-        journal.note(f"no listed test is called {glob}")
+    for glob in filter(None, request.tests):
+        if not listed.select(glob) and not journal.results.sample:
+            journal.note(f"no listed test is called {glob}")

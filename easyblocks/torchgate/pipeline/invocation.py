@@ -5,7 +5,6 @@ from __future__ import annotations
 import glob
 import json
 import re
-import shlex
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -15,11 +14,9 @@ from typing import Any
 from torchgate.config import settings, variables
 from torchgate.config.host import Facts
 from torchgate.config.request import Request
-from torchgate.config.rules import conditions
 from torchgate.config.rules.files import Configuration
 from torchgate.config.rules.model import Layer, Override, Rule
 from torchgate.model.results import Results
-from torchgate.store import fingerprint
 from torchgate.util.errors import UsageError
 from torchgate.util.secrets import Secrets, has_mark, restore
 
@@ -27,7 +24,12 @@ from torchgate.util.secrets import Secrets, has_mark, restore
 SETTINGS = (*settings.LIMITS, "profile", "expect", "test_timeout", "suite_timeout", "retries", "fork")
 CHOOSE_TESTS = re.compile(r"SANDCASTLE|TEST_CONFIG|PYTORCH_TEST\w*|PYTEST_ADDOPTS|PYTHONHASHSEED")
 MODULE_PATHS = ("PATH", "PYTHONPATH", "EBPYTHONPREFIXES")
-_NOT_INHERITED = re.compile(rf"{settings.PREFIX}\w*|LOADEDMODULES|PYTEST_(CURRENT_TEST|VERSION|XDIST\w*)")
+READ_BY_LIBRARIES = re.compile(
+    r"(PYTORCH|TORCH|ATEN|C10|OMP_|KMP|GOMP|MKL|OPENBLAS|FLEXIBLAS|ONEDNN|DNNL|NCCL|GLOO|UCX|CUDA|CUBLAS|CUDNN|NVIDIA"
+    r"|HIP|HSA|ROCM|ROCBLAS|MIOPEN|TRITON|PYTEST)\w*|LD_PRELOAD"
+    r"|PYTHON(OPTIMIZE|WARNINGS|DEVMODE|UTF8|IOENCODING|MALLOC|SAFEPATH|NOUSERSITE)"
+)
+_NOT_INHERITED = re.compile(rf"{settings.PREFIX}\w*|\w+_VISIBLE_DEVICES|PYTEST_(CURRENT_TEST|VERSION|XDIST\w*)")
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,8 @@ def record(request: Request, chosen: settings.Settings) -> dict[str, Any]:
 
 def influential(environ: Mapping[str, str]) -> dict[str, str]:
     """The variables that choose tests or that the libraries read."""
-    read = {name for name in environ if fingerprint.READ_BY_LIBRARIES.fullmatch(name)}
-    read = {
-        name for name in read if not (fingerprint.SESSION_VARIABLES.fullmatch(name) or _NOT_INHERITED.fullmatch(name))
-    }
-    names = read.union(filter(CHOOSE_TESTS.fullmatch, environ))
-    return {name: environ[name] for name in sorted(names)}
+    names = [name for name in sorted(environ) if READ_BY_LIBRARIES.fullmatch(name) or CHOOSE_TESTS.fullmatch(name)]
+    return {name: environ[name] for name in names if not _NOT_INHERITED.fullmatch(name)}
 
 
 def _is_of_a_module(entry: str) -> bool:
@@ -94,47 +92,31 @@ def _environment(then: Invocation, environ: Mapping[str, str]) -> dict[str, str]
 
 def _table(rule: Rule, secrets: Secrets) -> dict[str, Any]:
     value = variables.without_secrets(rule.value, secrets) if rule.action == "env" else rule.value
-    return {**vars(rule), "when": dict(rule.when.written), "value": value, "reason": secrets.hide(rule.reason)}
-
-
-def _rule(table: Mapping[str, Any]) -> Rule:
-    lists: dict[str, Any] = {key: tuple(table[key]) for key in ("suites", "tests", "sources", "labels")}
-    plain = {key: table[key] for key in ("origin", "action", "reason", "value")}
-    return Rule(Layer(table["layer"]), when=conditions.parse(table["when"]), **lists, **plain)
+    return {**rule.stored(), "value": value, "reason": secrets.hide(rule.reason)}
 
 
 def read(results: Results, source: Path) -> Invocation:
     """With the paths that led into the tested tree leading into this one."""
-    if results.invocation:
-        fields = moved(results.invocation, results, source)
-        then = Invocation(**{key: fields[key] for key in fields.keys() & Invocation.__dataclass_fields__})
-    else:
-        then = _from_command(results.repeat)
-    if results.sandcastle and results.kind == "pytorch":  # which older releases set by themselves
+    origin = results.origin
+    if not origin.invocation:
+        raise UsageError("these results do not say how their tests were started, as when runtest runs as written")
+    fields = moved(origin.invocation, results, source)
+    then = Invocation(**{key: fields[key] for key in fields.keys() & Invocation.__dataclass_fields__})
+    if origin.sandcastle and origin.kind == "pytorch":  # which older releases set by themselves
         return replace(then, inherited={**then.inherited, "SANDCASTLE": "1"})
     return then
 
 
 def moved(value: Any, results: Results, source: Path) -> Any:
-    old, new = (json.dumps(str(path))[1:-1] for path in (results.source, source.absolute()))
+    old, new = (json.dumps(str(path))[1:-1] for path in (results.origin.source, source.absolute()))
     return json.loads(re.sub(rf"{re.escape(old)}(?![\w.-])", lambda _: new, json.dumps(value)))
-
-
-def _from_command(command: str) -> Invocation:
-    """Version 0.1.0 recorded ``NAME=VALUE... torchgate run OPTION...``, without the arguments of run_test.py."""
-    words = shlex.split(command)
-    if "--python" not in words:
-        raise UsageError("these results do not say how their tests were started, as when runtest runs as written")
-    assigned = dict(word.split("=", 1) for word in words[: words.index("torchgate")])
-    args = [arg for word in words if word.startswith("--args=") for arg in shlex.split(word.removeprefix("--args="))]
-    return Invocation(words[words.index("--python") + 1], args, variables=assigned)
 
 
 def request(then: Invocation, kind: str, source: Path, environ: Mapping[str, str], today: Configuration) -> Request:
     """The run's settings beat today's site files, and yield to variables and options. So do its variables."""
     secrets = Request(source, then.python, environ, today).secrets
     known = [_table(rule, secrets) for rule in today.rules if rule.layer is not Layer.CATALOGUE]
-    rules = [_rule(table) for table in then.rules if _table(_rule(table), secrets) not in known]
+    rules = [rule for rule in map(Rule.restore, then.rules) if _table(rule, secrets) not in known]
     args = [restore(arg, environ) for arg in then.args]
     for arg in filter(has_mark, args):
         print(f"torchgate: the run kept no secret, so its tests now get the argument {arg!r}", file=sys.stderr)

@@ -6,26 +6,31 @@ import functools
 import itertools
 import math
 import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 from torchgate.config.host import Facts
 from torchgate.config.rules import lapsed
+from torchgate.formats.reports.wording import printable
 from torchgate.kinds import environment
+from torchgate.model import events
+from torchgate.model.results import Fingerprint, Selection
 from torchgate.pipeline import baseline, budget, reference, resume
 from torchgate.pipeline import plan as planning
 from torchgate.pipeline.plan import Plan, Unfit
 from torchgate.pipeline.run import Backend, Run
 from torchgate.runner.context import Context
-from torchgate.runner.fork_server import ForkServer
 from torchgate.runner.model import Launch
 from torchgate.runner.pool import Pool
-from torchgate.runner.run import confirm_the_rest, run_suites
-from torchgate.runner.workers import Workers
+from torchgate.runner.run import prepare_fork_server, run_suites
+from torchgate.runner.workers import ForkServer, Workers
 from torchgate.store import fingerprint, folder, timings
 from torchgate.store.folder import Mode
 from torchgate.store.pulse import Pulse
 from torchgate.util.errors import UsageError
+
+SYSTEM = {"os": "the operating system", "kernel": "the kernel", "libc": "the C library", "gpu_driver": "the GPU driver"}
 
 
 class Local(Backend):
@@ -34,6 +39,8 @@ class Local(Backend):
         self.workers = Workers(run.request.python, run.journal.secrets.marks)
         self.plan: Plan | None = None  # it stays None for a build that is unfit
         self._fork_server: ForkServer | None = None
+        self._seen_loaded: set[str] = set()
+        self._tests = run.request.source.resolve()
 
     async def __aexit__(self, *_: object) -> None:
         await self.workers.__aexit__()
@@ -48,36 +55,62 @@ class Local(Backend):
             self.plan = plan = await self.make_plan()
         except Unfit as trouble:
             earlier = self.journal.results
-            if earlier.suites and not trouble.fields["missing"]:
+            if earlier.suites and not trouble.missing:
                 raise
-            self.run.begin(Facts(**earlier.facts) if earlier.suites else trouble.facts, **trouble.fields)
+            facts = Facts(**earlier.origin.facts) if earlier.suites else trouble.facts
+            self.run.begin(facts, earlier.selection, trouble.missing, trouble.gpu_error)
             return
-        files, surroundings = self.fingerprint(plan)
-        suites = {"wanted": plan.wanted, "names": plan.names, "left_out": list(plan.left_out)}
-        self.run.begin(plan.facts, build=plan.build, tests=list(self.request.tests), **suites)
-        resume.prepare(self.journal, plan, files, surroundings)
+        now, parts = self.fingerprint(plan), self.journal.results.selection.parts
+        self.run.begin(
+            plan.facts, Selection(plan.names, list(plan.left_out), plan.wanted, list(self.request.tests), parts=parts)
+        )
+        if kept := resume.prepare(self.journal, plan, now):
+            self.tell(kept)
+        self._tests = self.run.kind.folder(self.request.source)
+        self._seen_loaded = set(self.journal.results.fingerprint.loaded)
         for remark in environment.remarks(self.request.environ):
             self.journal.note(remark)
 
+    def tell(self, text: str) -> None:
+        self.journal.note(text)
+        print(f"torchgate: {printable(text)}", file=sys.stderr, flush=True)
+
     def start_fork_server(self) -> ForkServer | None:
-        settings, launch = (
-            self.request.early_settings,
-            self.run.kind.fork_server(planning.base(self.request, self.workers)),
-        )
+        settings = self.request.early_settings
+        launch = self.run.kind.fork_server(planning.base(self.request, self.workers))
         return ForkServer(self.workers, launch) if launch and settings.fork and settings.retries else None
 
     async def make_plan(self) -> Plan:
-        plan = await planning.make(self.request, self.workers, also=self.journal.results.wanted)
+        plan = await planning.make(self.request, self.workers, also=self.journal.results.selection.wanted)
         resume.check(self.journal.results, plan, self.request, resume.MACHINE)
         return plan
 
-    def fingerprint(self, plan: Plan) -> tuple[dict[str, str], dict[str, str]]:
-        """Of the files, and of all else that the results depend on."""
+    def fingerprint(self, plan: Plan) -> Fingerprint:
+        request = self.request
         scripts = ((each.name, each.start.command.script) for each in plan.suites if isinstance(each.start, Launch))
         elsewhere = ((f"{name}.py", Path(script)) for name, script in scripts if os.path.isabs(script))
-        files, named = fingerprint.of_files(itertools.chain(self.run.inputs(), elsewhere))
-        variables = fingerprint.of_variables(plan.env, named, [self.workers.scratch, *self.request.temporary])
-        return files, {**variables, **plan.surroundings}
+        files = fingerprint.of_files(itertools.chain(self.run.inputs(), elsewhere))
+        variables = fingerprint.of_environment(plan.env, request.environ, self._temporary, self.journal.secrets)
+        system = {name: str(getattr(plan.facts, fact)) for fact, name in SYSTEM.items()}
+        python = {"the tested Python": fingerprint.of_text(os.path.dirname(request.python), request.temporary)}
+        return Fingerprint(
+            plan.build, files, {**variables, **system, **python, **plan.surroundings}, plan.settings.retries
+        )
+
+    @property
+    def _temporary(self) -> list[Path]:
+        return [self.workers.scratch, self.workers.scratch.resolve(), *self.request.temporary]
+
+    def _note_loaded(self, paths: set[str]) -> None:
+        """Not what is new in each run, nor the tests' own files, which the fingerprint has."""
+        new = {}
+        for path in map(Path, paths - self._seen_loaded):
+            is_of_the_tests = path.is_relative_to(self._tests) and "-packages" not in str(path)
+            if path.exists() and not is_of_the_tests and not any(map(path.is_relative_to, self._temporary)):
+                new[str(path)] = fingerprint.of_loaded(str(path))
+        self._seen_loaded |= paths
+        if new:
+            self.journal.add(events.Loaded(new))
 
     async def execute(self) -> None:
         await self.run_suites()
@@ -102,12 +135,15 @@ class Local(Backend):
             tests=list(self.request.tests),
             began=self.run.began,
             show=self.run.show,
+            note_loaded=self._note_loaded,
         )
+        await prepare_fork_server(context, plan.suites)
         if plan.settings.budget:
-            await budget.spend(context, plan, self.run.stopper.began, self.run.baseline or baseline.load(plan.settings))
+            old = self.run.baseline or baseline.load(plan.settings)
+            await budget.Budget(context, plan, self.run.began_on_clock, old).spend()
         else:
             await run_suites(context, plan.suites)
-        await confirm_the_rest(replace(context, budget=None, fork_server=None), plan.suites)
+        context.note_fallbacks()
         rules = self.request.configuration.rules if self.run.kind.has_catalogue else ()
         suites = (suite for suite in self.journal.results.suites.values() if suite.done and not suite.is_partial)
         for remark in [*plan.remarks(), *lapsed.notes(rules, plan.facts, suites)]:
@@ -127,6 +163,6 @@ class Local(Backend):
             async with Local(run) as other:
                 await other.prepare()
                 await other.run_suites()
-            theirs.run(interrupted="")
+            theirs.add(events.Ended(round(theirs.results.elapsed, 1)))
             folder.save(out, theirs.results)
         reference.mark(self.journal, theirs.results)

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
+from torchgate import __version__
 from torchgate.config import host, promises
 from torchgate.config.request import Request
-from torchgate.config.rules import excludes, labels
+from torchgate.config.rules import excludes
 from torchgate.config.rules.model import Layer
 from torchgate.config.rules.names import Names
-from torchgate.config.rules.policy import Policy
+from torchgate.config.rules.policy import Policy, by_name
 from torchgate.config.settings import Settings
 from torchgate.kinds import environment
 from torchgate.kinds.kind import Project
 from torchgate.kinds.registry import KINDS
-from torchgate.model.results import ARGUMENTS, Results
+from torchgate.kinds.topics import Topic
+from torchgate.model.results import ARGUMENTS, Results, State
 from torchgate.model.verdict import judge
 from torchgate.pipeline.probe import Probe, facts_from
 from torchgate.runner.model import Suite
@@ -26,6 +27,8 @@ from torchgate.runner.workers import Workers
 from torchgate.store import fingerprint, timings
 from torchgate.util.errors import UsageError, unknown
 from torchgate.worker.protocol import Command, Suites, Table
+
+VERSION = "torchgate's version"  # a key of the surroundings
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,10 @@ class Plan:
     timings_file: Path
     build: str  # a digest of the tested torch
     surroundings: dict[str, str]  # digests of what else the results depend on
-    notes: Sequence[str] = ()
-    left_out: Sequence[str] = ()  # by the project's own runner, for this build
+    notes: Sequence[str]
+    left_out: Sequence[str]  # by the project's own runner, for this build
+    timings: Mapping[str, timings.Timing]
+    topics: Mapping[str, Topic]  # for a budget
 
     def remarks(self) -> list[str]:
         return [*self.notes, *self.policy.remarks()]
@@ -56,11 +61,11 @@ class Plan:
 
 
 class Unfit(UsageError):
-    """No test need run to reject this build. The fields of Results say why."""
+    """No test need run to reject this build."""
 
-    def __init__(self, facts: host.Facts, **fields: Any) -> None:
-        super().__init__(judge(Results(interrupted="", **fields)).reasons[0])
-        self.facts, self.fields = facts, fields
+    def __init__(self, facts: host.Facts, missing: list[str], gpu_error: str) -> None:
+        super().__init__(judge(Results(state=State.ENDED, missing=missing, gpu_error=gpu_error)).reasons[0])
+        self.facts, self.missing, self.gpu_error = facts, missing, gpu_error
 
 
 def base(request: Request, workers: Workers) -> Command:
@@ -92,9 +97,9 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
     timings_file = _timings_file(request, facts, Path(command.cwd))
     project = Project(replace(command, env={**command.env, **extra}), workers.scratch, facts)
     known = timings.load(*kind.shipped_timings, timings_file)
-    suites = [replace(each, timing=known.get(each.name, each.timing)) for each in kind.suites(chosen, project, known)]
+    suites = kind.suites(chosen, project, known)
     arguments = fingerprint.of_text(request.secrets.hide(" ".join([request.kind, *request.args])), request.temporary)
-    surroundings = {**build.contents, **found.contents, ARGUMENTS: arguments}
+    surroundings = {**build.contents, **found.contents, ARGUMENTS: arguments, VERSION: __version__}
     return Plan(
         facts,
         settings,
@@ -108,6 +113,8 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
         surroundings,
         notes,
         found.left_out,
+        known,
+        kind.topics([suite.name for suite in suites], project, known) if settings.budget else {},
     )
 
 
@@ -134,7 +141,7 @@ def _policy(request: Request, facts: host.Facts, found: Suites, names: list[str]
     kind, held = KINDS[request.kind], request.configuration.rules_for(facts)
     labelled = {suite["name"]: suite.get("labels", {}) for suite in found.suites}
     own = (rule for rule in held if kind.has_catalogue or rule.layer is not Layer.CATALOGUE)
-    rules = [each for rule in own for each in labels.resolve(rule, labelled)]
+    rules = [each for rule in own for each in by_name(rule, labelled)]
     rules = rules if found.excludes_by_prefix else list(map(excludes.exact, rules))
     return Policy(rules, names, kind.disabled(kind.folder(request.source), found))
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from torchgate.config.request import Request
 from torchgate.config.rules.model import Layer, Override
-from torchgate.model import wrong
+from torchgate.model import events, wrong
 from torchgate.model.results import EXIT, LISTING, Outcome, Results, Status, SuiteResult
 from torchgate.store.journal import Journal
 
@@ -25,9 +25,10 @@ def request_for(request: Request, python: str, results: Results) -> Request | No
 
 def unmark(journal: Journal) -> None:
     """Before a resume, the reference may have been another."""
-    for record in (record for record in journal.results.suites.values() if record.reference):
-        journal.update(record, reference={})
-    journal.run(reference="")
+    for record in journal.results.suites.values():
+        if record.reference:
+            journal.add(events.TriedOnReference(record.key, {}))
+    journal.add(events.ReferenceNamed(""))
 
 
 def mark(journal: Journal, theirs: Results) -> None:
@@ -35,20 +36,18 @@ def mark(journal: Journal, theirs: Results) -> None:
         if (tests := _in_question(record)) and (other := theirs.suites.get(key)):
             outcomes = {name: result.outcome for name, result in other.tests.items()}
             outcomes[LISTING] = Outcome.ERROR if other.status is Status.BROKEN else Outcome.PASSED
-            journal.update(record, reference={test: outcomes[test] for test in tests if test in outcomes})
-    if theirs.build == journal.results.build:
+            journal.add(events.TriedOnReference(key, {test: outcomes[test] for test in tests if test in outcomes}))
+    if theirs.fingerprint.build == journal.results.fingerprint.build:
         journal.note("the reference has the very torch that is tested")
-    journal.run(
-        reference=theirs.facts.get("pytorch") or "another Python",
-        reference_has_other_libraries=wrong.have_other_libraries(journal.results.facts, theirs.facts),
-    )
+    has_other_libraries = wrong.have_other_libraries(journal.results.origin.facts, theirs.origin.facts)
+    journal.add(events.ReferenceNamed(theirs.origin.facts.get("pytorch") or "another Python", has_other_libraries))
 
 
 def _in_question(record: SuiteResult) -> list[str]:
     if not record.done:
         return []
     tests = [name for name, result in record.failures().items() if name != EXIT and result.outcome != Outcome.NOT_RUN]
-    return tests + [LISTING] * (record.status is Status.BROKEN)
+    return [*tests, LISTING] if record.status is Status.BROKEN else tests
 
 
 def _apart(environ: Mapping[str, str]) -> dict[str, str]:

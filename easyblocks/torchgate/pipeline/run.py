@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import platform
 import time
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Callable
@@ -15,11 +15,12 @@ from torchgate import __version__
 from torchgate.config.host import Facts
 from torchgate.config.request import Request
 from torchgate.config.rules.model import Layer
-from torchgate.config.settings import BEAR_ON_THE_VERDICT
+from torchgate.config.settings import BEAR_ON_THE_VERDICT, Settings
 from torchgate.kinds.registry import KINDS
-from torchgate.model import sample, unfinished
-from torchgate.model.results import KILLED, WAS_GOING, Results
+from torchgate.model import events, unfinished, untested
+from torchgate.model.results import Limits, Origin, Results, Selection, State
 from torchgate.pipeline import invocation
+from torchgate.runner.clock import CLOCK
 from torchgate.runner.progress import Progress
 from torchgate.runner.stopper import Stopper
 from torchgate.store import folder, timings
@@ -51,12 +52,13 @@ class Run:
         self.kind = KINDS[self.request.kind]
         self.journal.secrets = self.request.secrets
         self.began = self.stopper.began - self.journal.results.elapsed  # a resumed run's clock goes on
+        self.began_on_clock = CLOCK.now()  # for limits, which stands still while the job is suspended
 
     def inputs(self) -> Iterator[tuple[str, Path]]:
         ours = [self.out, timings.site_file(self.request.environ, "").parent]
         return self.kind.inputs(self.kind.folder(self.request.source)).files(ours)
 
-    def begin(self, facts: Facts, **fields: object) -> None:
+    def begin(self, facts: Facts, selection: Selection, missing: Sequence[str] = (), gpu_error: str = "") -> None:
         """The first write to the folder. Up to here, an error leaves it as it was."""
         request, journal = self.request, self.journal
         settings = request.configuration.settings_for(facts)
@@ -64,46 +66,48 @@ class Run:
         self.stopper.set_deadline(settings.deadline)
         if self.mode is Mode.OVERWRITE:
             folder.clear(self.out, journal)
-        held = request.configuration.rules_for(facts)
-        start = {
-            "version": __version__,
-            "kind": request.kind,
-            "sandcastle": request.environ.get("SANDCASTLE") == "1",
-            **settings.limits(),
-            "filter": journal.secrets.hide(_filter(request)),
-            "sample": sample.summary(journal.results, budget, settings.seed) if budget else None,
-            "facts": asdict(facts),
-            "rules": [
-                journal.secrets.hide(rule.effect)
-                for rule in held
-                if self.kind.has_catalogue or rule.layer is not Layer.CATALOGUE
-            ],
-            "node": request.environ.get("SLURMD_NODENAME") or platform.node(),
-            "source": str(request.source.absolute()),
-            "invocation": invocation.record(request, settings),
-            "folder": str(self.out),
-            "unlisted": [],
-        }
-        if journal.is_empty:  # a resumed run keeps its date
-            began = datetime.fromtimestamp(time.time() - (time.monotonic() - self.stopper.began))
-            start["started"] = began.astimezone().isoformat(timespec="seconds")
-        journal.run(
-            **{"interrupted": KILLED, "gpu_error": "", "missing": [], "baseline": None, "notes": [], **start, **fields}
+        began = events.Began(
+            origin=self._origin(facts, settings),
+            limits=Limits(**settings.limits()),
+            selection=replace(selection, filter=journal.secrets.hide(_filter(request))),
+            seconds=journal.results.seconds,
+            sample=untested.of_sample(journal.results, budget, settings.seed) if budget else None,
+            missing=list(missing),
+            gpu_error=gpu_error,
         )
+        journal.add(began)
         self.has_begun = True
         for override in (each for each in request.configuration.overrides_for(facts) if each.layer is Layer.SITE):
             values = [f"{name} = {value}" for name, value in override.values.items() if name in BEAR_ON_THE_VERDICT]
             if values:
                 journal.note(f"{', '.join(values)} (site: {override.origin})")
-        folder.save(self.out, unfinished.shown(journal.results, WAS_GOING))  # which a killed runner leaves
+        folder.save(self.out, unfinished.shown(journal.results, State.WAS_GOING))  # which a killed runner leaves
+
+    def _origin(self, facts: Facts, settings: Settings) -> Origin:
+        request, held = self.request, self.request.configuration.rules_for(facts)
+        rules = [rule for rule in held if self.kind.has_catalogue or rule.layer is not Layer.CATALOGUE]
+        started = datetime.fromtimestamp(time.time() - (time.monotonic() - self.stopper.began))
+        is_supervised = request.command is None  # or else no test of it can be run again
+        return Origin(
+            version=__version__,
+            kind=request.kind,
+            sandcastle=request.environ.get("SANDCASTLE") == "1",
+            started=self.journal.results.origin.started or started.astimezone().isoformat(timespec="seconds"),
+            node=request.environ.get("SLURMD_NODENAME") or platform.node(),
+            source=str(request.source.absolute()),
+            folder=str(self.out) if is_supervised else "",
+            invocation=invocation.record(request, settings) if is_supervised else {},
+            facts=asdict(facts),
+            rules=[self.journal.secrets.hide(rule.effect) for rule in rules],
+        )
 
     def finish(self) -> Results:
         stopper, journal = self.stopper, self.journal
         if not self.has_begun:
             raise Interrupted(None) if stopper.signalled else UsageError(f"{stopper.reason} before any test")
-        if before := journal.results.sample:
-            journal.run(sample=sample.summary(journal.results, before["budget"], before["seed"]))
-        journal.run(interrupted=stopper.reason, seconds=round(time.monotonic() - self.began, 1))
+        planned = journal.results.sample
+        covered = untested.of_sample(journal.results, planned["budget"], planned["seed"]) if planned else None
+        journal.add(events.Ended(round(time.monotonic() - self.began, 1), stopper.reason, covered))
         folder.save(self.out, results := unfinished.shown(journal.results))
         if stopper.signalled:
             raise Interrupted(results)

@@ -10,7 +10,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
-import pickle
 import secrets
 import shutil
 import sys
@@ -22,6 +21,7 @@ from pathlib import Path
 from typing import Callable
 
 from torchgate.config.host import Facts
+from torchgate.model import events
 from torchgate.model.parts import joined
 from torchgate.model.results import Outcome, Results
 from torchgate.pipeline.run import Backend, Run
@@ -35,7 +35,6 @@ from torchgate.util.errors import OtherRun, UsageError
 
 LOADS, REFUSAL, LOG = "loads.json", "refusal", "log"
 SURVEY, SHARE = "survey", "share"  # what a task does, as a part of its job's name
-COMPARED = ("files", "environment", "hash_seed", "retries")  # by a run that goes on from these results
 WHOLE = (0, 1)  # the only part of a suite
 LONGEST_PAUSE = 30  # seconds between looks at the queue
 
@@ -80,10 +79,14 @@ class Slurm(Backend):
             self._cluster.cancel(self._tasks)
         await self._wait(self._merge if self.run.mode is Mode.RESUME else self._close)
         results = self.journal.results
-        in_this_tree = results.source == str(self.request.source.absolute()) and not (self._out / folder.STAGE).exists()
-        if self._last_record and results.files and in_this_tree:  # the runner did not live to note what they wrote
+        in_this_tree = (
+            results.origin.source == str(self.request.source.absolute()) and not (self._out / folder.STAGE).exists()
+        )
+        if (
+            self._last_record and results.fingerprint.files and in_this_tree
+        ):  # the runner did not live to note what they wrote
             theirs = ((name, path) for name, path in self.run.inputs() if path.lstat().st_ctime <= self._last_record)
-            self.journal.run(written=fingerprint.written(theirs, results.files))
+            self.journal.add(events.Wrote(fingerprint.written(theirs, results.fingerprint.files)))
 
     async def _wait(self, then: Callable[[Task], object]) -> None:
         while self._tasks:
@@ -93,14 +96,11 @@ class Slurm(Backend):
     async def prepare(self) -> None:
         await self.adopt()
         journal, surveyed = self.journal, await self._survey()
-        self.run.begin(
-            Facts(**surveyed.facts),
-            **surveyed.fields("gpu_error", "missing", "build", "wanted", "names", "left_out", "tests"),
-        )
+        self.run.begin(Facts(**surveyed.origin.facts), surveyed.selection, surveyed.missing, surveyed.gpu_error)
         for name in journal.results.by_name().keys() - surveyed.by_name().keys():
-            journal.replace(name)
+            journal.add(events.Replaced(name))
         journal.take(surveyed)
-        journal.run(**surveyed.fields(*COMPARED))
+        journal.add(events.Fingerprinted(surveyed.fingerprint))
         for text in self._cluster.notes:
             journal.note(text)
 
@@ -168,14 +168,17 @@ class Slurm(Backend):
             (place / name).touch()
         # The environment may hold secrets, so it travels with the job. So may rules and arguments.
         (place / REQUEST).touch(mode=0o600)
-        (place / REQUEST).write_bytes(pickle.dumps(replace(self.request, environ={})))
+        (place / REQUEST).write_text(self.request.to_json())
+        selection, known = results.selection, results.fingerprint
+        if step == SHARE:  # the survey has compared the files, and other tasks are at work among them
+            parts = {name: part for name, part in names.items() if part != WHOLE}
+            selection = replace(selection, wanted=list(names), parts=parts)
+            known = replace(known, files={}, written={}, loaded={})
         with journal.Journal(place) as seed:
-            share = {"wanted": list(names), "files": {}, "written": {}} if step == SHARE else {}
-            fields = results.fields("version", "facts", "build", "wanted", "tests", "written", *COMPARED)
-            parts = {name: list(part) for name, part in names.items() if part != WHOLE}
-            seed.run(**{**fields, "seconds": results.elapsed, "parts": parts, **share})
+            seed.add(events.Began(results.origin, results.limits, selection, results.elapsed))
+            seed.add(events.Fingerprinted(known))
             for name in names:
-                seed.replace(name, variants[name])
+                seed.add(events.Replaced(name, variants[name]))
 
     async def _ended(self) -> list[tuple[Task, State]]:
         while True:
@@ -212,13 +215,13 @@ class Slurm(Backend):
     def _merge(self, task: Task) -> set[str]:
         """Returns the names of its suites."""
         path, theirs = self._folder(task) / journal.FILE, Results()
-        if SHARE in task.job and path.exists() and self.journal.results.build:
+        if SHARE in task.job and path.exists() and self.journal.results.fingerprint.build:
             with contextlib.suppress(OtherRun):  # it is damaged, so its suites stay unfinished
                 theirs = journal.read(path)
                 self._last_record = max(self._last_record, path.stat().st_mtime)
             self.journal.take(joined(self.journal.results, theirs))
         self._close(task)
-        return set(theirs.wanted)
+        return set(theirs.selection.wanted)
 
     def _close(self, task: Task) -> None:
         with contextlib.suppress(FileNotFoundError):

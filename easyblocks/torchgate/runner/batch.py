@@ -8,12 +8,11 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Callable
 
-from torchgate.model.results import Cause, Outcome, Result
-from torchgate.runner.clock import CLOCK
+from torchgate.model.results import EXIT, Cause, Outcome, Result
+from torchgate.runner.clock import CLOCK, TimeLimit
 from torchgate.runner.process import Process, ending, evidence
 from torchgate.runner.shards import Shard
-from torchgate.runner.time_limit import TimeLimit
-from torchgate.worker.protocol import Batch, Broken, Ended, Exit, Missing, Next, Started
+from torchgate.worker.protocol import Batch, Broken, Ended, Exit, Failing, Missing, Next, Started
 
 _OUTCOMES, _CAUSES = {each.value: each for each in Outcome}, {each.value: each for each in Cause}  # faster than a call
 NO_TESTS_RAN = 5  # unittest's and pytest's exit code when every test was skipped or deselected
@@ -31,6 +30,23 @@ SIGNS = {
 }
 
 
+def _never(*_: object) -> bool:
+    return False
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What becomes of a process's results, and when it is to end."""
+
+    report: Callable[[str, Result, list[str]], None]  # gets each attempt, with the history
+    is_full: Callable[[str, str, float], bool] = _never  # given the last test, the next one and the seconds so far
+    is_late: Callable[[], bool] = _never  # whether what runs now is to be stopped without a result
+    new_interpreter: bool = False
+    is_retry: bool = False
+    stop_at_failure: bool = False
+    debug: bool = False
+
+
 @dataclass
 class BatchRun:
     process: Process
@@ -38,15 +54,18 @@ class BatchRun:
     shard: Shard
     suite_time: TimeLimit
     limit: Callable[[str | None], float]  # for a test, or for the time between tests
-    report: Callable[[str, Result, list[str]], None]  # with the history
-    is_full: Callable[[str, str, float], bool]  # given the last test, the next one and the seconds so far
+    orders: Orders
+    one_test: bool  # whether each test gets a process of its own
 
     history: list[str] = field(default_factory=list)  # the tests that it has started
     reported: bool = False
     bad_end: Result | None = None  # a crash or hang outside any test
     ended_well: bool = False  # whether it got through all that it was given, and exited in good order
+    was_late: bool = False
+    cut_off: tuple[str, float] | None = None  # the test or the exit that was stopped for that, after how many seconds
 
     _current: str | None = None
+    _is_failing: bool = False  # whether the current test is known to have failed
     _sent: deque[str] = field(default_factory=deque)
     _last: str | None = None  # that was sent
     _is_closed: bool = False
@@ -66,24 +85,33 @@ class BatchRun:
         self._feed()
         self._feed()  # one ahead, since a framework needs the next test to know what to tear down
         while await self._step():
-            pass
+            if self.orders.is_late() and not self._is_failing and not self.process.has_events:
+                self._cut()
+                break
         self.shard.extendleft(reversed([*self._again, *self._sent]))
 
-    @property
-    def at_work(self) -> tuple[str | None, float]:
-        """On which test, if any, and for how many seconds."""
-        return self._current, CLOCK.now() - self._since
+    def _cut(self) -> None:
+        self.was_late = True
+        if self._current or not self._sent:
+            self.cut_off = self._current or EXIT, round(CLOCK.now() - self._since, 1)
+        if self._current:
+            self._sent.appendleft(self.history.pop())
 
     def _feed(self) -> None:
         if self._is_closed:
             return
-        if self.shard and not (self._last and self.is_full(self._last, self.shard[0], self._since - self._began)):
+        if self.shard and not self._is_full():
             self._last = self.shard.popleft()
             self._sent.append(self._last)
             self.process.send(Next(self._last))
         else:
             self._is_closed = True
             self.process.send(Next(None))
+
+    def _is_full(self) -> bool:
+        if self._last is None:
+            return False
+        return self.one_test or self.orders.is_full(self._last, self.shard[0], self._since - self._began)
 
     async def _step(self) -> bool:
         left = 1.0
@@ -94,6 +122,8 @@ class BatchRun:
             event = await self.process.next(min(left, 1))  # other processes spend the suite's time too
         if isinstance(event, (Started, Missing)) and event.test in self._sent:
             self._taken(event.test, isinstance(event, Started))
+        elif isinstance(event, Failing):
+            self._is_failing = True
         elif isinstance(event, Ended) and self._current is not None:
             return self._ended(event)
         elif isinstance(event, Exit):
@@ -116,10 +146,11 @@ class BatchRun:
             self.history.append(test)
         else:  # this may come before the end of the current test
             self.reported = True
-            self.report(test, MISSING, self.history)
+            self.orders.report(test, MISSING, self.history)
         self._feed()
 
     def _ended(self, event: Ended) -> bool:
+        self._is_failing = False
         outcome, cause = _OUTCOMES[event.outcome], _CAUSES[event.cause]
         if event.again:
             self._again.append(self.history[-1])
@@ -137,7 +168,7 @@ class BatchRun:
             self.bad_end = result
         else:
             self.reported = True
-            self.report(self._current, _diagnosed(result) if result.outcome.counts else result, self.history)
+            self.orders.report(self._current, _diagnosed(result) if result.outcome.counts else result, self.history)
         self._current, self._since = None, CLOCK.now()
 
     def _died(self, outcome: Outcome, message: str, cause: Cause = Cause.CRASH) -> None:
@@ -154,9 +185,10 @@ class BatchRun:
             self._died(Outcome.CRASHED, f"The process ended with {ending(exit)} outside any test.{evidence(exit)}")
 
     async def _timed_out(self) -> None:
-        whose, limit = (
-            ("suite's", self.suite_time.limit) if self.suite_time.left <= 0 else ("test's", self.limit(self._current))
-        )
+        if self.suite_time.left <= 0:
+            whose, limit = "suite's", self.suite_time.limit
+        else:
+            whose, limit = "test's", self.limit(self._current)
         exit = await self.process.stop(stacks=True)
         self._died(Outcome.TIMEOUT, f"Still running at the {whose} limit of {limit:g} s.{evidence(exit)}")
 

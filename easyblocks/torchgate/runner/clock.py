@@ -1,4 +1,4 @@
-"""The clock for time limits. It stands still while the job is suspended.
+"""Time limits, and their clock. It stands still while the job is suspended.
 
 A batch system may freeze a job without any signal that can be caught, so a suspension is known by a missed beat.
 """
@@ -6,7 +6,9 @@ A batch system may freeze a job without any signal that can be caught, so a susp
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import time
+from collections.abc import Iterator
 
 BEAT, MISSED = 0.5, 3.0  # seconds
 
@@ -34,3 +36,36 @@ class Clock:
 
 
 CLOCK = Clock()
+
+
+class TimeLimit:
+    """Time, summed over the processes that spend it."""
+
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        self._spent = self._renewed_at = 0.0
+        self._spenders = 0
+        self._since = CLOCK.now()
+
+    @property
+    def spent(self) -> float:
+        return self._spent + self._spenders * (CLOCK.now() - self._since)
+
+    @property
+    def left(self) -> float:
+        return self.limit - (self.spent - self._renewed_at)
+
+    def renew(self) -> None:
+        self._renewed_at = self.spent
+
+    @contextlib.contextmanager
+    def spending(self) -> Iterator[None]:
+        self._count(+1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+
+    def _count(self, change: int) -> None:
+        self._spent, self._since = self.spent, CLOCK.now()
+        self._spenders += change

@@ -6,20 +6,17 @@ same way, fail on the usual one. A race needs both outcomes from processes that 
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Callable
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
+from torchgate.model import events
 from torchgate.model.failures import was_wrong
 from torchgate.model.results import Evidence, Outcome, Result, SuiteResult
-from torchgate.runner.batch import BatchRun
-from torchgate.runner.context import Context
-from torchgate.runner.model import Launch
+from torchgate.runner.batch import Orders
+from torchgate.runner.context import RuledSuite
 from torchgate.runner.schedule import Grant
 from torchgate.runner.spawner import Spawner
-from torchgate.runner.time_limit import TimeLimit
-from torchgate.worker.protocol import Batch, Listed
+from torchgate.worker.protocol import Listed
 
 THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS")
 OTHER_PATHS = {
@@ -51,18 +48,15 @@ class Sightings:
 
 @dataclass
 class Confirmation:
-    context: Context
-    record: SuiteResult
-    launch: Launch
-    ruled: Collection[str]  # variables that a rule sets
+    suite: RuledSuite
     grant: Grant
-    limit: Callable[[str | None], float]  # for a test
-    time: TimeLimit
     sightings: Sightings
 
-    async def run(self, failed: list[str], flaky: list[str]) -> None:
+    async def run(self, tests: Sequence[str]) -> None:
         """Records the evidence on each. Tests run backwards, as their retries do."""
-        failed, flaky = failed[::-1], flaky[::-1]
+        results = self.suite.record.tests
+        failed = [test for test in reversed(tests) if results[test].outcome.counts]
+        flaky = [test for test in reversed(tests) if not results[test].outcome.counts]
         for evidence, env in OTHER_PATHS.items():
             there = await self._in_new_interpreter(failed, env)
             passing = {test for test in there if self._has_passed(test, there[test])}
@@ -80,8 +74,8 @@ class Confirmation:
 
     async def _repeat(self, tests: list[str]) -> None:
         wrong, right = set[str](), set[str]()
-        spawner = Spawner(self.context, self.record, self.launch, self.ruled)
-        end = self.time.spent + REPEAT_SECONDS
+        spawner = Spawner(self.suite)
+        end = self.suite.time.spent + REPEAT_SECONDS
         try:
             if not await self._open(spawner):
                 return
@@ -90,7 +84,7 @@ class Confirmation:
                 seen = await self._run(spawner, tests)
                 wrong.update(test for test in seen if was_wrong(test, seen[test]))
                 right.update(test for test in seen if self._has_passed(test, seen[test]))
-                if len(wrong & right) == len(tests) or self.time.spent > end:
+                if len(wrong & right) == len(tests) or self.suite.time.spent > end:
                     break
         finally:
             await spawner.close()
@@ -109,42 +103,29 @@ class Confirmation:
         return test in seen and was_wrong(test, seen[test])
 
     def _has_passed(self, test: str, attempt: Result) -> bool:
-        return attempt.outcome is Outcome.PASSED and self.record.tests[test].case in ("", attempt.case)
+        return attempt.outcome is Outcome.PASSED and self.suite.record.tests[test].case in ("", attempt.case)
 
     def _record(self, test: str, evidence: Evidence) -> None:
-        self.context.journal.evidence(self.record, test, evidence)
+        self.suite.context.journal.add(events.Examined(self.suite.record.key, test, evidence))
 
     async def _in_new_interpreter(self, tests: Sequence[str], env: Mapping[str, str]) -> dict[str, Result]:
         if not tests:
             return {}
-        plain = replace(self.context, settings=replace(self.context.settings, fork=False, shortcuts=False))
-        spawner = Spawner(plain, self.record, self.launch.with_env(dict(env)), self.ruled)
+        spawner = Spawner(self.suite, env, is_plain=True)
         try:
             return await self._run(spawner, tests) if await self._open(spawner) else {}
         finally:
             await spawner.close()
 
     async def _open(self, spawner: Spawner) -> bool:
-        with self.time.spending():
-            return isinstance(await spawner.open(self.grant, self.limit(None)), Listed)
+        return isinstance(await spawner.open(self.grant), Listed)
 
     async def _run(self, spawner: Spawner, tests: Sequence[str]) -> dict[str, Result]:
         seen: dict[str, Result] = {}
 
         def report(test: str, attempt: Result, _: list[str]) -> None:
             seen[test] = attempt
-            self.context.journal.attempt(self.record, test, attempt, decisive=False)
+            self.suite.context.journal.attempt(self.suite.record, test, attempt, is_decisive=False)
 
-        shard = deque(tests)
-        with self.time.spending():
-            while shard and self.time.left > 0:
-                if not (process := await spawner.get(self.grant, 0, self.limit(None), new_interpreter=False)):
-                    break
-                names = list(shard) if self.launch.command.tests else []
-                batch = Batch(is_retry=True, tests=names, timeout=max(map(self.limit, names), default=0))
-                run = BatchRun(process, batch, shard, self.time, self.limit, report, lambda *_: self.launch.per_test)
-                async with process:
-                    await run.run()
-                if not run.reported:
-                    break
+        await spawner.run_all(tests, self.grant, Orders(report, is_retry=True))
         return seen

@@ -5,21 +5,23 @@ from __future__ import annotations
 import contextlib
 import re
 import time
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Callable
 
-from torchgate.config.rules.policy import Policy
+from torchgate.config.rules.policy import Decision, Policy
 from torchgate.config.settings import Settings
+from torchgate.model import events
 from torchgate.model.results import Span, SuiteResult
+from torchgate.model.verdict import some
 from torchgate.runner.batch import BatchRun
-from torchgate.runner.clock import CLOCK
-from torchgate.runner.fork_server import ForkServer
-from torchgate.runner.pool import Pool
+from torchgate.runner.clock import CLOCK, TimeLimit
+from torchgate.runner.model import Launch, Suite
+from torchgate.runner.pool import Pool, Ticket
 from torchgate.runner.process import Process
-from torchgate.runner.sample import Budget
-from torchgate.runner.schedule import Grant
-from torchgate.runner.workers import Workers
+from torchgate.runner.schedule import GPU_SHARES, Grant
+from torchgate.runner.workers import ForkServer, Workers
 from torchgate.store.journal import Journal
 from torchgate.store.pulse import Pulse
 from torchgate.worker.protocol import Exit
@@ -51,10 +53,15 @@ class Context:
     began: float = field(default_factory=time.monotonic)
     progress: dict[str, float] = field(default_factory=dict)  # how much of each suite is done, from 0 to 1
     fallbacks: dict[str, set[str]] = field(default_factory=dict)  # the suites that were not forked, by the reason
-    budget: Budget | None = None
     active: dict[Process, Activity] = field(default_factory=dict)
     spent: dict[str, float] = field(default_factory=dict)  # the seconds of each suite's processes that have ended
     show: Callable[[Pulse], None] | None = None
+    note_loaded: Callable[[set[str]], None] | None = None  # gets the paths of what a process has loaded
+
+    def note_fallbacks(self) -> None:
+        for what, names in sorted(self.fallbacks.items()):
+            count = f" ({len(names)} suites)" if len(names) > 1 else ""
+            self.journal.note(f"{what}: {some(sorted(names))}{count}")
 
     @property
     def may_fork(self) -> bool:
@@ -74,13 +81,52 @@ class Context:
         def record(exit: Exit) -> None:
             end = process.idle_since or time.monotonic()
             del self.active[process]
-            self.spent[suite.name] = self.spent.get(suite.name, 0) + (end - start) * (suite.variant != HANDLER)
+            if suite.variant != HANDLER:
+                self.spent[suite.name] = self.spent.get(suite.name, 0) + end - start
             cpu = min(exit.cpu, end - start) if process.idle_since else exit.cpu  # a server's includes its forks'
             times = (round(seconds, 3) for seconds in (start - self.began, end - start, cpu))
             with contextlib.suppress(OSError):  # a full disk stops the run at its next result
-                self.journal.span(suite, Span._make([*times, exit.memory]))
+                self.journal.add(events.ProcessEnded(suite.key, Span._make([*times, exit.memory])))
+                if self.note_loaded:
+                    self.note_loaded(process.loaded)
 
         process.on_exit.append(record)
+
+
+class RuledSuite:
+    """One start of a suite, with what the rules and settings say of it."""
+
+    def __init__(self, context: Context, suite: Suite, launch: Launch, record: SuiteResult) -> None:
+        policy = context.policy.for_suite(suite.name)
+        self.context, self.suite, self.record = context, suite, record
+        self.env = policy.env  # the variables that rules set
+        self.launch = launch.with_env(self.env)
+        self.need = replace(suite.need, alone=suite.need.alone or "serial" in policy.whole)
+        if gpus := policy.whole.get("gpus"):
+            self.need = replace(self.need, gpu_shares=GPU_SHARES, gpus=max(gpus.value, self.need.gpus))
+        self._own_limit: float | None = policy.whole["timeout"].value if "timeout" in policy.whole else None
+        self.time = TimeLimit(self._own_limit or context.settings.suite_limit(0))
+        self.decisions: dict[str, Decision] = {}
+
+    def take_listing(self, tests: Sequence[str]) -> None:
+        self.decisions = self.context.policy.for_tests(self.suite.name, tests)
+        self.time.limit = self._own_limit or self.context.settings.suite_limit(len(tests))
+
+    def ruled(self, action: str) -> set[str]:
+        return {test for test, decision in self.decisions.items() if action in decision}
+
+    def limit(self, test: str | None) -> float:
+        """For a test, or for the time outside any."""
+        rule = self.decisions.get(test or "", {}).get("timeout")
+        return float(rule.value) if rule else self.context.settings.test_timeout
+
+    def allowed_retries(self, test: str) -> int:
+        retries, flaky = self.context.settings.retries, self.decisions.get(test, {}).get("flaky")
+        return max(retries, flaky.value) if retries and flaky else retries
+
+    def ticket(self, rank: int, alone: bool = False) -> Ticket:
+        need = replace(self.need, alone=alone or self.need.alone)
+        return self.context.pool.ticket(need, (rank, self.suite.urgency))
 
 
 def log_name(suite: str, variant: str | None) -> str:

@@ -39,7 +39,8 @@ def seconds_left(works: Sequence[Work], machine: Machine) -> float | None:
         loads["all", "cores"] += seconds * need.cores / machine.cores
         loads["all", "memory"] += seconds * need.memory / max(1, machine.memory)
         loads["all", "GPUs"] += seconds * need.gpu_shares * len(work.grant.gpus) / (GPU_SHARES * machine.gpus or 1)
-        loads["lock", need.lock or ""] += seconds * bool(need.lock)
+        if need.lock:
+            loads["lock", need.lock] += seconds
         loads["suite", work.suite.name] = 0 if work.suite.divisible else seconds
     loads["all", "cores"] += max(work.longest for work in works)  # the last tests leave cores idle
     return max(loads.values())

@@ -6,14 +6,15 @@ from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Callable, Optional
 
-from torchgate.model.results import Status, SuiteResult
-from torchgate.runner.context import HANDLER, Context, log_name
+from torchgate.model import events
+from torchgate.model.results import LISTING, SuiteResult
+from torchgate.runner.clock import CLOCK, TimeLimit
+from torchgate.runner.context import HANDLER, Context, RuledSuite, log_name
 from torchgate.runner.model import Handler, Launch, Suite
 from torchgate.runner.pool import BEGUN, NEW
 from torchgate.runner.process import Process, ending, evidence
 from torchgate.runner.schedule import Need
 from torchgate.runner.suite import SuiteRun
-from torchgate.runner.time_limit import TimeLimit
 from torchgate.worker.protocol import Busy, Command, Exit, Handled, Message, Next
 
 RunVariant = Callable[[Context, Suite, Launch, Optional[str], SuiteResult], Awaitable[None]]
@@ -31,8 +32,14 @@ async def run_handler(
         limit = TimeLimit(context.settings.suite_limit(0))
         while True:
             async with context.pool.ticket(suite.need, (BEGUN if process else NEW, suite.urgency)):
+                if not process and CLOCK.now() > suite.deadline.last_listing:
+                    return
                 process = _go_on(context, suite, handler, record, process)
-                event = await _next_event(process, context.settings.test_timeout, limit)
+                event = await _next_event(process, context.settings.test_timeout, limit, suite.deadline.end)
+            if event is None and CLOCK.now() >= suite.deadline.end:
+                await process.stop()
+                context.journal.add(events.CutOff(record.key, LISTING, round(limit.spent, 1)))
+                return
             if not isinstance(event, Command):
                 break
             launch = handler.parse(event)
@@ -44,11 +51,14 @@ async def run_handler(
                 variants.append(variant)
                 await (run_variant or _run_variant)(context, suite, launch, variant, record)
         trouble = _trouble(event, await process.stop(stacks=event is None))
-    if trouble or not launches:
-        reason = f"Its {handler.title} {trouble or 'started no file of tests.'}"
-        context.journal.update(record, status=Status.BROKEN if trouble else Status.DECLINED, reason=reason, done=True)
+    if launches and not trouble:
+        context.journal.add(events.Dropped(record.key))
+        return
+    if trouble:
+        context.journal.add(events.Broke(record.key, f"Its {handler.title} {trouble}"))
     else:
-        context.journal.drop(record)
+        context.journal.add(events.Declined(record.key, f"Its {handler.title} started no file of tests."))
+    context.journal.add(events.Finished(record.key))
 
 
 def _go_on(context: Context, suite: Suite, handler: Handler, record: SuiteResult, process: Process | None) -> Process:
@@ -62,22 +72,20 @@ def _go_on(context: Context, suite: Suite, handler: Handler, record: SuiteResult
     return process
 
 
-async def _next_event(process: Process, timeout: float, limit: TimeLimit) -> Message | None:
+async def _next_event(process: Process, timeout: float, limit: TimeLimit, end: float) -> Message | None:
     """Each command that the handler runs gets the time of a test, and all of them that of a suite."""
     with limit.spending():
         while limit.left > 0:
-            if not isinstance(event := await process.next(min(timeout, limit.left)), Busy):
+            if not isinstance(event := await process.next(min(timeout, limit.left, end - CLOCK.now())), Busy):
                 return event
     return None
 
 
 async def _run_variant(context: Context, suite: Suite, launch: Launch, variant: str | None, own: SuiteResult) -> None:
-    log = log_name(suite.name, variant)
-    record = context.journal.suite(
-        suite.name, variant, log=log, max_failed=own.max_failed, env=own.env, topic=own.topic
-    )
-    if not record.done:
-        await SuiteRun(context, suite, launch, record).run()
+    key = suite.name, variant
+    context.journal.add(events.Registered(key, log_name(*key), own.max_failed, own.env, own.topic))
+    if not (record := context.journal.results.suites[key]).done:
+        await SuiteRun(RuledSuite(context, suite, launch, record)).run()
 
 
 def _trouble(event: Message | None, exit: Exit) -> str:

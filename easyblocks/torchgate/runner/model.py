@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Callable, NamedTuple, Protocol
 
+from torchgate.model.results import SuiteResult
 from torchgate.runner.schedule import Need
-from torchgate.store.timings import NOT_TIMED, Timing
-from torchgate.worker.protocol import Command
+from torchgate.worker.protocol import Command, Listed
 
 
 @dataclass(frozen=True)
@@ -47,19 +48,45 @@ class Handler(Protocol):
     def variant(self, launch: Launch, earlier: Sequence[Launch]) -> str | None: ...
 
 
+class Candidates(NamedTuple):
+    """The tests that a whole run of a suite would start now."""
+
+    tests: list[str]  # in their order
+    serial: Collection[str]  # those that need the machine to themselves
+    listing: Listed
+    launch: Launch
+    record: SuiteResult
+
+
+class Choice(NamedTuple):
+    tests: list[str]  # in the order in which they are to run
+    seconds: float = math.inf  # once they have taken so long, summed over their processes, no more of them start
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """Times on the clock for limits. They hold for first attempts only: a failure always gets its retries."""
+
+    last_listing: float = math.inf  # after which the suite is not started
+    last_start: float = math.inf  # after which no further test or group of tests is
+    end: float = math.inf  # at which what still runs is stopped without a result, unless it has failed
+
+
+def everything(candidates: Candidates) -> Choice:
+    return Choice(candidates.tests)
+
+
 @dataclass(frozen=True)
 class Suite:
     name: str
     start: Launch | Handler
     need: Need = Need()
     divisible: bool = True
-    in_order: bool = False  # whether its tests may rely on those before them
+    in_order: bool = False  # whether its tests may rely on those before them; then it is not divisible either
     seconds: float = 1.0  # expected
     urgency: float = 1.0  # the expected seconds of all the work that cannot start before it ends, its own included
-    # For a budget
-    timing: Timing = NOT_TIMED
-    topic: str = ""  # the part of the build that it stands for
-    weight: float = 1.0
+    choose: Callable[[Candidates], Choice] = everything
+    deadline: Deadline = Deadline()
 
 
 def with_urgency(suites: Sequence[Suite], gpus: int) -> list[Suite]:

@@ -36,7 +36,8 @@ class Observer:
         for key, record in context.journal.results.suites.items():
             if key not in self._tallies and record.done:
                 self._tallies[key] = record.tally()
-            tally.update(self._tallies[key] if record.done else record.tally() if record.tests else ())
+            if record.tests:
+                tally.update(self._tallies[key] if record.done else record.tally())
         del tally[Outcome.NOT_RUN]
         running = sorted(self._running(), key=lambda each: -each[1].seconds)
         return Pulse(
@@ -59,7 +60,7 @@ class Observer:
             seconds, usual = CLOCK.now() - since, max(LEAST_OVERDUE, self._suites[record.name].seconds)
             if not (is_handler and record.name in in_variant):
                 is_overdue = seconds > min(limit / 4, usual) and not is_handler
-                yield record, Running(record.label, test or "", round(seconds, 1), limit * is_overdue)
+                yield record, Running(record.label, test or "", round(seconds, 1), limit if is_overdue else 0)
 
     def _works(self, running: list[tuple[SuiteResult, Running]]) -> list[estimate.Work]:
         context, spent = self._context, dict.fromkeys(self._suites, 0.0) | self._context.spent

@@ -45,6 +45,13 @@ class Pool:
         self._changed()
         return ticket
 
+    def beside(self, grant: Grant) -> Ticket:
+        """Another share like this one, at once, even if that overfills the machine."""
+        ticket = Ticket(self, grant.need, (BEGUN, 0))
+        self._running[ticket] = grant
+        ticket.granted.set_result(grant)
+        return ticket
+
     def leave(self, ticket: Ticket) -> None:
         self._waiting.pop(ticket, None)
         self._running.pop(ticket, None)

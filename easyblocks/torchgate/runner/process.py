@@ -8,16 +8,59 @@ import os
 import signal
 import socket
 from collections import deque
+from collections.abc import Sequence
 from typing import Callable
 
 from torchgate.runner.clock import CLOCK
-from torchgate.runner.outbox import Outbox
-from torchgate.worker.protocol import Born, Exit, Fork, Message, Stop, decode
+from torchgate.worker.protocol import Born, Exit, Fork, Loaded, Message, Stop, decode
 
 FROM_OUTSIDE = (signal.SIGTERM, signal.SIGKILL)
 KILL_PATIENCE = 30  # seconds; a process that is stuck in a driver or on a dead file system cannot be killed
 LONGEST_MESSAGE = 1 << 30  # bytes; the listing of 3 million tests has a fifth of that
 _LOST = Exit(-signal.SIGKILL)
+
+
+class Outbox:
+    """Sends to a worker without ever waiting, since a worker that is busy sending to us does not read."""
+
+    def __init__(self, end: socket.socket) -> None:
+        self._socket, self._loop = end, asyncio.get_running_loop()
+        self._queue: deque[tuple[memoryview, Sequence[int]]] = deque()
+        self._is_waiting = False
+        end.setblocking(False)
+
+    def put(self, data: bytes, fds: Sequence[int] = ()) -> None:
+        """It closes the descriptors."""
+        self._queue.append((memoryview(data), fds))
+        if not self._is_waiting:
+            self._flush()
+
+    def _flush(self) -> None:
+        while self._queue:
+            data, fds = self._queue[0]
+            try:
+                sent = socket.send_fds(self._socket, [data], fds) if fds else self._socket.send(data)
+            except BlockingIOError:
+                self._is_waiting = True
+                self._loop.add_writer(self._socket, self._flush)
+                return
+            except OSError:  # it has died, and its exit event will say so
+                sent = len(data)
+            self._drop_first()
+            if sent < len(data):
+                self._queue.appendleft((data[sent:], ()))
+        self.close()
+
+    def _drop_first(self) -> None:
+        for fd in self._queue.popleft()[1]:
+            os.close(fd)
+
+    def close(self) -> None:
+        while self._queue:
+            self._drop_first()
+        if self._is_waiting:
+            self._is_waiting = False
+            self._loop.remove_writer(self._socket)
 
 
 class Process:
@@ -27,6 +70,7 @@ class Process:
         self.forked = forked
         self.exit: Exit | None = None
         self.idle_since: float | None = None  # for a fork server, which only waits to be forked
+        self.loaded: set[str] = set()  # the libraries and packages that it has told of
         self.on_exit: list[Callable[[Exit], None]] = []
         self._loop = asyncio.get_running_loop()
         self._control, self._channel = control, channel
@@ -50,6 +94,10 @@ class Process:
 
     def fork(self, control: socket.socket, channel: socket.socket) -> None:
         self._outbox.put(Fork().encode(), [os.dup(control.fileno()), os.dup(channel.fileno())])
+
+    @property
+    def has_events(self) -> bool:
+        return bool(self._events or self.exit)
 
     def waiting(self) -> Message | None:
         """The next event, if it has come already."""
@@ -117,6 +165,8 @@ class Process:
             self._pid = event.pid
         elif isinstance(event, Exit):
             self._finish(event)
+        elif isinstance(event, Loaded):
+            self.loaded.update(event.paths)
         else:
             self._events.append(event)
             self._wakeup.set()

@@ -1,4 +1,4 @@
-"""Decides which of a suite's tests run, when the suite is split among processes, and where. Pure."""
+"""Decides when a suite is split among processes, and where. Pure."""
 
 from __future__ import annotations
 
@@ -9,12 +9,9 @@ from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from torchgate.model.results import Result
-
 Shard = deque[str]  # the tests that one worker has yet to start, in order
 # A process of a suite that can be split ends after about this time, which bounds a replay and what a resume repeats.
 PROCESS_SECONDS = 600
-IN_ORDER_SECONDS = 60  # a suite whose tests may rely on their order is split only while it has this much left
 
 
 def groups(tests: Sequence[str], fixtures: Iterable[Sequence[int]]) -> dict[str, str]:
@@ -43,27 +40,14 @@ def part(tests: Sequence[str], groups: Mapping[str, str], number: int, count: in
 class Sharding:
     is_allowed: bool
     groups: Mapping[str, str] = field(default_factory=dict)
-    in_order: bool = False  # then a replay and a resume take the suite as one group
-    was_split: bool = False
     finished: int = 0  # tests
     _pace: float = 0.0  # the seconds of the last few
-
-    def due(self, results: Mapping[str, Result], skipped: Collection[str], new: Collection[str] = ()) -> list[str]:
-        """After a resume, a result holds only if its process was seen to end, and so were those of its group.
-
-        Tests that are new to a sample cast no doubt on the rest of their group.
-        """
-        unsettled = (test for test, its in results.items() if not (its.attempts if test in skipped else its.settled))
-        stale = {self._unit(test) for test in unsettled if test not in new}
-        due = [test for test in results if (self._unit(test) in stale or test in new) and test not in skipped]
-        self.is_allowed &= not any(results[test].needs_replay for test in due)  # it must meet the same earlier tests
-        return due
 
     def rest_of_group(self, history: Sequence[str], tests: Iterable[str]) -> list[str]:
         """What a process that died would still have run with the same fixtures."""
         after = itertools.dropwhile(history[-1].__ne__, tests)
         ran = set(history)
-        return [test for test in after if test not in ran and self._unit(test) == self._unit(history[-1])]
+        return [test for test in after if test not in ran and not self.can_cut(test, history[-1])]
 
     def count(self, seconds: float) -> None:
         self.finished += 1
@@ -71,24 +55,19 @@ class Sharding:
 
     def is_worth_splitting(self, tests: int, mean: float, silence: float, cost: float) -> bool:
         """Slow tests come in runs, and one that is still running is enough. The cost is that of a new process."""
-        least = max(3 * cost, IN_ORDER_SECONDS * self.in_order)
-        return self.is_allowed and tests > 1 and tests * max(mean, self._pace, silence) > least
+        return self.is_allowed and tests > 1 and tests * max(mean, self._pace, silence) > 3 * cost
 
     def ends_process(self, last: str, following: str, seconds: float, cost: float) -> bool:
         is_time = self.is_allowed and seconds > max(PROCESS_SECONDS, 50 * cost)
-        return is_time and self._unit(last) != self._unit(following)
+        return is_time and self.can_cut(last, following)
 
     def split(self, shard: Shard) -> Shard:
         """Take about the last half of a shard."""
         tests = list(shard)
         # A shard keeps its first test, or workers that are still starting could take it from each other for ever.
-        cuts = [at for at in range(1, len(tests)) if self._can_cut(tests[at - 1], tests[at])]
+        cuts = [at for at in range(1, len(tests)) if self.can_cut(tests[at - 1], tests[at])]
         cut = min(cuts, key=lambda at: abs(at - len(tests) // 2), default=len(tests))
-        self.was_split |= cut < len(tests)
         return deque(reversed([shard.pop() for _ in tests[cut:]]))
 
-    def _unit(self, test: str) -> str:
-        return "" if self.in_order else self.groups.get(test, test)
-
-    def _can_cut(self, one: str, other: str) -> bool:
+    def can_cut(self, one: str, other: str) -> bool:
         return self.groups.get(one, one) != self.groups.get(other, other)

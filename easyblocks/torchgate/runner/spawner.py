@@ -1,32 +1,43 @@
-"""Supplies one suite with processes that have listed its tests, as cheaply as is safe."""
+"""Runs tests of one suite in processes that have listed them, and gets those as cheaply as is safe."""
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Collection
-from dataclasses import replace
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Union
 
-from torchgate.model.results import Status, SuiteResult
-from torchgate.runner.context import Context
-from torchgate.runner.model import Launch
+from torchgate.model import events
+from torchgate.runner.batch import BatchRun, Orders
+from torchgate.runner.clock import CLOCK
+from torchgate.runner.context import RuledSuite
 from torchgate.runner.process import Process, ending, evidence
 from torchgate.runner.schedule import Grant
-from torchgate.worker.protocol import Broken, Call, Declined, Exit, Listed, Message
+from torchgate.runner.shards import Shard
+from torchgate.worker.protocol import Batch, Broken, Call, Declined, Exit, Listed, Message
 
 FORK_SECONDS = 0.5  # mostly the forked interpreter's exit
 Listing = Union[Listed, Declined, Broken]
 
 
+@dataclass
+class CutOff(Broken):
+    """The time ended before the listing did, and before its limit."""
+
+
 class Spawner:
-    def __init__(self, context: Context, record: SuiteResult, launch: Launch, ruled: Collection[str]) -> None:
-        self._context, self._record, self._launch = context, record, launch
-        self._ruled = ruled  # variables that a rule sets
+    def __init__(self, suite: RuledSuite, env: Mapping[str, str] | None = None, is_plain: bool = False) -> None:
+        """A plain one neither forks nor takes shortcuts."""
+        self._suite, self._context, self._record = suite, suite.context, suite.record
+        self._launch = suite.launch.with_env(dict(env or {}))
+        self._shortcuts = "" if is_plain else suite.context.shortcuts
         self._server: Process | None = None  # the suite's own fork server
         self._spare: Process | None = None
         self._warm: Process | None = None  # a new interpreter, for a last retry
-        self._may_fork = context.may_fork and launch.command.may_fork
+        self._may_fork = not is_plain and suite.context.may_fork and suite.launch.command.may_fork
         self._obstacle = ""  # why it has no fork server of its own
         self._listed, self.import_seconds = 0, 0.0
         self.trouble = ""  # why the last process could not be had
@@ -45,14 +56,18 @@ class Spawner:
             self._obstacle = "a process hung or did not start"
         self._may_fork = False
 
-    async def open(self, grant: Grant, timeout: float) -> Listing:
-        """Import the suite for the first time."""
+    async def open(self, grant: Grant, end: float = math.inf) -> Listing:
+        """Import the suite for the first time. The end is on the clock for limits."""
+        with self._suite.time.spending():
+            return await self._open(grant, end)
+
+    async def _open(self, grant: Grant, end: float) -> Listing:
         shared = self._context.fork_server
         server, reason = shared.process_for(self._launch) if shared and self._may_fork else (None, "")
-        process, listing = await self._list(server, grant, 0, timeout)
-        if server and isinstance(listing, Broken):
+        process, listing = await self._list(server, grant, 0, end=end)
+        if server and isinstance(listing, Broken) and not isinstance(listing, CutOff):
             reason = listing.reason.strip().partition("\n")[0][:300]
-            process, listing = await self._list(None, grant, 0, timeout)
+            process, listing = await self._list(None, grant, 0, end=end)
         if not isinstance(listing, Broken):
             self._fall_back("started in a new interpreter", reason)
         self._listed = len(listing.tests) if isinstance(listing, Listed) else 0
@@ -62,7 +77,32 @@ class Spawner:
             self._spare, self._obstacle = process, listing.obstacle
         return listing
 
-    async def get(self, grant: Grant, shard: int, timeout: float, new_interpreter: bool) -> Process | None:
+    async def run(self, shard: Shard, grant: Grant, orders: Orders, number: int = 0) -> BatchRun | None:
+        """Run as many of the tests as one process gets through. None if there is no process to be had."""
+        suite = self._suite
+        with suite.time.spending():
+            if not (process := await self._get(grant, number, orders.new_interpreter)):
+                return None
+            tests = list(shard) if self._launch.command.tests else []
+            timeout = max(map(suite.limit, tests), default=0)
+            batch = Batch(orders.stop_at_failure, orders.is_retry, tests, timeout, orders.debug)
+            run = BatchRun(process, batch, shard, suite.time, suite.limit, orders, self._launch.per_test)
+            async with process:
+                if activity := self._context.active.get(process):
+                    activity.batch = run
+                await run.run()
+        return run
+
+    async def run_all(self, tests: Sequence[str], grant: Grant, orders: Orders) -> list[BatchRun]:
+        """In as many processes as that takes, and at least one."""
+        shard, runs = deque(tests), []
+        while self._suite.time.left > 0 and (run := await self.run(shard, grant, orders)):
+            runs.append(run)
+            if not (shard and run.reported):
+                break
+        return runs
+
+    async def _get(self, grant: Grant, shard: int, new_interpreter: bool) -> Process | None:
         """A process that waits for its batch."""
         if new_interpreter and (warm := self._warm) and not warm.exit:
             self._warm, warm.idle_since = None, None
@@ -76,16 +116,16 @@ class Spawner:
             return self._start(self._server, grant, shard)
         if not new_interpreter:
             self._fall_back("a new interpreter for each further process", self._obstacle)
-        process, listing = await self._list(None, grant, shard, timeout, plain=new_interpreter)
+        process, listing = await self._list(None, grant, shard, plain=new_interpreter)
         self.trouble = "" if isinstance(listing, Listed) else listing.reason
         if isinstance(listing, Listed) and len(listing.tests) > self._listed:
             reason = f"It listed {self._listed} tests at first, and {len(listing.tests)} in a later process."
-            self._context.journal.status(self._record, Status.BROKEN, reason)
+            self._context.journal.add(events.Broke(self._record.key, reason))
         return process if isinstance(listing, Listed) else None
 
-    async def warm(self, grant: Grant, timeout: float) -> None:
+    async def warm(self, grant: Grant) -> None:
         """Have the last retry's imports done while other tests still run."""
-        if not self._warm and (process := await self.get(grant, 0, timeout, new_interpreter=True)):
+        if not self._warm and (process := await self._get(grant, 0, new_interpreter=True)):
             self._warm, process.idle_since = process, time.monotonic()
 
     async def close(self) -> None:
@@ -98,14 +138,18 @@ class Spawner:
             self._context.fallbacks.setdefault(f"{what} ({reason})", set()).add(self._record.label)
 
     async def _list(
-        self, server: Process | None, grant: Grant, shard: int, timeout: float, plain: bool = False
+        self, server: Process | None, grant: Grant, shard: int, plain: bool = False, end: float = math.inf
     ) -> tuple[Process, Listing]:
         began, process = time.monotonic(), self._start(server, grant, shard)
         if server:
             process.send(Call(self._launch.function))
-        command = replace(self._launch.command, env={}, shortcuts="" if plain else self._context.shortcuts)
+        command = replace(self._launch.command, env={}, shortcuts="" if plain else self._shortcuts)
         process.send(replace(command, may_fork=self._may_fork and self._server is None))
-        answer = await process.next(timeout)
+        timeout, left = min(self._suite.limit(None), self._suite.time.left), end - CLOCK.now()
+        answer = await process.next(min(timeout, left))
+        if answer is None and left < timeout:
+            await process.stop()
+            return process, CutOff("")
         if not isinstance(answer, Listed):
             return process, await _without_tests(process, answer, timeout)
         self.import_seconds = time.monotonic() - began
@@ -114,7 +158,7 @@ class Spawner:
     def _start(self, server: Process | None, grant: Grant, shard: int) -> Process:
         context, launch = self._context, self._launch
         log = context.out / Path(self._record.log or "").with_suffix(f".{shard + 1}.log" if shard else ".log")
-        gpus = {name: value for name, value in context.gpu_env(grant).items() if name not in self._ruled}
+        gpus = {name: value for name, value in context.gpu_env(grant).items() if name not in self._suite.env}
         if server:
             process = context.workers.fork(server, gpus, launch.command.cwd, log)
         else:

@@ -1,219 +1,155 @@
 """Takes one suite from its listing, through first attempts and retries, to the confirmation of its wrong results.
 
-The decisions are made in shards.py, retries.py and exits.py. This module carries them out.
+The decisions are made in shards.py and model/retries.py. This module carries them out.
 """
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import functools
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from torchgate.config.rules.names import Names
-from torchgate.config.rules.policy import Decision, overrule
+from torchgate.config.rules.policy import overrule
+from torchgate.model import events, retries
 from torchgate.model.failures import was_wrong
-from torchgate.model.results import EXIT, LISTING, UNRUN, Outcome, Result, Status, SuiteResult
+from torchgate.model.results import EXIT, LISTING, UNRUN, Outcome, Result, Status
+from torchgate.model.retries import Retries, Round
 from torchgate.runner import confirm, shards
-from torchgate.runner.batch import BatchRun
-from torchgate.runner.context import Context
-from torchgate.runner.exits import Exits
-from torchgate.runner.model import Launch, Suite
+from torchgate.runner.batch import BatchRun, Orders
+from torchgate.runner.clock import CLOCK
+from torchgate.runner.context import RuledSuite
+from torchgate.runner.model import Candidates
 from torchgate.runner.pool import BEGUN, NEW, SPARE, Ticket
-from torchgate.runner.retries import Retries, Round
-from torchgate.runner.sample import Sample
-from torchgate.runner.schedule import GPU_SHARES, Grant
+from torchgate.runner.schedule import Grant
 from torchgate.runner.shards import Shard, Sharding
-from torchgate.runner.spawner import Listing, Spawner
+from torchgate.runner.spawner import CutOff, Listing, Spawner
 from torchgate.runner.tasks import Tasks
-from torchgate.runner.time_limit import TimeLimit
-from torchgate.worker.protocol import Batch, Broken, Listed
+from torchgate.worker.protocol import Declined, Listed
+
+MOST_FALSE_STARTS = 2
 
 
 class SuiteRun:
-    def __init__(self, context: Context, suite: Suite, launch: Launch, record: SuiteResult) -> None:
-        policy, settings = context.policy.for_suite(suite.name), context.settings
-        self._context, self._journal, self._suite, self._record = context, context.journal, suite, record
-        self._launch = launch.with_env(policy.env)
-        self._need = replace(suite.need, alone=suite.need.alone or "serial" in policy.whole)
-        if gpus := policy.whole.get("gpus"):
-            self._need = replace(self._need, gpu_shares=GPU_SHARES, gpus=max(gpus.value, self._need.gpus))
-        self._own_limit: float | None = policy.whole["timeout"].value if "timeout" in policy.whole else None
-        self._time = TimeLimit(self._own_limit or settings.suite_limit(0))
-        self._spawner = Spawner(context, record, self._launch, policy.env)
-        self._decisions: dict[str, Decision] = {}
-        may_split = suite.divisible and not self._need.alone and (settings.retries > 0 or not suite.in_order)
-        self._sharding = Sharding(may_split, in_order=suite.in_order)
-        self._retries = Retries(self._allowed_retries)
-        self._exits = Exits(may_replay=settings.retries > 0, is_seen=True)
+    def __init__(self, suite: RuledSuite) -> None:
+        self._suite, self._record, self._time = suite, suite.record, suite.time
+        self._context, self._journal = suite.context, suite.context.journal
+        self._deadline = suite.suite.deadline
+        self._spawner = Spawner(suite)
+        self._sharding = Sharding(suite.suite.divisible and not suite.need.alone)
+        self._retries = Retries(suite.allowed_retries)
         self._sightings = confirm.Sightings()
         self._last_result = 0.0
-        self._sample = context.budget and Sample(context.budget, suite, launch, record, self._time)
-        self._new: set[str] = set()  # tests that an earlier sample did not have
+        self._is_settling = False  # whether failures are being retried beside the first attempts
+        # Where not all tests run
+        self._is_partial = False
+        self._incomplete: set[str] = set()  # the chosen tests of groups that were not chosen whole
+        self._most_seconds = 0.0  # of the suite's time, after which no more first attempts start
+        self._is_out_of_time = False
+        self._unstarted: set[str] = set()
 
     async def run(self) -> None:
+        """A suite that its deadline keeps from being listed stays unfinished."""
         try:
             if not await self._first_attempts():
                 return
             self._time.renew()  # for the retries
-            await self._retry_in_order()
-            await self._retry_all()
-            if self._sample and (rest := self._sample.rest()):
-                await self._spawner.close()  # the wait can be long
-                await self._add(rest, SPARE)
-                await self._retry_all()
-            await self.confirm()
-            self._journal.update(self._record, done=True)
+            while self._time.left > 0 and (retry := self._retries.next_round(self._spawner.can_fork)):
+                await self._retry(retry)
+            await self._confirm()
+            self._leave_out([test for test in self._unstarted if not self._record.tests[test].attempts])
+            self._journal.add(events.Finished(self._record.key, self._is_partial or self._is_out_of_time))
         finally:
-            if self._sample:
-                self._sample.close()
             await self._spawner.close()
 
-    async def confirm(self) -> None:
-        """Run the wrong results under other conditions. A flaky rule says that a test may be wrong by chance."""
-        record, policy = self._record, self._context.policy
-        if not (tests := confirm.suspects(record)):
-            return
-        decisions = self._decisions = self._decisions or policy.for_tests(record.name, list(record.tests))
-        failed = [test for test in tests if record.tests[test].outcome.counts]
-        flaky = [test for test in tests if not record.tests[test].outcome.counts]
-        flaky = [test for test in flaky if "flaky" not in decisions.get(test, {})]
-        if not (failed or flaky):
-            return
-        await self._spawner.close()
-        self._time.renew()
-        alone = not self._retries.exclusive.isdisjoint(tests) or not self._ruled("serial").isdisjoint(tests)
-        async with self._ticket(BEGUN, alone) as grant:
-            ruled = policy.for_suite(record.name).env
-            await confirm.Confirmation(
-                self._context, record, self._launch, ruled, grant, self._limit, self._time, self._sightings
-            ).run(failed, flaky)
-
-    async def _retry_in_order(self) -> None:
-        if self._suite.in_order and self._sharding.was_split:
-            self._sharding.is_allowed, left_out = False, {EXIT, *self._ruled("skip"), *self._retries.exclusive}
-            if retry := self._retries.in_order([test for test in self._record.tests if test not in left_out]):
-                await self._retry(retry)
-
-    async def _retry_all(self) -> None:
-        while self._time.left > 0:
-            if self._sample and (relatives := self._sample.follow(self._confirmed())):
-                await self._add(relatives, BEGUN)
-            elif retry := self._retries.next_round(self._spawner.can_fork) or self._exits.next_round():
-                await self._retry(retry)
-            else:
-                break
-
-    def _confirmed(self) -> list[str]:
-        failures = self._record.failures().items()
-        return [test for test, result in failures if result.attempts > min(1, self._allowed_retries(test))]
-
-    async def _add(self, tests: list[str], rank: int) -> None:
-        """Run more tests of a sample."""
-        record, skipped = self._record, self._ruled("skip")
-        self._enter([*(test for test in record.tests if test != EXIT), *tests], record.unchosen - len(tests))
-        for test in (test for test in tests if test in skipped):
-            self._journal.attempt(record, test, overrule(self._decisions[test], UNRUN))
-        await self._run_first(self._retries.add([test for test in tests if test not in skipped]), self._ticket(rank))
-
-    def _ticket(self, rank: int, alone: bool = False) -> Ticket:
-        need = replace(self._need, alone=alone or self._need.alone)
-        return self._context.pool.ticket(need, (rank, self._suite.urgency))
-
-    def _limit(self, test: str | None) -> float:
-        rule = self._decisions.get(test or "", {}).get("timeout")
-        return float(rule.value) if rule else self._context.settings.test_timeout
-
-    def _allowed_retries(self, test: str) -> int:
-        retries, flaky = self._context.settings.retries, self._decisions.get(test, {}).get("flaky")
-        return max(retries, flaky.value) if retries and flaky else retries
-
-    def _ruled(self, action: str) -> set[str]:
-        return {test for test, decision in self._decisions.items() if action in decision}
+    # The listing
 
     async def _first_attempts(self) -> bool:
-        """Returns whether the budget, if there is one, had the time for the suite."""
-        async with (ticket := self._ticket(NEW)) as grant:
-            if self._sample and not self._sample.begin():
+        async with (ticket := self._suite.ticket(NEW)) as grant:
+            if CLOCK.now() > self._deadline.last_listing:
                 return False
-            with self._time.spending(), self._until_cut_off(lambda: (LISTING, self._time.spent)):
-                listing = await self._spawner.open(grant, min(self._limit(None), self._time.left))
-            first = self._plan(listing) if self._register(listing) and isinstance(listing, Listed) else Round()
-            await self._run_first(first, ticket)
-        return True
-
-    async def _run_first(self, first: Round, ticket: Ticket) -> None:
-        exclusive = self._retries.exclusive
-        last = deque(test for test in first.tests if test in exclusive)
-        async with ticket:
+            listing = await self._spawner.open(grant, self._deadline.end)
+            if isinstance(listing, CutOff):
+                self._journal.add(events.CutOff(self._record.key, LISTING, round(self._time.spent, 1)))
+                return False
+            first, exclusive = self._plan(listing), self._retries.exclusive
+            last = deque(test for test in first.tests if test in exclusive)
             await self._run_shards(first, deque(test for test in first.tests if test not in exclusive), ticket)
         if last:
             await self._spawner.close()
-            await self._run_shard(first, last, self._ticket(BEGUN, alone=True), 0)
+            await self._run_shard(first, last, self._suite.ticket(BEGUN, alone=True), 0)
+        return True
 
-    def _register(self, listing: Listing) -> bool:
-        """Record the listing. Returns whether it has any test that was asked for."""
+    def _plan(self, listing: Listing) -> Round:
+        """Record the listing. Returns the first attempts, less those whose results hold from before a resume."""
         record, globs = self._record, self._context.tests
         if not isinstance(listing, Listed):
-            self._journal.status(
-                record, Status.BROKEN if isinstance(listing, Broken) else Status.DECLINED, listing.reason
-            )
-            return False
-        self._decisions = self._context.policy.for_tests(self._suite.name, listing.tests)
-        fixtures = listing.fixtures if self._suite.divisible else [(0, len(listing.tests) - 1)]
-        self._sharding.groups = {} if self._launch.per_test else shards.groups(listing.tests, fixtures)
+            event = events.Declined if isinstance(listing, Declined) else events.Broke
+            self._journal.add(event(record.key, listing.reason))
+            return Round()
+        self._suite.take_listing(listing.tests)
         names = Names(listing.tests if globs else ())
         named = {test for glob in globs for test in names.select(glob)}
-        if tests := [test for test in listing.tests if not globs or test in named]:
-            self._choose(listing, tests)
-            self._time.limit = self._own_limit or self._context.settings.suite_limit(len(tests))
-        else:
-            self._journal.status(
-                record, Status.DECLINED, "No test matches --test." if globs else "It has no tests here."
-            )
+        tests = [test for test in listing.tests if not globs or test in named]
         has_ended = EXIT in record.tests or any(result.settled for result in record.tests.values())
-        self._exits.is_seen = has_ended or bool(globs and not tests)
-        return bool(tests)
-
-    def _choose(self, listing: Listed, tests: list[str]) -> None:
-        record, chosen = self._record, tests
-        if part := self._journal.results.parts.get(record.name):
-            chosen, digest = shards.part(tests, self._sharding.groups, *part)
-            self._journal.update(record, parts=[digest])
-        if self._sample:
-            chosen = self._sample.choose(
-                listing, tests, {*listing.serial, *self._ruled("serial"), *self._ruled("skip")}
+        self._retries.exits.is_seen = has_ended or bool(globs and not tests)
+        if not tests:
+            self._journal.add(
+                events.Declined(record.key, "No test matches --test." if globs else "It has no tests here.")
             )
-            self._journal.unlist(record, self._sample.give_back(record.tests.keys() - {EXIT, *chosen}))
-        self._new = set(chosen) - record.tests.keys() if record.is_partial else set()
-        self._enter(chosen, len(set(tests) - {*chosen, *record.tests}))
+            return Round()
+        self._find_groups(listing)
+        chosen = self._choose(listing, tests)
+        return self._take_over(chosen)
 
-    def _enter(self, tests: list[str], unchosen: int) -> None:
-        self._journal.listed(self._record, tests)
-        if unchosen or self._record.is_partial:
-            self._journal.update(self._record, unchosen=unchosen, is_partial=bool(unchosen))
+    def _find_groups(self, listing: Listed) -> None:
+        suite, whole = self._suite.suite, [(0, len(listing.tests) - 1)]
+        if not self._suite.launch.per_test:
+            self._sharding.groups = shards.groups(listing.tests, listing.fixtures if suite.divisible else whole)
+        together = shards.groups(listing.tests, whole if suite.in_order else listing.fixtures)
+        self._retries.exclusive |= shards.with_groups({*listing.serial, *self._suite.ruled("serial")}, together)
 
-    def _admits(self, within: Round, test: str) -> bool:
-        return not (self._sample and within.is_first) or self._sample.admits(test)
+    def _choose(self, listing: Listed, tests: list[str]) -> list[str]:
+        """Enter the tests that this run answers for. Returns those that it is to start."""
+        record, groups, skipped, digest = self._record, self._sharding.groups, self._suite.ruled("skip"), ""
+        if part := self._journal.results.selection.parts.get(record.name):
+            tests, digest = shards.part(tests, groups, *part)
+        known = dict.fromkeys(tests, UNRUN) | {test: result for test, result in record.tests.items() if test != EXIT}
+        due = retries.due(known, groups, skipped)
+        choice = self._suite.suite.choose(Candidates(due, self._retries.exclusive, listing, self._suite.launch, record))
+        self._most_seconds = self._time.spent + choice.seconds
 
-    def _plan(self, listing: Listed) -> Round:
-        """The first attempts, less those whose results hold from before a resume."""
-        record, skipped = self._record, self._ruled("skip")
+        passed_over = set(due).difference(choice.tests)
+        self._is_partial = bool(passed_over)
+        self._incomplete = shards.with_groups(passed_over, groups) - passed_over
+        unchosen = {test for test in passed_over if not known[test].attempts}
+        self._leave_out([test for test in record.tests if test in unchosen])
+        in_order = list(known) if choice.tests == due else list(dict.fromkeys([*choice.tests, *known]))
+        entered = [test for test in in_order if test not in unchosen]
+        self._journal.add(events.Listed(record.key, entered, len(unchosen), digest))
+        return choice.tests
+
+    def _leave_out(self, tests: list[str]) -> None:
+        if tests:
+            self._journal.add(events.LeftOut(self._record.key, tests))
+
+    def _take_over(self, chosen: list[str]) -> Round:
+        """What an earlier run has left: passes that do not hold are forgotten, and failures get their retries."""
+        record, skipped = self._record, self._suite.ruled("skip")
         results = {test: result for test, result in record.tests.items() if test != EXIT}
-        due = self._sharding.due(results, skipped, self._new)
-        for test in (test for test in due if results[test].attempts and not results[test].has_failed):
-            self._journal.forget(record, test)
-        for test in (test for test in results if test in skipped and not results[test].attempts):
-            self._journal.attempt(record, test, overrule(self._decisions[test], UNRUN))
-        self._exits.resume(record.tests.get(EXIT), [test for test in results if test not in skipped])
-        together = shards.groups(
-            listing.tests, [(0, len(listing.tests) - 1)] if self._suite.in_order else listing.fixtures
-        )
-        self._retries.exclusive |= shards.with_groups({*listing.serial, *self._ruled("serial")}, together)
-        return self._retries.first_round(results, due, self._context.settings.only_failed)
+        for test in chosen:
+            if results[test].attempts and not results[test].has_failed:
+                self._journal.add(events.TestForgotten(record.key, test))
+        for test, result in results.items():
+            if test in skipped and not result.attempts:
+                self._journal.attempt(record, test, overrule(self._suite.decisions[test], UNRUN))
+        if any(results[test].needs_replay for test in chosen):
+            self._sharding.is_allowed = False  # such a test must meet the same earlier tests
+        self._retries.exits.resume(record.tests.get(EXIT), [test for test in results if test not in skipped])
+        return self._retries.first_round(results, chosen, self._context.settings.only_failed)
+
+    # Processes
 
     async def _run_shards(self, attempts: Round, first: Shard, ticket: Ticket) -> None:
         """Run the tests in order, while workers that would be idle take over the ends of long shards."""
@@ -228,17 +164,23 @@ class SuiteRun:
                     mean, silence = spent / (self._sharding.finished + 1), time.monotonic() - self._last_result
                     cost = self._spawner.import_seconds if attempts.new_interpreter else self._spawner.cost
                     worthwhile = self._sharding.is_worth_splitting(len(longest), mean, silence, cost)
+                    worthwhile = worthwhile and not self._may_not_start(attempts)
+                    if attempts.is_first and self._should_settle_early():
+                        self._is_settling = True
+                        tasks.start(self._settle_early(ticket.granted.result()))
                     if may_warm and len(running) > 1 and self._retries.are_due:  # nothing else waits for the cores
-                        tasks.start(self._spawner.warm(Grant(self._need), self._limit(None)))
+                        tasks.start(self._spawner.warm(Grant(self._suite.need)))
                         may_warm = False
                     if spare and spare.granted.done():
                         shard = self._sharding.split(longest) if worthwhile else deque()
                         tasks.start(self._run_shard(attempts, shard, spare, len(running)))
-                        running, spare = running + [shard] * bool(shard), None
+                        if shard:
+                            running.append(shard)
+                        spare = None
                         await tasks.wait(0.1)
                         continue
                     if worthwhile:
-                        spare = spare or self._ticket(SPARE)
+                        spare = spare or self._suite.ticket(SPARE)
                         spare.priority = (SPARE, len(longest) * mean)
                     await tasks.wait(min(0.1 + spent / 50, 5), spare.granted if spare else None)
             finally:
@@ -248,108 +190,161 @@ class SuiteRun:
     async def _run_shard(self, attempts: Round, shard: Shard, ticket: Ticket, number: int) -> None:
         async with ticket as grant:
             trouble = await self._drain(attempts, shard, grant, number)
-        if self._sample and not trouble:
-            self._journal.unlist(self._record, self._sample.give_back(shard))
-            shard.clear()
         while shard and attempts.is_first:
-            self._journal.attempt(self._record, shard.popleft(), Result(Outcome.NOT_RUN, message=trouble))
-
-    async def _retry(self, retry: Round) -> None:
-        if retry.exclusive:
-            await self._spawner.close()  # the wait for an empty machine can be long
-        if retry.is_replay and retry.tests and EXIT not in retry.retried:
-            skipped = {EXIT, *self._ruled("skip")}
-            rest = self._sharding.rest_of_group(retry.tests, self._record.tests)
-            retry = replace(retry, tests=[*retry.tests, *(test for test in rest if test not in skipped)])
-        async with (ticket := self._ticket(BEGUN, retry.exclusive)) as grant:
-            if retry.is_replay or not retry.tests:
-                await self._run_process(retry, deque(retry.tests), grant, 0)
-            elif retry.exclusive:
-                await self._drain(retry, deque(retry.tests), grant, 0)
+            test = shard.popleft()
+            if trouble:
+                self._journal.attempt(self._record, test, Result(Outcome.NOT_RUN, message=trouble))
             else:
-                await self._run_shards(retry, deque(retry.tests), ticket)
+                self._unstarted.add(test)
 
     async def _drain(self, within: Round, shard: Shard, grant: Grant, number: int) -> str:
-        """Run a shard's tests in as many processes as that takes. Returns why any are left, unless for a budget."""
+        """Run a shard's tests in as many processes as that takes. Returns why any are left, unless for the deadline."""
         false_starts = 0
         while shard and self._time.left > 0:
-            if not false_starts and not self._admits(within, shard[0]):
+            if self._may_not_start(within):
+                self._run_out_of_time()
                 return ""
             if not await self._run_process(within, shard, grant, number):
                 self._spawner.stop_forking()
                 self._sharding.is_allowed = False  # more shards would only fail to start too
                 false_starts += 1
-            if false_starts > 2:
+            if false_starts > MOST_FALSE_STARTS:
                 return f"The suite's process could not be started again. {self._spawner.trouble}"
         return f"The suite reached its limit of {self._time.limit:g} s first."
 
     async def _run_process(self, within: Round, shard: Shard, grant: Grant, number: int) -> bool:
-        """Returns whether it got as far as a test."""
-        with self._time.spending():
-            patience = min(self._limit(None), self._time.left)
-            if not (process := await self._spawner.get(grant, number, patience, within.new_interpreter)):
-                return False
-            isolate = self._retries.isolate_next(within, is_cheap=process.forked and self._spawner.can_fork)
-            tests = list(shard) if self._launch.command.tests else []
-            batch = Batch(isolate, bool(within.retried), tests, max(map(self._limit, tests), default=0))
-            report, is_full = functools.partial(self._report, within), functools.partial(self._is_full, within)
-            run = BatchRun(process, batch, shard, self._time, self._limit, report, is_full)
-            async with process:
-                if activity := self._context.active.get(process):
-                    activity.batch = run
-                with self._until_cut_off(lambda: run.at_work):
-                    await run.run()
-        if self._sample:
-            self._sample.required.update(run.history)  # a replay has them all, also those with no result yet
-        if run.reported or not within.tests:
-            self._review(within, run)
+        """Returns whether it got as far as a test, or was cut off."""
+        is_cheap = self._spawner.can_fork and not within.new_interpreter
+        orders = Orders(
+            report=functools.partial(self._report, within),
+            is_full=functools.partial(self._is_full, within),
+            is_late=functools.partial(self._is_past, self._deadline.end, within),
+            new_interpreter=within.new_interpreter,
+            is_retry=bool(within.retried),
+            stop_at_failure=self._retries.isolate_next(within, is_cheap),
+        )
+        if not (run := await self._spawner.run(shard, grant, orders, number)):
+            return False
+        if run.cut_off:
+            self._journal.add(events.CutOff(self._record.key, *run.cut_off))
+        if run.was_late:
+            self._run_out_of_time()
+        elif run.reported or not within.tests:
+            self._record_exit(within, run)
         elif run.bad_end:
             self._spawner.trouble = run.bad_end.message
-        return run.reported
-
-    @contextlib.contextmanager
-    def _until_cut_off(self, at_work: Callable[[], tuple[str | None, float]]) -> Iterator[None]:
-        try:
-            yield
-        except asyncio.CancelledError:
-            if self._context.budget:
-                self._context.budget.cut_off.append((self._record, *at_work()))
-            raise
+        return run.reported or run.was_late
 
     def _is_full(self, within: Round, last: str, following: str, seconds: float) -> bool:
-        is_time = not within.is_replay and self._sharding.ends_process(last, following, seconds, self._spawner.cost)
-        return is_time or self._launch.per_test or not self._admits(within, following)
+        if within.is_replay:
+            return False
+        if self._may_not_start(within):
+            return following in self._incomplete or self._sharding.can_cut(last, following)
+        return self._sharding.ends_process(last, following, seconds, self._spawner.cost)
+
+    # The deadline
+
+    def _is_past(self, moment: float, within: Round) -> bool:
+        """First attempts end early enough for the retries of the failures so far."""
+        return within.is_first and CLOCK.now() + self._seconds_for_retries() > moment
+
+    def _seconds_for_retries(self) -> float:
+        seconds = self._retries.expected_seconds
+        return seconds + self._spawner.import_seconds if seconds else 0
+
+    def _may_not_start(self, within: Round) -> bool:
+        has_had_its_time = self._is_out_of_time or self._time.spent > self._most_seconds
+        return (within.is_first and has_had_its_time) or self._is_past(self._deadline.last_start, within)
+
+    def _run_out_of_time(self) -> None:
+        self._is_out_of_time = True
+        self._retries.exits.is_seen = True  # or a process would be started only to see it
+
+    # Results
 
     def _report(self, within: Round, test: str, attempt: Result, history: list[str]) -> None:
         record, before = self._record, self._record.tests[test]
         is_late = attempt.outcome is Outcome.TIMEOUT and self._time.left <= 0
         if is_late and before.attempts:
             return  # the time for retries is over, so its last outcome stands
-        if (xfail := self._decisions.get(test, {}).get("xfail")) and not (before.attempts and before.outcome.counts):
-            attempt = overrule(self._decisions[test], attempt)
+        decision = self._suite.decisions.get(test, {})
+        if "xfail" in decision and not (before.attempts and before.outcome.counts):
+            attempt = overrule(decision, attempt)
             if attempt.outcome is Outcome.PASSED and not before.attempts:
-                self._journal.note(f"stale rule: {record.label} {test} passed despite xfail: {xfail}")
+                self._journal.note(f"stale rule: {record.label} {test} passed despite xfail: {decision['xfail']}")
         if attempt.outcome.counts and was_wrong(test, attempt):
             self._sightings.note(test, history, test in within.retried, forked=not within.new_interpreter)
         weighed = self._retries.weigh(test, attempt, before, history, within)
-        self._journal.attempt(record, test, weighed or attempt, decisive=weighed is not None)
+        self._journal.attempt(record, test, weighed or attempt, is_decisive=weighed is not None)
         if attempt.outcome is Outcome.TIMEOUT:
             self._spawner.stop_forking()
         if is_late:
             self._retries.give_up(test)  # it has used up its suite's time
         self._sharding.count(attempt.seconds)
         self._last_result = time.monotonic()
-        self._context.progress[self._suite.name] = min(1, self._sharding.finished / len(record.tests))
+        self._context.progress[record.name] = min(1, self._sharding.finished / len(record.tests))
 
-    def _review(self, within: Round, run: BatchRun) -> None:
-        journal, record, end = self._journal, self._record, run.bad_end
+    def _record_exit(self, within: Round, run: BatchRun) -> None:
+        journal, record, end, exits = self._journal, self._record, run.bad_end, self._retries.exits
         if end and (end.outcome is Outcome.ERROR or record.status is Status.DECLINED):
-            journal.status(record, Status.BROKEN, end.message)
-            self._exits.is_seen = True
+            journal.add(events.Broke(record.key, end.message))
+            exits.is_seen = True
         elif end:
             journal.attempt(record, EXIT, end)
-            self._exits.ended_badly(run.history, within)
-        elif run.ended_well and self._exits.ended_well(run.history, within):
+            exits.ended_badly(run.history, within)
+        elif run.ended_well and exits.ended_well(run.history, within):
             journal.attempt(record, EXIT, Result(Outcome.PASSED))
-        elif run.ended_well and within.is_first and not any(record.tests[test].needs_replay for test in run.history):
-            journal.settle(record, [test for test in run.history if record.tests[test].attempts])
+        elif run.ended_well and within.is_first:
+            holding = [test for test in retries.settled(run.history, record.tests) if test not in self._incomplete]
+            journal.add(events.Settled(record.key, holding))
+
+    # Retries
+
+    async def _retry(self, retry: Round) -> None:
+        if retry.exclusive:
+            await self._spawner.close()  # the wait for an empty machine can be long
+        async with (ticket := self._suite.ticket(BEGUN, retry.exclusive)) as grant:
+            if retry.is_replay or retry.exclusive or not retry.tests:
+                await self._retry_unsplit(retry, grant)
+            else:
+                await self._run_shards(retry, deque(retry.tests), ticket)
+
+    async def _retry_unsplit(self, retry: Round, grant: Grant) -> None:
+        if retry.is_replay and retry.tests and EXIT not in retry.retried:
+            never_run = {EXIT, *self._suite.ruled("skip"), *self._unstarted}
+            rest = self._sharding.rest_of_group(retry.tests, self._record.tests)
+            retry = replace(retry, tests=[*retry.tests, *(test for test in rest if test not in never_run)])
+        if retry.is_replay or not retry.tests:
+            await self._run_process(retry, deque(retry.tests), grant, 0)
+        else:
+            await self._drain(retry, deque(retry.tests), grant, 0)
+
+    def _should_settle_early(self) -> bool:
+        """fail_fast needs to know at once. A suite that holds a lock or the machine cannot have a second process."""
+        need = self._suite.need
+        if not self._context.settings.fail_fast or self._is_settling or need.lock or need.alone:
+            return False
+        return any(not self._record.tests[test].is_final for test in self._retries.early_failures())
+
+    async def _settle_early(self, like: Grant) -> None:
+        async with self._context.pool.beside(like) as grant:
+            while self._time.left > 0 and (retry := self._retries.early_round(self._spawner.can_fork)):
+                await self._retry_unsplit(retry, grant)
+            exhausted = self._retries.exhausted()
+            wrong = [test for test in confirm.suspects(self._record) if test in exhausted]
+            await confirm.Confirmation(self._suite, grant, self._sightings).run(wrong)
+        self._journal.add(events.RetriesEnded(self._record.key, exhausted))
+        self._is_settling = self._time.left <= 0
+
+    async def _confirm(self) -> None:
+        """Run the wrong results under other conditions. A flaky rule says that a test may be wrong by chance."""
+        results, by_chance = self._record.tests, self._suite.ruled("flaky")
+        tests = [
+            test for test in confirm.suspects(self._record) if results[test].outcome.counts or test not in by_chance
+        ]
+        if not tests:
+            return
+        await self._spawner.close()
+        self._time.renew()
+        async with self._suite.ticket(BEGUN, alone=not self._retries.exclusive.isdisjoint(tests)) as grant:
+            await confirm.Confirmation(self._suite, grant, self._sightings).run(tests)

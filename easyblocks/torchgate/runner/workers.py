@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import shutil
 import socket
@@ -15,9 +16,9 @@ from pathlib import Path
 from torchgate import worker
 from torchgate.runner.clock import CLOCK
 from torchgate.runner.model import Launch
-from torchgate.runner.process import Process
+from torchgate.runner.process import Process, ending
 from torchgate.util.errors import UsageError
-from torchgate.worker.protocol import Call, Setup
+from torchgate.worker.protocol import Call, Exit, Preload, Ready, Setup
 
 BOOT = Path(worker.__file__).with_name("boot.py")
 LONGEST_TMPDIR = 32  # a Unix socket's path has 107 bytes, and multiprocessing adds about 40 to ours
@@ -116,3 +117,41 @@ def _short_path(folder: Path) -> Path:
             (link := Path(parent, folder.name)).symlink_to(folder)
             return link
     return folder
+
+
+class ForkServer:
+    def __init__(self, workers: Workers, guess: Launch) -> None:
+        """Starts on the imports at once, while the suites are still being discovered."""
+        self._start = functools.partial(workers.start, log=workers.scratch / "fork-server.log")
+        self._guess, self._process = guess, self._start(guess)
+        self._launch: Launch | None = None
+
+    async def prepare(self, launch: Launch | None, gpus: int, timeout: float) -> str:
+        """Finish the imports that depend on the command line and the environment. Returns why it cannot serve them."""
+        if launch is None:
+            await self._process.stop()
+            return ""
+        if list(launch.command.flags) != list(self._guess.command.flags):
+            await self._process.stop()
+            self._process = self._start(Launch(self._guess.function, launch.command))
+        self._process.send(Preload(gpus))
+        self._process.send(launch.command)
+        answer = await self._process.next(timeout)
+        if isinstance(answer, Ready) and not answer.obstacle:
+            self._launch = launch
+            return ""
+        await self._process.stop()
+        if isinstance(answer, Exit):
+            last = answer.output.strip().rpartition("\n")[2]
+            return f"it ended with {ending(answer)}{last and ': '}{last[:300]}"
+        return answer.obstacle if isinstance(answer, Ready) else f"its imports took more than {timeout:g} s"
+
+    def process_for(self, launch: Launch) -> tuple[Process | None, str]:
+        """Or else the reason, unless ``prepare`` has given one for all suites."""
+        if self._launch is None:
+            return None, ""
+        if self._process.exit:
+            return None, f"the fork server ended with {ending(self._process.exit)}"
+        if launch.import_key != self._launch.import_key:
+            return None, "the command line or the environment is not the fork server's"
+        return self._process, ""

@@ -185,7 +185,9 @@ class Cluster:
         fewest = min(losses[node] for node in within.nodes)
         idle = (node for node in within.nodes if node not in busy and losses[node] == fewest)
         # A step would inherit the job's request, which is for all nodes or for one task of many.
-        size = ["--nodes=1", "--ntasks=1", *[f"--gpus={within.gpus}"] * bool(within.gpus)]
+        size = ["--nodes=1", "--ntasks=1"]
+        if within.gpus:
+            size.append(f"--gpus={within.gpus}")
         for task, node in zip(list(self._waiting), idle):
             script, log = self._waiting.pop(task)
             place = [f"--jobid={within.job}", f"--nodelist={node}", "--overlap", f"--immediate={STEP_WAIT}"]

@@ -26,8 +26,8 @@ def load(suite: Suite, node: Machine, may_split: bool = True) -> Load:
     need = grant.need
     lock = None if (need.lock or "").startswith(PORT) else need.lock
     gpus = need.gpu_shares * len(grant.gpus) / (GPU_SHARES * node.gpus or 1)
-    may_split &= suite.divisible and not suite.in_order and isinstance(suite.start, Launch)
-    parts = max(1, int(suite.seconds // LEAST_PART) * may_split)
+    may_split &= suite.divisible and isinstance(suite.start, Launch)
+    parts = max(1, int(suite.seconds // LEAST_PART)) if may_split else 1
     return Load(suite.seconds * max(need.cores / node.cores, gpus, bool(lock)), lock, parts)
 
 

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Callable
 
 from torchgate.config.request import Request
+from torchgate.store.fingerprint import WRAPPERS
 
 ARRIVED, REMARK = "torchgate: task on", "torchgate: note: "
 REFUSED = 2  # the script's exit code if its node lacks something
-WRAPPERS = "rpath_wrappers"  # under --rpath, EasyBuild puts a folder of this one on the PATH for each compiler
 SEARCHED = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH")
 SCRIPT = """#!/bin/sh
 folder={prefix}-${{1:-$SLURM_ARRAY_TASK_ID}}

@@ -2,36 +2,47 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import itertools
 import os
+import platform
 import re
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchgate.util.secrets import is_secret
+from torchgate.util import disk
+from torchgate.util.secrets import Secrets, is_secret
 
-LARGE = 4 << 20  # a file above this is known by its size and time, since a build can have gigabytes of them
+LARGE = 4 << 20  # a file above this is known by its size, its time and its start, since there can be gigabytes of them
+START = 16 << 10  # bytes; a program or a library has its build id there
 MOST_FILES = 500_000  # past this no result is kept
 CACHES = ("__pycache__", ".git", ".hg", ".svn", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache")
 # What marks a folder of packages, which have records, or of results.
 NOT_INPUTS = ({"pyvenv.cfg"}, {"conda-meta"}, {"journal.jsonl", "summary.txt"})
 EXECUTABLE = " (executable)"
 CODE = (".py", ".ini", ".toml", ".cfg", ".cmake")  # if such a file appears during a run, someone has edited the tests
-# A variable matters if the tests name it, or if a library is known to read it; unless it only describes a session.
-QUOTED_NAME = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
-SHELL_NAME = re.compile(rb"\$(?:ENV)?\{?([A-Z][A-Z0-9_]+)")
-READ_BY_LIBRARIES = re.compile(
-    r"(PYTORCH|TORCH|ATEN|C10|OMP_|KMP|GOMP|MKL|OPENBLAS|FLEXIBLAS|ONEDNN|DNNL|NCCL|GLOO|UCX|CUDA|CUBLAS|CUDNN|NVIDIA"
-    r"|HIP|HSA|ROCM|ROCBLAS|MIOPEN|TRITON|PYTEST)\w*|LD_PRELOAD|LOADEDMODULES"
-    r"|PYTHON(OPTIMIZE|WARNINGS|DEVMODE|UTF8|IOENCODING|MALLOC|SAFEPATH|NOUSERSITE)"
+# The variables that are known not to matter. Those of Slurm never reach the tests.
+OF_A_SESSION = re.compile(
+    r"HOME|USER(NAME)?|LOGNAME|SHELL|SHLVL|_|(OLD)?PWD|MAIL|TE?MP(DIR)?|HOST(NAME)?|KRB5CCNAME|MAX_JOBS"
+    r"|(COLOR)?TERM|TERM_\w+|TERMCAP|DISPLAY|COLUMNS|LINES|PS[1-4]|PROMPT_\w+|HIST\w+|LS_COLORS|LESS\w*|PAGER|EDITOR"
+    r"|(SSH|XDG|DBUS|SUDO|SYSTEMD|VSCODE|MOTD)_\w+|TMUX\w*|STY|WINDOW\w*|XAUTHORITY|INVOCATION_ID|JOURNAL_STREAM"
+    # A shell's functions, the books of the modules tool, and EasyBuild's options
+    r"|BASH_FUNC_.*|_ModuleTable\w*|_*LMOD_\w+|__MODULES_\w+|MODULEPATH|_LMFILES_|EASYBUILD_\w+"
+    # A batch job, and which of the node's GPUs it got
+    r"|(PBS|LSB|LSF|LS|SGE|OAR|FLUX|COBALT|JOB|SALLOC|HYDRA|I_MPI_HYDRA|_CONDOR)_\w+|ENVIRONMENT|NSLOTS|NHOSTS|QUEUE"
+    r"|(OMPI|PRTE)_MCA_plm_\w+|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
+    # A job of a CI system
+    r"|(CI|GITLAB|GITHUB|RUNNER|JENKINS|HUDSON|RUN|BUILDKITE)_\w+|BUILD_(ID|NUMBER|TAG|URL|DISPLAY_NAME)"
+    r"|EXECUTOR_NUMBER|NODE_(NAME|LABELS)|PYTEST_XDIST_\w+"
 )
-SESSION_VARIABLES = re.compile(
-    r"HOME|USER(NAME)?|LOGNAME|SHELL|TERM|DISPLAY|HOST(NAME)?|(OLD)?PWD|TE?MP(DIR)?|(PYTHON|LD_LIBRARY_)?PATH"
-    r"|MAX_JOBS|SHLVL|PYTHONHASHSEED|XDG_\w+|\w+_VISIBLE_DEVICES"
-)
+JOB_IDS = ("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_ARRAY_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID", "SLURMD_NODENAME")
+SHORTEST_ID = 3  # characters; a shorter one is in too many values by chance
+# These are known by what they lead to, and not by their text.
+SEARCHED = {"PATH": "programs", "LD_LIBRARY_PATH": "libraries", "LIBRARY_PATH": "libraries"}
+WRAPPERS = "rpath_wrappers"  # under --rpath, each run of EasyBuild makes such a folder on the PATH
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,8 @@ class Inputs:
             if outputs.fullmatch(name) or path.name in CACHES:
                 continue
             if not path.is_dir() or (real := path.resolve()) in seen:
-                yield from [(name, path)] if path.is_file() or path.is_symlink() else []
+                if path.is_file() or path.is_symlink():
+                    yield name, path
             elif real not in left_out and os.access(path, os.R_OK):
                 seen.add(real)
                 members, prefix = sorted(os.listdir(path), reverse=True), "" if name == "." else f"{name}/"
@@ -59,45 +71,89 @@ class Inputs:
 
 
 def of_text(text: str, temporary: Sequence[Path]) -> str:
-    for folder in temporary:
-        text = text.replace(str(folder), "")
-    return _digest(os.fsencode(text))
+    return _digest(os.fsencode(_without(text, temporary)))
 
 
-def of_files(files: Iterator[tuple[str, Path]]) -> tuple[dict[str, str], set[str]]:
-    """The digest of each, and the variables that they name."""
-    digests, variables = {}, set[str]()
+def of_files(files: Iterator[tuple[str, Path]]) -> dict[str, str]:
+    digests = {}
     for name, path in itertools.islice(files, MOST_FILES):
-        digests[name] = _digest(content := _content(path))
-        if b"environ" in content or b"getenv" in content:
-            variables.update(name.decode() for name in QUOTED_NAME.findall(content))
-        if content.startswith(b"#!/") or name.endswith((".sh", "CTestTestfile.cmake")):
-            variables.update(name.decode() for name in SHELL_NAME.findall(content))
+        digests[name] = _digest(_content(path))
         if os.access(path, os.X_OK):
             digests[name + EXECUTABLE] = ""
     if next(files, None):
         digests[f"one of more than {MOST_FILES} files"] = uuid.uuid4().hex
-    return digests, variables
+    return digests
 
 
 def written(files: Iterator[tuple[str, Path]], before: Mapping[str, str]) -> dict[str, str]:
     """What the tests have added, so that a later run does not take it for a change."""
     new = ((name, path) for name, path in itertools.islice(files, MOST_FILES) if name not in before)
-    return of_files((name, path) for name, path in new if not name.endswith(CODE))[0]
+    return of_files((name, path) for name, path in new if not name.endswith(CODE))
 
 
-def of_variables(env: Mapping[str, str], named: set[str], temporary: Sequence[Path]) -> dict[str, str]:
-    read = (name for name in env if name in named or READ_BY_LIBRARIES.fullmatch(name))
-    lasting = (name for name in read if not SESSION_VARIABLES.fullmatch(name) and not is_secret(name, env[name]))
-    return {name: of_text(env[name], temporary) for name in lasting}
+def of_loaded(path: str) -> str:
+    """Of a library, a module, or a package with its data."""
+    files = disk.walk(Path(path), CACHES.__contains__) if os.path.isdir(path) else [Path(path)]
+    return _of_all(((os.path.relpath(file, path), file) for file in itertools.islice(files, MOST_FILES)), LARGE)
 
 
-def _content(path: Path) -> bytes:
+def of_environment(
+    env: Mapping[str, str], job: Mapping[str, str], temporary: Sequence[Path], secrets: Secrets
+) -> dict[str, str]:
+    """Of the tests' variables, less the id, the node and the temporary folder that the variables of the job name."""
+    ids = [each for each in (platform.node(), *map(job.get, JOB_IDS)) if each and len(each) >= SHORTEST_ID]
+    own = re.compile("|".join(rf"(?<![^\W_]){re.escape(each)}(?![^\W_])" for each in ids) or "(?!)")
+    tmpdir = Path(job.get("TMPDIR", ""))
+    folders = [*temporary, tmpdir] if len(tmpdir.parts) > 2 else temporary
+    digests = {}
+    for name, value in secrets.masked(env).items():
+        if name in SEARCHED:
+            digests[f"the {SEARCHED[name]} on {name}"] = _of_search_path(env[name], SEARCHED[name], temporary)
+        elif not OF_A_SESSION.fullmatch(name) and not is_secret(name, env[name]):
+            entries = dict.fromkeys(value.split(":")) if name.endswith("PATH") else [value]
+            digests[name] = _digest(os.fsencode(own.sub("", _without(":".join(entries), folders))))
+    return digests
+
+
+def _of_search_path(value: str, sort: str, temporary: Sequence[Path]) -> str:
+    """Of the first program or library of each name. A temporary folder's are new in each run."""
+    found: dict[str, Path] = {}
+    for folder in map(Path, dict.fromkeys(value.split(":"))):
+        is_new = WRAPPERS in folder.parts or any(map(folder.resolve().is_relative_to, temporary))
+        if is_new or not folder.is_absolute():
+            continue
+        with contextlib.suppress(OSError):
+            for path in folder.iterdir():
+                is_wanted = os.access(path, os.X_OK) if sort == "programs" else re.search(r"\.(so|a$)", path.name)
+                if is_wanted and os.path.isfile(path):
+                    found.setdefault(path.name, path)
+    return _of_all(sorted(found.items()), START)
+
+
+def _of_all(files: Iterable[tuple[str, Path]], large: int) -> str:
+    total = hashlib.sha256()
+    for name, path in files:
+        total.update(os.fsencode(name) + b"\0")
+        with contextlib.suppress(OSError):
+            total.update(_content(path, large))
+    return total.hexdigest()[:16]
+
+
+def _without(text: str, folders: Sequence[Path]) -> str:
+    for folder in sorted(map(str, folders), key=len, reverse=True):
+        text = text.replace(folder, "")
+    return text
+
+
+def _content(path: Path, large: int = LARGE) -> bytes:
     if not path.is_file():
         return os.fsencode(os.path.relpath(path.resolve(), path.parent))
     status = path.stat()
-    is_read = status.st_size <= LARGE and os.access(path, os.R_OK)
-    return path.read_bytes() if is_read else f"{status.st_size} {status.st_mtime_ns}".encode()
+    stamp = f"{status.st_size} {status.st_mtime_ns}".encode()
+    if not os.access(path, os.R_OK):
+        return stamp
+    with path.open("rb") as file:
+        return file.read() if status.st_size <= large else stamp + file.read(START)
 
 
 def _digest(content: bytes) -> str:

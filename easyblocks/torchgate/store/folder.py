@@ -12,15 +12,14 @@ from pathlib import Path
 from torchgate.formats.reports import json_report, text
 from torchgate.model import unfinished
 from torchgate.model.parts import joined
-from torchgate.model.results import GOING, Results
+from torchgate.model.results import Results, State
 from torchgate.store import journal, pulse
 from torchgate.util.errors import OtherRun, UsageError
 
 RESULTS, SUMMARY, LOGS, REFERENCE = "results.json", "summary.txt", "logs", "reference"
 TASKS, STAGE = "tasks", "stage"  # while there are tasks on other nodes
-REQUEST = "request.pickle"  # in a task's folder
+REQUEST = "request.json"  # in a task's folder
 LEAST_SPACE = 16 << 20
-DEAD = "the runner was killed, or its node was lost"
 
 
 class Mode(Enum):
@@ -80,7 +79,7 @@ def save(out: Path, results: Results, names: Iterable[str] = (RESULTS, SUMMARY))
 
 def copy(out: Path, target: Path) -> None:
     """Without the requests of tasks that are left, which may hold secrets."""
-    shutil.copytree(out, target, symlinks=True, ignore=shutil.ignore_patterns(REQUEST))
+    shutil.copytree(out, target, symlinks=True, ignore=shutil.ignore_patterns("request.*"))
 
 
 def load(path: Path) -> Results:
@@ -95,7 +94,7 @@ def load(path: Path) -> Results:
     if not runner or runner.is_ours:  # a run may have the results that it replaces as its baseline
         return unfinished.shown(results)
     # Until a runner has begun, the journal is that of the run before it.
-    return unfinished.shown(with_tasks(file.parent, results), GOING if runner.is_alive else DEAD)
+    return unfinished.shown(with_tasks(file.parent, results), State.GOING if runner.is_alive else State.DEAD)
 
 
 def shares(out: Path) -> list[Path]:

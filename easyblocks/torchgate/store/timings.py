@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchgate.model.operators import parts
-from torchgate.model.results import EXIT, LISTING, UNLISTED, Outcome, Results, Status, SuiteResult
+from torchgate.model.results import EXIT, LISTING, Outcome, Results, Status, SuiteResult
 
 FORMAT = 1
 SLOW = 0.5  # seconds; a test that takes this long, and five times its suite's median, is known by name
@@ -82,10 +82,10 @@ def learn(path: Path, results: Results) -> None:
     if (document := _read(path)) is None:
         return
     for name, variants in results.by_name().items():
-        if not results.sample and name not in results.parts and all(map(_is_whole, variants)):
+        if not results.sample and name not in results.selection.parts and all(map(_is_whole, variants)):
             timing = measure(variants)
             document["suites"][name], document["tests"][name] = timing[:2], timing[2:]
-        if failed := _still_failing(document["failed"].pop(name, []), variants, bool(results.sample)):
+        if failed := _still_failing(document["failed"].pop(name, []), variants):
             document["failed"][name] = failed[:MOST_FAILURES]
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -98,13 +98,12 @@ def _is_whole(suite: SuiteResult) -> bool:
     return bool(suite.spans) and suite.status in (Status.RAN, Status.DECLINED) and not suite.tally()[Outcome.NOT_RUN]
 
 
-def _still_failing(earlier: list[str], variants: Sequence[SuiteResult], is_sample: bool) -> list[str]:
-    """A test that was only too slow for a budget would otherwise be in every sample."""
-    doubtful = (Outcome.NOT_RUN, Outcome.TIMEOUT) if is_sample else (Outcome.NOT_RUN,)
-    failed = [test for each in variants for test, result in each.failures().items() if result.outcome not in doubtful]
-    broken = [LISTING for each in variants if each.status is Status.BROKEN and each.reason != UNLISTED]
+def _still_failing(earlier: list[str], variants: Sequence[SuiteResult]) -> list[str]:
+    failed = [test for each in variants for test, its in each.failures().items() if its.outcome is not Outcome.NOT_RUN]
+    broken = [LISTING for each in variants if each.status is Status.BROKEN]
     seen = {test for each in variants for test, result in each.tests.items() if result.attempts}
-    seen.update([LISTING, EXIT] * all(map(_is_whole, variants)))
+    if all(map(_is_whole, variants)):
+        seen.update([LISTING, EXIT])
     return list(dict.fromkeys([*broken, *failed, *(test for test in earlier if test not in seen)]))
 
 

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -164,11 +163,9 @@ class Checker:
         neutral = [replace(rule, when=Condition(), action="flaky", value=0) for rule in rules]
         plan = gate.plan(self._request(neutral, []))
         named = [each.name for each in plan.suites if any(r.tests for r in plan.policy.for_suite(each.name).rules)]
-        notes = plan.policy.remarks()
         if named:
-            with tempfile.TemporaryDirectory() as out:
-                notes = gate.run(self._request(neutral, named), Path(out)).notes
-        yield from (f"dead rule: {note}" for note in notes if "matched nothing" in note)
+            plan = gate.list_tests(self._request(neutral, named))
+        yield from (f"dead rule: {remark}" for remark in plan.policy.dead_rules())
 
     def _request(self, rules: list[Rule], suites: list[str]) -> Request:
         assert self._folder and self._python
@@ -180,7 +177,7 @@ class Checker:
         when = patches.read(path).when
         if self._folder and when.unknowns(Facts(pytorch=pytorch.tree_version(self._folder))) is not None:
             tree = self._folder.parent
-            if not patches.fits(path, tree) and not patches.fits(path, tree, reverse=True):
+            if fit.of_file(path, tree) not in (fit.APPLIES, fit.UPSTREAM):
                 yield f"the patch does not apply to {tree}"
 
     def _release(self) -> list[str] | None:

@@ -46,12 +46,12 @@ def pack(results: Results, out: Path) -> Path:
 
 
 def _files(results: Results) -> Iterator[tuple[str, Path]]:
-    kind = KINDS[results.kind]
-    inputs = kind.inputs(tests := kind.folder(Path(results.source)))
-    globs = ALSO_READ + ALSO_READ_FOR_CUDA * (results.facts.get("accelerator") == "cuda")
+    kind = KINDS[results.origin.kind]
+    inputs = kind.inputs(tests := kind.folder(Path(results.origin.source)))
+    globs = ALSO_READ + ALSO_READ_FOR_CUDA if results.origin.facts.get("accelerator") == "cuda" else ALSO_READ
     more = [*filter(Path.is_file, tests.parent.iterdir()), *(p for glob in globs for p in tests.parent.glob(glob))]
     for name, path in Inputs([*inputs.paths, *sorted(set(more) - set(inputs.paths))], inputs.outputs).files([]):
-        if name not in results.written:
+        if name not in results.fingerprint.written:
             yield os.path.normpath(f"test/{name}"), path
 
 
@@ -103,5 +103,7 @@ def request(archive: Path, tree: Path, python: str, environ: Mapping[str, str], 
     inherited = {name: text for name, text in then.inherited.items() if invocation.CHOOSE_TESTS.fullmatch(name)}
     baseline = Override(Layer.COMMAND_LINE, "the installation", {"baseline": str(archive.parent)})
     today = replace(today, overrides=[baseline, *today.overrides])
-    made = invocation.request(replace(then, python=python, inherited=inherited), results.kind, tree, environ, today)
+    made = invocation.request(
+        replace(then, python=python, inherited=inherited), results.origin.kind, tree, environ, today
+    )
     return replace(made, kept_tests=str(archive))

@@ -15,13 +15,14 @@ from torchgate.config.rules.files import Configuration
 from torchgate.config.rules.model import Rule
 from torchgate.config.rules.policy import Policy
 from torchgate.formats.reports.wording import clock, printable
-from torchgate.model.results import Results
+from torchgate.kinds.topics import Topic
 from torchgate.model.verdict import plural
 from torchgate.pipeline import budget
 from torchgate.pipeline.plan import Plan
 from torchgate.runner.model import Suite
 from torchgate.runner.schedule import Machine
 from torchgate.slurm import shares
+from torchgate.store.timings import NOT_TIMED
 
 FORMAT = 1
 WITHOUT_TREE = "every suite that the tree and the profile select, less those below; with --source they are named"
@@ -63,25 +64,25 @@ def expected_seconds(suites: Sequence[Suite], machine: Machine) -> float:
 
 
 def _sample(plan: Plan) -> list[View]:
-    settings, musts = plan.settings, budget.required(plan, None, Results())
-    chosen = budget.share(plan.suites, settings.budget or 0, plan.machine.cores, settings.seed, musts)
-    return [_quota(suite) for suite in reversed(chosen)]
+    chosen = budget.share(plan, plan.suites, budget.suspects(plan, None))
+    return [_share(suite, plan) for suite in reversed(chosen)]
 
 
-def _quota(suite: Suite) -> View:
-    timing, tests = suite.timing, suite.timing.tests
+def _share(suite: Suite, plan: Plan) -> View:
+    timing = plan.timings.get(suite.name, NOT_TIMED)
+    tests = timing.tests
     if tests and suite.seconds < timing.seconds:
         tests = min(tests, max(1, int((suite.seconds - timing.listing) / timing.pace)))
     return {
         "name": suite.name,
-        "topic": suite.topic,
+        "topic": plan.topics.get(suite.name, Topic()).name,
         "seconds": round(suite.seconds),
         "tests": tests,
         "of": timing.tests,
     }
 
 
-def _quota_line(suite: View) -> str:
+def _share_line(suite: View) -> str:
     tests = f"up to {suite['tests']} of {suite['of']} tests" if suite["of"] else "as far as the time allows"
     return f"{suite['name']}{suite['topic'] and ', for '}{suite['topic']}: {suite['seconds']} s, {tests}"
 
@@ -128,7 +129,7 @@ def as_text(plan: View) -> Iterator[str]:
             f"[{', '.join(rule['depends_on'])}] {_rule_line(rule)}" for rule in plan["rules"] if rule["depends_on"]
         ],
         "Skip patches": plan["patches"],
-        "The budget covers": list(map(_quota_line, plan["sample"] or ())),
+        "The budget covers": list(map(_share_line, plan["sample"] or ())),
         "Expected time of all the suites that run": [
             f"{clock(plan['seconds'])} on {plural(plan['settings']['jobs'], 'core')}"
         ]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torchgate.formats.reports import text, wording
 from torchgate.model import causes
-from torchgate.model.results import KILLED, Outcome, Results, Status
+from torchgate.model.results import Outcome, Results, State, Status
 from torchgate.model.verdict import judge, plural, short
 from torchgate.store import folder, pulse
 from torchgate.store.pulse import Pulse
@@ -28,13 +28,14 @@ def _lines(out: Path, results: Results) -> Iterator[str]:
         yield f"Time: {runner.time_left or 'too little is known to say how much is left'}"
     elif runner:
         yield f"DEAD: {_who(runner)}. Resume the run to finish it"
-        yield from [f"{plural(len(tasks), 'Slurm task')} of it still alive"] * bool(tasks)
-    elif results.interrupted == KILLED:
-        yield "DEAD: it has no end, and no runner gives a sign of life (version 0.1.0 gave none)"
+        if tasks:
+            yield f"{plural(len(tasks), 'Slurm task')} of it still alive"
+    elif results.state is State.KILLED:
+        yield "DEAD: it has no end, and no runner gives a sign of life"
     else:
         yield from [f"ENDED: {verdict.word}", *(f"Reason: {reason}" for reason in verdict.reasons[:MOST_LINES])]
-    names, unlisted = results.by_name(), set(results.unlisted or ())
-    is_whole = not results.wanted and not results.interrupted  # as a command that ran as it was written
+    names, unlisted = results.by_name(), set(results.unlisted)
+    is_whole = not results.selection.wanted and not results.interrupted  # as a command that ran as it was written
     finished = sum(is_whole or all(suite.done for suite in names[name]) for name in names.keys() - unlisted)
     yield f"Suites: {finished} of {len(names.keys() | unlisted)} finished"
     yield f"Tests: {results.tally()[Outcome.PASSED]} passed, {wording.counts(results, verdict)}"
@@ -61,13 +62,15 @@ def _failures(results: Results) -> Iterator[str]:
     for suite in results.suites.values():
         if suite.status is Status.BROKEN:
             yield f"{suite.label}: broken: {wording.why_broken(suite)}"
-        retry = " [retries are not over]" if results.is_going and not suite.done and results.retries else ""
+        may_retry = results.is_going and results.fingerprint.retries > 0
         for test, result in suite.failures().items():
             if result.outcome is not Outcome.NOT_RUN:
+                retry = " [retries are not over]" if may_retry and result.awaits_retry else ""
                 why = causes.summary(test, result)[: text.LONGEST_REASON]
                 yield f"{suite.label} {short(test)}: {result.outcome.value}: {why}{retry}"
 
 
 def _section(title: str, lines: list[str]) -> Iterator[str]:
     yield from text.section(title, lines[:MOST_LINES], MOST_LINES)
-    yield from [f"  ... and {len(lines) - MOST_LINES} more"] * (len(lines) > MOST_LINES)
+    if len(lines) > MOST_LINES:
+        yield f"  ... and {len(lines) - MOST_LINES} more"

@@ -24,9 +24,13 @@ class Channel:
         self._buffer = bytearray()
         self._owner = getpid()
 
+    @property
+    def is_ours(self) -> bool:
+        return getpid() == self._owner
+
     def exit_if_forked(self, code: int = 0) -> None:
         """A test forked, and its child fell back into the test loop. Only the original may take orders and report."""
-        if getpid() != self._owner:
+        if not self.is_ours:
             _exit(code)
 
     def send(self, message: Message) -> None:

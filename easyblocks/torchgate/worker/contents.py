@@ -1,4 +1,4 @@
-"""Digests of what is installed in the tested Python, which do not depend on where or when it was installed."""
+"""What a process of the tested Python has loaded, and digests of what is installed, wherever and whenever that was."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ import importlib.metadata
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 HELPERS = "torch/testing/_internal"  # patches to the tests change these, so they are no part of the build
 ON_THE_PATH = "the code on Python's path"
-SANDCASTLE = "SANDCASTLE"
-SAMPLE = 1 << 20  # bytes from each end of a library; the whole is gigabytes, and pip's record covers it
+PACKAGE = "the package "
+STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + "/"
 
 
 def of_torch() -> str:
@@ -24,16 +23,31 @@ def of_the_rest() -> dict[str, str]:
     digests = {HELPERS: _digest(_files(HELPERS), [])}
     for each in importlib.metadata.distributions():
         if "Name" in (data := each.metadata):
-            digests.setdefault(f"the package {data['Name']}", _digest([], [data["Version"], *_record(each)]))
-    # Releases before 0.3.0 always set it and kept no digest of it, so it is its absence that is recorded.
-    if os.environ.get(SANDCASTLE) != "1" and _helpers_read(SANDCASTLE):
-        digests[SANDCASTLE] = "off"
+            digests.setdefault(PACKAGE + data["Name"], _digest([], [data["Version"], *_record(each)]))
     return {**digests, ON_THE_PATH: of_path(sys.path)}
 
 
-def _helpers_read(variable: str) -> bool:
-    helpers = (path for name, path in _files(HELPERS) if name == f"{HELPERS}/common_utils.py")
-    return any(variable.encode() in Path(path).read_bytes() for path in helpers)
+def libraries() -> set[str]:
+    """The paths of the code that this process has mapped."""
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        rows = (line.rstrip("\n").split(maxsplit=5) for line in maps)
+        return {row[5] for row in rows if "x" in row[1] and row[5:] and row[5].startswith("/")}
+
+
+def is_of_python(path: str) -> bool:
+    """Whether it is a part of the standard library."""
+    return path.startswith(STANDARD_LIBRARY) and "-packages/" not in path
+
+
+def loaded() -> set[str]:
+    """The libraries, packages and modules of this process, apart from torch, Python's own and ours."""
+    paths = libraries()
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__") if "." not in name else None
+        if isinstance(file, str) and not name.startswith(("_torchgate", "__")):
+            paths.add(os.path.realpath(os.path.dirname(file) if file.endswith("/__init__.py") else file))
+    torch = tuple(f"{os.path.realpath(path)}/" for path in getattr(sys.modules.get("torch"), "__path__", ()))
+    return {path for path in paths if not is_of_python(path) and not f"{path}/".startswith(torch)}
 
 
 def of_path(entries: Iterable[str]) -> str:
@@ -63,17 +77,17 @@ def _files(package: str, *left_out: str) -> Iterator[tuple[str, str]]:
     site = os.path.dirname(sys.modules["torch"].__path__[0])
     for folder, folders, names in os.walk(os.path.join(site, package)):
         place = os.path.relpath(folder, site)
-        folders[:] = sorted(name for name in folders if f"{place}/{name}" not in ("torch/include", *left_out))
-        code = (name for name in sorted(names) if name.endswith(".py") or ".so" in name)
-        yield from ((f"{place}/{name}", path) for name in code if os.path.isfile(path := os.path.join(folder, name)))
+        folders[:] = sorted(name for name in folders if name != "__pycache__" and f"{place}/{name}" not in left_out)
+        for name in sorted(names):
+            if os.path.isfile(path := os.path.join(folder, name)):
+                yield f"{place}/{name}", path
 
 
 def _digest(files: Iterable[tuple[str, str]], lines: list[str]) -> str:
     total = hashlib.sha256(repr(lines).encode())
     for name, path in files:
-        size = os.path.getsize(path)
+        total.update(repr((name, os.path.getsize(path))).encode())
         with open(path, "rb") as file:
-            total.update(repr((name, size)).encode() + file.read(SAMPLE))
-            file.seek(max(SAMPLE, size - SAMPLE))
-            total.update(file.read())
+            while data := file.read(1 << 20):
+                total.update(data)
     return total.hexdigest()[:16]

@@ -3,17 +3,61 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import gc
 import os
+import random
+import stat
 import sys
 import tempfile
 import time
 import warnings
 import weakref
+from typing import Any
 
 from . import gpus, keeper
 from .channel import Channel, M
 from .protocol import Fork, Message
+
+
+class Imports:
+    """Watches a suite's imports for state that its forked workers would share, or would lose."""
+
+    def __init__(self) -> None:
+        self._files = _open_files()
+        self._random = random.getstate()
+        self._has_drawn = self._has_exit_handler = False
+        self._real_register, atexit.register = atexit.register, self._register
+
+    def _register(self, *args: Any, **kwargs: Any) -> Any:
+        """A library's handlers clean up for one process. Those of the tests may remove what other workers need."""
+        caller = sys._getframe(1).f_code.co_filename
+        self._has_exit_handler |= caller.startswith(os.getcwd()) and "-packages/" not in caller
+        return self._real_register(*args, **kwargs)
+
+    def end(self) -> str:
+        """Returns why the workers cannot be forked from here, if so."""
+        atexit.register = self._real_register
+        self._has_drawn, self._random = random.getstate() != self._random, random.getstate()
+        if _open_files() - self._files:
+            return "the imports leave a file open"
+        return "the imports set an exit handler" if self._has_exit_handler else ""
+
+    def restore(self) -> None:
+        """A fork gives Python's generator a new seed, which is right only if the suite has not set its own."""
+        if self._has_drawn:
+            random.setstate(self._random)
+
+
+def _open_files() -> set[tuple[int, int]]:
+    """Those with a position or a peer, which all forks would have in common."""
+    found = set()
+    for fd in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            status = os.fstat(int(fd))
+            if not stat.S_ISCHR(status.st_mode):
+                found.add((status.st_dev, status.st_ino))
+    return found
 
 
 def obstacle() -> str:

@@ -71,9 +71,8 @@ def _enter_worker(setup: Setup, output: int, stacks: int) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):  # the kernel may allow less than the hard limit says
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    resource.setrlimit(
-        resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1])
-    )  # gigabytes for each crash
+    _, largest_core = resource.getrlimit(resource.RLIMIT_CORE)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, largest_core))  # or each crash would write gigabytes
     faulthandler.enable(stacks)
     faulthandler.register(DUMP_STACKS, stacks)
 
@@ -166,7 +165,7 @@ def _watch(worker: int, control: Channel, log: Log) -> tuple[int, resource.struc
         if pid:
             continue
         poller = select.poll()  # select() fails on the high descriptors that a suite's imports can leave us
-        for fd in [wakeup, *orders] + [log.pipe] * log.open:
+        for fd in [wakeup, *orders, log.pipe] if log.open else [wakeup, *orders]:
             poller.register(fd, select.POLLIN)
         for fd, _ in poller.poll():
             if fd == wakeup:

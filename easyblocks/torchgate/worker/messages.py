@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import re
+
+from . import comparisons
 
 LIMIT = 8000
 CUT = "\n[...]\n"
@@ -15,8 +16,6 @@ _TEST_FRAME = re.compile(
     re.MULTILINE,
 )
 _ERROR = re.compile(r"^(?:E +)?(?:\w+\.)*\w*Error:.*(?:\n.*){0,9}", re.MULTILINE)
-_NUMBER = r"([0-9]+\.?[0-9]*(?:e[-+]?[0-9]+)?|nan|inf)"
-_DIFFERENCE = re.compile(rf"(?:bsolute|elative) difference[a-z ]*: {_NUMBER}(?:.*up to {_NUMBER} allowed)?")
 _HANDLED = "During handling of the above exception, another exception occurred:"
 
 
@@ -26,9 +25,8 @@ def worse(first: str, second: str) -> str:
 
 
 def _excess(message: str) -> float:
-    found = _DIFFERENCE.findall(message)[-2:]  # the absolute and the relative one
-    ratios = [float(size) / float(allowed) if float(allowed or 0) else math.inf for size, allowed in found]
-    return min((math.inf if math.isnan(ratio) else ratio for ratio in ratios), default=0)
+    mismatch = comparisons.figures(comparisons.error(message))
+    return mismatch.excess() if mismatch else 0
 
 
 def shorten(message: str) -> str:
@@ -47,4 +45,5 @@ def _last_error(message: str) -> list[str]:
     last = max(_ERROR.finditer(message), key=lambda error: error.start(), default=None)
     if not last or last.start() >= len(message) - LIMIT // 4:
         return []
-    return [line[:LONGEST_LINE] for line in last[0].split("\n")] + [_HANDLED] * (_HANDLED in message[last.start() :])
+    lines = [line[:LONGEST_LINE] for line in last[0].split("\n")]
+    return [*lines, _HANDLED] if _HANDLED in message[last.start() :] else lines

@@ -182,6 +182,17 @@ class Missing(Message):
     test: str
 
 
+class Failing(Message):
+    """The current test has failed, and has yet to be torn down."""
+
+
+@dataclass
+class Loaded(Message):
+    """May come at any time."""
+
+    paths: list[str]  # of shared libraries, and of packages and modules at the top level
+
+
 @dataclass
 class Ended(Message):
     outcome: str

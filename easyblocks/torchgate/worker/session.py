@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import gc
@@ -14,12 +15,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from time import monotonic  # bound here, out of reach of tests that patch the clock
 from typing import Any, Callable, NamedTuple
 
-from . import forking, gpus, keeper
+from . import contents, forking, gpus, keeper
 from .channel import Channel
 from .messages import shorten, worse
-from .protocol import Batch, Broken, Command, Declined, Ended, Listed, Missing, Next, Started
+from .protocol import Batch, Broken, Command, Declined, Ended, Failing, Listed, Loaded, Missing, Next, Started
 
 RARE_COLLECTIONS = 200_003  # imports and listing make little garbage, yet spend a seventh of their time looking for it
+TELL_EVERY = 10  # seconds between looks at what is loaded
 SECRET_IN_A_NAME = 12  # characters; a shorter value may be a word that rules know a test by
 WORST_FIRST = ("timeout", "crashed", "failed", "error", "xfailed", "skipped", "flaky", "passed")
 FAILURES = WORST_FIRST[:4]
@@ -58,11 +60,15 @@ class Session:
         self._left_early = False  # whether the current test chose not to run to its end
         self._has_failed = False
         self.skipped_subtests = 0  # of the current test
+        self._told: set[str] = set()  # what the supervisor knows to be loaded
+        self._told_at = 0.0
+        self._imports = forking.Imports() if self.command.may_fork else None
         self._gc_threshold = gc.get_threshold()[0]
         gc.set_threshold(RARE_COLLECTIONS)
 
     def offer(self, tests: list[Test]) -> Iterator[Any]:
         """List the tests. Returns, perhaps in a forked process, the handles of those to run."""
+        obstacle = self._imports.end() if self._imports else ""
         for prepare in self.before_tests:
             prepare()
         if gc.get_threshold()[0] == RARE_COLLECTIONS:  # or else the suite has set its own
@@ -71,11 +77,26 @@ class Session:
         by_name = dict(zip(unique_names([test.name for test in tests]), tests))
         keeper.flush()
         serial = [name for name, test in by_name.items() if test.serial]
-        obstacle = forking.obstacle() if self.command.may_fork else ""
+        if self._imports:
+            obstacle = obstacle or forking.obstacle()
         can_fork = self.command.may_fork and not obstacle
+        self._tell_loaded()
         self._channel.send(Listed(list(by_name), serial, _fixture_spans(tests), can_fork, obstacle))
         self._channel, self.batch = forking.serve(self._channel, Batch)
+        if self._imports:
+            self._imports.restore()
+        atexit.register(self._tell_loaded, at_exit=True)
         return self._requested(by_name)
+
+    def _tell_loaded(self, at_exit: bool = False) -> None:
+        """A resumed run looks whether these have changed. A test may have patched anything that this needs."""
+        if at_exit and not self._channel.is_ours:
+            return
+        self._told_at = monotonic()
+        with contextlib.suppress(Exception):
+            if new := contents.loaded() - self._told:
+                self._channel.send(Loaded(sorted(new)))
+                self._told |= new
 
     def _requested(self, tests: dict[str, Test]) -> Iterator[Any]:
         while not self.stopped and (name := self._channel.receive(Next).test) is not None:
@@ -103,6 +124,8 @@ class Session:
         if outcome in FAILURES:
             self._channel.exit_if_forked(1)
             self.stopped |= self.batch.stop_at_failure
+            if self._current and self._seen.keys().isdisjoint(FAILURES):
+                self._channel.send(Failing())
             if cause != "test":
                 self._cause = cause
                 for earlier in self._seen.keys() & set(FAILURES):
@@ -131,6 +154,8 @@ class Session:
             case = "left early"  # which is not what failed
         again = self._has_failed and self._left_early and outcome in ("skipped", "xfailed")
         keeper.flush()
+        if (failed and not self._has_failed) or monotonic() > self._told_at + TELL_EVERY:
+            self._tell_loaded()  # in case the process does not get to its exit
         self._channel.send(Ended(outcome, message, seconds, self._cause, case, again))
         self._has_failed |= failed
         self._current = None
@@ -140,6 +165,7 @@ class Session:
             return
         if "_pytest.setupplan" in sys.modules:  # which only a run of pytest imports
             self.give_up("the suite ran pytest in a way that cannot be followed")
+        self._tell_loaded()
         self._channel.send(Declined(reason))
 
     def give_up(self, reason: str) -> None:

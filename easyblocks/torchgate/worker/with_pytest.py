@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import importlib.util
 import os
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from . import contents, forking, with_unittest
+from . import contents, with_unittest
 from .channel import Channel
-from .protocol import LIKE_THE_PROGRAM, Call, Command, Preload, Ready, Suites
+from .protocol import LIKE_THE_PROGRAM, Command, Suites
 from .session import Session, Test
 
 # Captured output is held in memory, and is lost in a crash. The other two would write in the tree, and take
@@ -76,27 +75,9 @@ def _name(path: str) -> str:
 def run(channel: Channel) -> None:
     """With the listing's own arguments, since naming the file would change pytest's configuration and collection."""
     session = Session(channel)
-    _run_file(session.command.args, lambda: session)
-
-
-def serve(channel: Channel) -> None:
-    """Import pytest's plugins and the first conftest files, and fork a worker for each file before any hook has run."""
-    channel.receive(Preload)
-    command = channel.receive(Command)
-    os.environ.update(command.env)
-
-    @functools.cache
-    def session() -> Session:
-        channel.send(Ready(forking.obstacle()))
-        return Session(forking.serve(channel, Call)[0])
-
-    _run_file(command.args, session)
-
-
-def _run_file(args: Sequence[str], session: Callable[[], Session]) -> None:
-    code = _in_project([*args, "--capture=no"], [_Files(session)])
-    if not session().listed:
-        session().give_up(f"pytest ended with exit code {code} before it had collected the tests")
+    code = _in_project([*session.command.args, "--capture=no"], [_Files(session)])
+    if not session.listed:
+        session.give_up(f"pytest ended with exit code {code} before it had collected the tests")
     sys.exit(code)
 
 
@@ -110,7 +91,7 @@ def _in_project(args: list[str], plugins: list[Any]) -> int:
 class _Files:
     """Keeps a run to one process, and to one file or none. Notes the other files that it would have collected."""
 
-    def __init__(self, session: Callable[[], Session] | None) -> None:
+    def __init__(self, session: Session | None) -> None:
         self._session, self._only = session, ""
         self.paths: list[str] = []
         self.python_path: list[str] = []
@@ -122,8 +103,8 @@ class _Files:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, None, None]:
         if self._session:
-            self._only = self._session().command.script
-            config.pluginmanager.register(Plugin(self._session()))
+            self._only = self._session.command.script
+            config.pluginmanager.register(Plugin(self._session))
         if hasattr(config.option, "numprocesses"):
             vars(config.option).update(numprocesses=0, dist="no", tx=[])
         files = ((arg, arg.partition("::")[0]) for arg in config.args)

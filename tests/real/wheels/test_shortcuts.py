@@ -2,7 +2,7 @@
 
 import re
 
-from torchgate.worker.pytorch.shortcuts import SHORTCUTS
+from torchgate.worker.pytorch.patches import SHORTCUTS
 
 HELPERS = '''
 from unittest import mock
@@ -104,5 +104,6 @@ def test_each_shortcut_takes_effect(tree, version):
     assert "world size is 0" in tests.pop("NoRanks.test_forked_ranks")["message"]
     assert {name: test.get("message") for name, test in tests.items() if test["outcome"] != "passed"} == {}
     assert len(tests) == len(names)
+    assert not [note for note in run.notes if "does not fit" in note]
     log = (run.out / run.suite("test_indivisible")["log"]).read_text()
     assert set(re.search(r"\[torchgate: shortcuts: (.*)\]", log)[1].split(", ")) == names

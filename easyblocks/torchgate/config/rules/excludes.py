@@ -104,4 +104,7 @@ def _disabled_entries(path: Path) -> dict[str, list[Any]]:
 def _is_disabled_here(platforms: list[str], modes: Collection[str]) -> bool:
     """PyTorch drops the words that it does not know, cuda too, and takes an empty list for every platform."""
     known = {word.removesuffix("_wrapped") for word in platforms if word in _PLATFORMS}
-    return not known or not known.isdisjoint({"linux", *modes, *["dynamo"] * ("inductor" in modes)})
+    here = {"linux", *modes}
+    if "inductor" in modes:
+        here.add("dynamo")
+    return not known or not known.isdisjoint(here)

@@ -72,6 +72,16 @@ class Rule:
     def __str__(self) -> str:
         return f"{self.reason} ({self.label})"
 
+    def stored(self) -> dict[str, Any]:
+        """As plain data."""
+        return {**vars(self), "when": dict(self.when.written)}
+
+    @staticmethod
+    def restore(table: Mapping[str, Any]) -> Rule:
+        lists: dict[str, Any] = {key: tuple(table[key]) for key in ("suites", "tests", "sources", "labels")}
+        plain = {key: table[key] for key in ("origin", "action", "reason", "value")}
+        return Rule(Layer(table["layer"]), when=conditions.parse(table["when"]), **lists, **plain)
+
 
 @dataclass(frozen=True)
 class Override:
@@ -81,6 +91,14 @@ class Override:
     origin: str
     values: Mapping[str, Any]
     when: Condition = Condition()
+
+    def stored(self) -> dict[str, Any]:
+        return {**vars(self), "when": dict(self.when.written)}
+
+    @staticmethod
+    def restore(table: Mapping[str, Any]) -> Override:
+        values = {key: tuple(value) if isinstance(value, list) else value for key, value in table["values"].items()}
+        return Override(Layer(table["layer"]), table["origin"], values, conditions.parse(table["when"]))
 
 
 def parse_override(table: object, layer: Layer, origin: str) -> Override:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import re
-import subprocess
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,11 +97,3 @@ def select(patches: Iterable[SkipPatch], facts: Facts, applied: Collection[str])
         if patch.when.holds(facts) and not any(name in applied for name in (patch.name, *patch.replaces)):
             chosen.setdefault(patch.name, patch)
     return list(chosen.values())
-
-
-def fits(path: Path, tree: Path, reverse: bool = False) -> bool:
-    """Whether it would apply. In reverse: whether the tree has it already."""
-    # Without fuzz, so that a patch that only adds lines is reversed only if all its context matches.
-    options = ["--reverse", "--fuzz=0"] if reverse else []
-    command = ["patch", "--dry-run", "--force", *options, "--input", str(path.absolute()), "--directory", str(tree)]
-    return any(not subprocess.run([*command, f"-p{level}"], capture_output=True).returncode for level in (1, 0, 2))

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from torchgate.config.rules import excludes
-from torchgate.config.rules.model import Layer, Rule
-from torchgate.config.rules.names import Names
-from torchgate.model.results import Cause, Outcome, Result
+from torchgate.config.rules.model import FOR_SUITES, Layer, Rule
+from torchgate.config.rules.names import Names, matches
+from torchgate.model.results import BY_RULE, Cause, Outcome, Result
 
 Decision = dict[str, Rule]  # the strongest rule for each action; a skip and a run cancel each other
-# Journals hold these starts of messages, and a resumed run knows the work of a rule by them.
-BY_RULE = {"skip": "Skipped by rule: ", "xfail": "Expected to fail by rule: "}
+Labels = Mapping[str, Mapping[str, Sequence[str]]]  # by suite and test
 
 
 @dataclass(frozen=True)
@@ -76,8 +75,8 @@ class Policy:
                     _decide(decisions[test], rule)
         return dict(decisions)
 
-    def remarks(self) -> list[str]:
-        """Rules that matched nothing, as far as the suites listed so far can show, and prefixes that match much."""
+    def dead_rules(self) -> list[str]:
+        """Those that matched nothing, as far as the suites listed so far can show."""
         remarks = []
         for rule, suites in self._suites.items():
             patterns, dead = rule.suites, self._unmatched[rule]
@@ -86,6 +85,12 @@ class Policy:
             # A catalogue rule spans releases and devices, so some of its names may be absent here.
             if dead and (rule.layer is not Layer.CATALOGUE or len(dead) == len(patterns)):
                 remarks.append(f"{', '.join(dead)} matched nothing ({rule.label})")
+        return remarks
+
+    def remarks(self) -> list[str]:
+        """On dead rules, and on prefixes that match much."""
+        remarks = self.dead_rules()
+        for rule, suites in self._suites.items():
             prefix = excludes.prefix_of(rule)
             if prefix and (others := sorted(suites - {prefix})):
                 remarks.append(f"{prefix} is a prefix, and also excludes {', '.join(others)} ({rule.label})")
@@ -94,10 +99,14 @@ class Policy:
 
 def overrule(decision: Decision, result: Result) -> Result:
     if skip := decision.get("skip"):
-        return result._replace(outcome=Outcome.SKIPPED, seconds=0, message=f"{BY_RULE['skip']}{skip}")
+        return _by_rule(result._replace(seconds=0), Outcome.SKIPPED, skip)
     if (xfail := decision.get("xfail")) and _can_be_expected(result):
-        return result._replace(outcome=Outcome.XFAILED, message=f"{BY_RULE['xfail']}{xfail}")
+        return _by_rule(result, Outcome.XFAILED, xfail)
     return result
+
+
+def _by_rule(result: Result, outcome: Outcome, rule: Rule) -> Result:
+    return result._replace(outcome=outcome, message=f"{BY_RULE[outcome]}{rule}", by_rule=True)
 
 
 def _can_be_expected(result: Result) -> bool:
@@ -109,3 +118,20 @@ def _decide(decision: Decision, rule: Rule) -> None:
     if rule.action in ("skip", "run"):
         decision.pop("run" if rule.action == "skip" else "skip", None)
     decision[rule.action] = rule
+
+
+def by_name(rule: Rule, labels: Labels) -> list[Rule]:
+    """Turn a rule that selects by label into rules that select by name."""
+    if not rule.labels:
+        return [rule]
+    whole, partial = [], []
+    for suite, tests in labels.items():
+        named = [test for test, own in tests.items() if any(matches(glob, x) for glob in rule.labels for x in own)]
+        if not named or not any(matches(glob, suite) for glob in rule.suites):
+            continue
+        if len(named) == len(tests) or rule.action in FOR_SUITES:
+            whole.append(suite)
+        else:
+            partial.append(replace(rule, suites=(suite,), tests=tuple(named)))
+    dead = [] if partial else [f"the label {glob}" for glob in rule.labels]  # to be reported as matching nothing
+    return [replace(rule, suites=tuple(whole or dead)), *partial] if whole or dead else partial

@@ -6,8 +6,8 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from torchgate.model import causes
-from torchgate.model.results import Outcome, Result, Results, Status, SuiteResult
+from torchgate.model import causes, retries
+from torchgate.model.results import Outcome, Result, Results, State, Status, SuiteResult
 from torchgate.util.errors import UsageError
 from torchgate.worker.messages import shorten
 
@@ -21,7 +21,7 @@ _ADDRESS = re.compile(r"0x[0-9a-f]{7,}")
 
 class Builder:
     def __init__(self) -> None:
-        self.results = Results(interrupted="")
+        self.results = Results(state=State.ENDED)
         self.folders: dict[str, dict[Path, int]] = defaultdict(dict)  # of XML, numbered for each suite
         self._names = self._text = 0
         self._given: dict[tuple[str, str], str] = {}  # by suite and test
@@ -62,7 +62,7 @@ class Builder:
         """A test counts once. A pass makes an earlier failure flaky, and anything beats a skip."""
         old = suite.tests.get(test)
         if old and old.attempts and old.has_failed and not result.outcome.counts:
-            result = old.after(result) if old.outcome.counts else old
+            result = retries.after(old, result) if old.outcome.counts else old
         elif old and old.attempts and result.outcome is Outcome.SKIPPED:
             result = old
         self.put(suite, test, result)
@@ -77,7 +77,7 @@ class Builder:
             self.mark_inexact(f"{suite.label} cannot be counted: {why.splitlines()[0]}")
 
     def interrupt(self, why: str) -> None:
-        self.results.interrupted = self.results.interrupted or why
+        self.results.end(self.results.interrupted or why)
         self.mark_inexact(why)
 
 

@@ -12,6 +12,7 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from torchgate.formats.importers import own
 from torchgate.formats.importers.builder import MAY_HAVE_STOPPED, Builder, check_limit, numbered
+from torchgate.model import retries
 from torchgate.model.results import Outcome, Result, Results, SuiteResult
 from torchgate.util.errors import UsageError
 
@@ -54,7 +55,7 @@ def read(files: list[Path]) -> Results | None:
 def _merged(failure: Result, other: Result | None) -> Result:
     if other and other.outcome is Outcome.FLAKY:
         return other
-    return failure.after(other) if other else failure
+    return retries.after(failure, other) if other else failure
 
 
 def _is_ours(path: Path) -> bool:
@@ -163,7 +164,8 @@ def _named(
         if module in aliases and first_alias.setdefault(cls, module) == module:  # two in one file are two modules
             module = ""
         same_name = modules[suite.name, cls]
-        same_name += [module] * (module not in same_name)
+        if module not in same_name:
+            same_name.append(module)
         name = builder.name(suite, f"{cls}.{method}" if cls else method)
         yield suite, numbered(name, same_name.index(module) + 1), result
 

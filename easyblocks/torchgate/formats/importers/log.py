@@ -153,7 +153,7 @@ class _Log:
         self._fails_fast = bool(re.search(r"'(-f|--failfast)'", command))
 
     def _on_backend(self, _: str, backend: str, init: str) -> None:
-        self._switch_suite(self._name, backend + "-init-file" * (init == "file"))
+        self._switch_suite(self._name, f"{backend}-init-file" if init == "file" else backend)
         self._backends += 1
 
     def _on_section(self, line: str, name: str) -> None:

@@ -7,6 +7,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -14,34 +15,30 @@ from xml.etree.ElementTree import Element
 from torchgate.formats.importers import lines
 from torchgate.formats.importers.builder import check_limit
 from torchgate.formats.reports import json_report, junit
+from torchgate.model import verdict
 from torchgate.model.results import (
+    BY_RULE,
     FIRST_VERSION,
-    GOING,
+    NO_END,
     SECOND_VERSION,
-    SELECTION,
-    WAS_GOING,
     Cause,
     Evidence,
     Outcome,
     Result,
     Results,
+    State,
     Status,
     SuiteResult,
 )
-from torchgate.model.verdict import judge
 from torchgate.util.errors import UsageError
 
 LARGEST = 1 << 30  # characters of JSON
 Document = dict[str, Any]  # in the shape of results.json
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, EOFError, zlib.error)
-_KEPT = ["notes", "inexact", "started", "seconds", "facts", "rules", "reference", "missing", "baseline", "sample"]
-_KEPT += ["unlisted", "waiting", "version", "kind", "sandcastle"]
+_RECORDS = ("limits", "origin", "selection", "fingerprint")  # of Results; a file has their fields side by side
+_PLAIN = ("notes", "inexact", "seconds", "reference", "missing", "gpu_error", "baseline", "sample", "waiting")
 _CAUSES = {cause.value: cause for cause in Cause}  # a later release may know more
 _EVIDENCE = {evidence.value: evidence for evidence in Evidence}
-_REASONS = {
-    "interrupted": "the run was interrupted: ",
-    "gpu_error": "PyTorch cannot initialise a GPU that is visible here: ",
-}
 
 
 def read_json(path: Path) -> Results:
@@ -57,25 +54,45 @@ def read_json(path: Path) -> Results:
         raise UsageError(f"it is cut off or damaged, or is not torchgate's results.json ({error!r:.200})") from None
 
 
+def set_fields(results: Results, fields: Document) -> None:
+    for name in _RECORDS:
+        record = getattr(results, name)
+        setattr(results, name, replace(record, **{key: fields[key] for key in vars(record) if key in fields}))
+    for name in fields.keys() & _PLAIN:
+        setattr(results, name, fields[name])
+
+
+def is_by_rule(message: str) -> bool:
+    return message.startswith(tuple(BY_RULE.values()))
+
+
+def _after(start: str, reasons: list[str]) -> str:
+    return "; ".join(reason.removeprefix(start) for reason in reasons if reason.startswith(start))
+
+
+def _read_reasons(results: Results, reasons: list[str]) -> None:
+    """A report has these facts only in the words of its verdict."""
+    results.gpu_error = _after(verdict.NO_GPU, reasons)
+    results.end(_after(verdict.INTERRUPTED, reasons))
+    if NO_END[State.GOING] in reasons or NO_END[State.WAS_GOING] in reasons:
+        results.state = State.WAS_GOING
+    if not any(verdict.HIDES_FAILURES in reason for reason in reasons):
+        broken = sum(suite.status is Status.BROKEN for suite in results.suites.values())
+        results.limits = replace(results.limits, allowed_broken=broken)
+
+
 def restore(document: Document) -> Results:
-    results, reasons = Results(interrupted=""), document["reasons"]
-    results.version = SECOND_VERSION if "unlisted" in document else FIRST_VERSION  # unless it says
-    kept = [key for key in vars(results) if key in _KEPT or key.startswith("max_")]
-    vars(results).update({key: document[key] for key in (*kept, "folder") if key in document})
-    vars(results).update({key: value for key, value in document.get("selection", {}).items() if key in SELECTION})
+    results, reasons = Results(unlisted=document.get("unlisted") or []), document["reasons"]
+    version = SECOND_VERSION if "unlisted" in document else FIRST_VERSION  # unless it says
+    set_fields(results, {"version": version, **document, **document.get("selection", {})})
     results.suites = {(each["name"], each["variant"]): _suite(each) for each in document["suites"]}
-    for name, start in _REASONS.items():
-        setattr(results, name, "; ".join(each.removeprefix(start) for each in reasons if each.startswith(start)))
-    if GOING in reasons or WAS_GOING in reasons:
-        results.interrupted = WAS_GOING
-    if not any("may hide any number" in reason for reason in reasons):
-        results.allowed_broken = sum(suite.status is Status.BROKEN for suite in results.suites.values())
-    verdict = judge(results)
-    if verdict.total != document["total"] or verdict.failed < document["failed"]:
+    _read_reasons(results, reasons)
+    judged = verdict.judge(results)
+    if judged.total != document["total"] or judged.failed < document["failed"]:
         raise ValueError("its tests do not add up to its counts")
-    lost = [reason for reason in reasons if reason not in verdict.reasons]
-    if (lost or (verdict.accepted and document["verdict"] != "accepted")) and not results.interrupted:
-        results.interrupted = f"it was rejected, and this file cannot be judged again: {'; '.join(lost)}"
+    lost = [reason for reason in reasons if reason not in judged.reasons]
+    if (lost or (judged.accepted and document["verdict"] != "accepted")) and not results.interrupted:
+        results.end(f"it was rejected, and this file cannot be judged again: {'; '.join(lost)}")
     return results
 
 
@@ -89,6 +106,7 @@ def _suite(fields: Document) -> SuiteResult:
         known = {key: value for key, value in test.items() if key in Result._fields}
         known.update(outcome=Outcome(test["outcome"]), cause=_CAUSES.get(test.get("cause")))
         known["evidence"] = _EVIDENCE.get(test.get("evidence"), Evidence.UNTRIED)
+        known["by_rule"] = is_by_rule(test.get("message", ""))
         suite.tests[test["id"]] = Result(**{"attempts": 1, **known})
     return suite
 

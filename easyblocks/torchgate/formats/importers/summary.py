@@ -11,7 +11,7 @@ from typing import Callable
 
 from torchgate.formats.importers import own
 from torchgate.formats.reports import compare, text, wording
-from torchgate.model.results import Results, Sample
+from torchgate.model.results import Results, Sample, State
 from torchgate.util.errors import UsageError
 
 _EB_LINE = re.compile(r"== (?:[0-9-]+ \S+ \S+ INFO )?torchgate: (?:summary of |results and logs are (kept )?in (.*))")
@@ -49,12 +49,13 @@ class Summaries:
         """Of several runs, as a bundle has, the last one that was rejected or else the last."""
         whole = [lines for lines in self._found if lines and _COUNT_LINE.match(lines[-1])]
         if len(whole) < max(self.announced, len(self._found)):
-            return Results(interrupted="the log ends before torchgate's summary does")
+            return Results(state=State.STOPPED, stop_reason="the log ends before torchgate's summary does")
         if not whole:
             return None
         lines = max(reversed(whole), key=lambda lines: not lines[-1].startswith("torchgate: accepted"))
         results = _kept([*sorted(log.parent.glob("*torchgate*")), *self._folders], lines, load) or _parse(lines)
-        results.notes += [f"The log has {len(whole)} runs of tests, and this is one of them."] * (len(whole) > 1)
+        if len(whole) > 1:
+            results.notes.append(f"The log has {len(whole)} runs of tests, and this is one of them.")
         return results
 
 

@@ -32,15 +32,15 @@ def rerun(results: Results, suite: SuiteResult, test: str = LISTING) -> str:
     else:
         has_failed = suite.tests[test].has_failed and suite.tests[test].outcome is not Outcome.NOT_RUN
     return (
-        shlex.join(["torchgate", "rerun", results.folder, address(suite, test)])
-        if has_failed and results.folder
+        shlex.join(["torchgate", "rerun", results.origin.folder, address(suite, test)])
+        if has_failed and results.origin.folder
         else ""
     )
 
 
 def for_all(results: Results, suites: Iterable[SuiteResult]) -> list[str]:
     """The flaky tests come last."""
-    suites = list(suites) if results.folder else []
+    suites = list(suites) if results.origin.folder else []
     failures = [(suite, test) for suite in suites for test in (LISTING, *suite.failures())]
     flaky = [(suite, test) for suite in suites for test, its in suite.tests.items() if its.outcome is Outcome.FLAKY]
     return list(filter(None, (rerun(results, *each) for each in failures + flaky)))

@@ -80,9 +80,11 @@ def _suite_changes(old: SuiteResult, new: SuiteResult) -> Iterator[tuple[str, in
     for test in {**old.tests, **new.tests}:
         before, after = _result(old, test), _result(new, test)
         if after is None and before and not before.outcome.counts:
-            gone += [test] * (test != EXIT)
+            if test != EXIT:
+                gone.append(test)
         elif _began(before, after) and test != EXIT:
-            began += [test] * bool(before or not old.unchosen)
+            if before or not old.unchosen:
+                began.append(test)
         elif kind := _change(before, after):
             shown = after if after and after.message else before
             yield kind, 1, f"{new.label} {test}: {_word(before)} -> {_word(after)}{_headline(shown)}"

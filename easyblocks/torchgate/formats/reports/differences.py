@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from torchgate.model.matrix import FACTS, Trait
-from torchgate.model.results import Results
+from torchgate.model.results import Fingerprint, Limits, Results
 from torchgate.model.verdict import some
+from torchgate.worker.contents import PACKAGE
 
 MACHINE, BUILD, PACKAGES, RULES, SELECTION = TOPICS = ("Machine", "Build", "Packages", "Rules", "Selection")
 OF_BUILD = ("pytorch", "python", "accelerator", "toolkit", "features")
-LIMITS = ("max_failed_tests", "max_failed_gpu_tests", "max_flaky", "max_wrong", "max_lost", "max_regressions")
 UNKNOWN = "not recorded"
 
 
@@ -32,8 +32,8 @@ def find(runs: Sequence[Results]) -> list[Difference]:
 
 def unrecorded(results: Results) -> str:
     """What cannot be compared, so that no difference does not read as sameness."""
-    known = {"machine": results.facts.get("cpu_arch"), "packages": results.facts.get("packages")}
-    known |= {"rules": results.rules is not None, "test files and variables": results.environment}
+    known = {"machine": results.origin.facts.get("cpu_arch"), "packages": results.origin.facts.get("packages")}
+    known |= {"rules": results.origin.rules is not None, "test files and variables": results.fingerprint.environment}
     return ", ".join(topic for topic, is_known in known.items() if not is_known)
 
 
@@ -55,20 +55,28 @@ def _member(trait: Trait) -> str:
 def _values(runs: Sequence[Results]) -> Iterator[tuple[str, str, list[Any]]]:
     """None stands for what a run does not record."""
     for fact in (fact for fact in FACTS if fact != "packages"):
-        values = [run.facts.get(fact) for run in runs]
+        values = [run.origin.facts.get(fact) for run in runs]
         as_sets = [None if value is None else set(value) for value in values] if "features" in fact else values
         yield BUILD if fact in OF_BUILD else MACHINE, fact, as_sets
-    yield BUILD, "the digest of torch's files", [run.build[:12] or None for run in runs]
-    yield from _members(PACKAGES, [run.facts.get("packages") for run in runs], "absent")
-    yield from _members(RULES, [None if run.rules is None else dict.fromkeys(run.rules, "yes") for run in runs], "no")
-    for name in LIMITS:
-        yield RULES, name, [_text(getattr(run, name)) if run.facts else None for run in runs]
-    yield SELECTION, "suites", [{suite.name for suite in run.suites.values()} if run.facts else None for run in runs]
-    yield SELECTION, "--test", [run.tests for run in runs]
-    yield SELECTION, "arguments that filter", [run.filter for run in runs]
+    # Digests can be compared only if one release has made them.
+    prints = [run.fingerprint if run.origin.version == runs[0].origin.version else Fingerprint() for run in runs]
+    yield BUILD, "the digest of torch's files", [each.build[:12] or None for each in prints]
+    yield from _members(PACKAGES, [run.origin.facts.get("packages") for run in runs], "absent")
+    yield from _members(
+        RULES, [None if run.origin.rules is None else dict.fromkeys(run.origin.rules, "yes") for run in runs], "no"
+    )
+    for name in Limits().reported():
+        yield RULES, name, [_text(getattr(run.limits, name)) if run.origin.facts else None for run in runs]
+    yield (
+        SELECTION,
+        "suites",
+        [{suite.name for suite in run.suites.values()} if run.origin.facts else None for run in runs],
+    )
+    yield SELECTION, "--test", [run.selection.tests for run in runs]
+    yield SELECTION, "arguments that filter", [run.selection.filter for run in runs]
     yield SELECTION, "tests left out by a budget", [sum(each.unchosen for each in run.suites.values()) for run in runs]
-    yield _digests(SELECTION, "test files", [set(run.files.items()) for run in runs])
-    others = [{each for each in run.environment.items() if not each[0].startswith("the package ")} for run in runs]
+    yield _digests(SELECTION, "test files", [set(run.fingerprint.files.items()) for run in runs])
+    others = [{item for item in each.environment.items() if not item[0].startswith(PACKAGE)} for each in prints]
     yield _digests(MACHINE, "variables and the like", others)
 
 
@@ -95,7 +103,8 @@ def _shown(values: list[Any]) -> list[str]:
 
 def _extra(members: set[str]) -> str:
     names = sorted(members)
-    return f"with {some(names)}" + f" ({len(names)})" * (len(names) > 5) if names else "nothing extra"
+    count = f" ({len(names)})" if len(names) > 5 else ""
+    return f"with {some(names)}{count}" if names else "nothing extra"
 
 
 def _text(value: object) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from torchgate.formats.reports import commands
 from torchgate.model import causes, untested, wrong
 from torchgate.model.failures import NOUNS, Kind, diagnose
-from torchgate.model.results import SELECTION, Evidence, Result, Results, SuiteResult
+from torchgate.model.results import Evidence, Result, Results, SuiteResult
 from torchgate.model.verdict import judge
 
 FORMAT = 1
@@ -17,25 +17,25 @@ FORMAT = 1
 
 def render(results: Results) -> Iterator[str]:
     verdict, groups = judge(results), causes.group(results)
+    origin, limits = results.origin, results.limits
     head = {
         "format": FORMAT,
-        **results.fields("version", "kind", "sandcastle"),
+        **some_fields(origin, "version", "kind", "sandcastle"),
         "verdict": "accepted" if verdict.accepted else "rejected",
         "unfinished": results.is_going,
-        **results.fields("unlisted", "waiting"),
+        **some_fields(results, "unlisted", "waiting"),
         "reasons": verdict.reasons,
         "warnings": verdict.warnings,
         "wrong": sum(cause.size for cause in groups if cause.kind is Kind.WRONG),
         "near_misses": sum(cause.size for cause in groups if cause.kind is Kind.NEAR),
-        **results.fields("notes", "inexact", "rules"),
         "total": verdict.total,
         "failed": verdict.failed,
         "gpu_variants": verdict.gpu and verdict.gpu._asdict(),
-        **results.fields("max_failed_gpu_tests"),
-        **results.fields("max_failed_tests", "max_flaky", "max_wrong", "started", "seconds", "facts", "reference"),
-        **results.fields("missing", "max_lost", "max_regressions", "baseline", "folder"),
-        **results.fields(*["sample"] * bool(results.sample)),
-        "selection": results.fields(*SELECTION),
+        **limits.reported(),
+        **some_fields(origin, "rules", "started", "facts", "folder"),
+        **some_fields(results, "notes", "inexact", "seconds", "reference", "missing", "baseline"),
+        **({"sample": results.sample} if results.sample else {}),
+        "selection": results.selection.reported(),
         "not_tested": [each._asdict() for each in untested.reasons(results, most=20)],
         "causes": [_cause(cause) for cause in groups],
     }
@@ -46,9 +46,13 @@ def render(results: Results) -> Iterator[str]:
     yield "\n]}\n"
 
 
+def some_fields(record: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in names}
+
+
 def _cause(cause: causes.Group) -> dict[str, Any]:
     of_miss = ("operator", "device", "dtypes", "worst") if cause.operator else ()
-    fields = {name: getattr(cause, name) for name in ("line", "kind", "name", "advice", "size", "suites", *of_miss)}
+    fields = some_fields(cause, "line", "kind", "name", "advice", "size", "suites", *of_miss)
     if cause.kind is Kind.WRONG:
         fields.update(_evidence(cause.evidence))
     return {**fields, "example": [cause.example[0].label, cause.example[1]]}
@@ -59,9 +63,10 @@ def _evidence(evidence: Evidence) -> dict[str, Any]:
 
 
 def _suite(results: Results, suite: SuiteResult, evidence: dict[str, Evidence]) -> dict[str, Any]:
-    names: tuple[str, ...] = ("name", "variant", "status", "reason", "log", "max_failed", "unnamed", "reference")
-    names += ("is_partial", "unchosen") * suite.is_partial
-    fields = {**{name: getattr(suite, name) for name in names}, "rerun": commands.rerun(results, suite)}
+    fields = some_fields(suite, "name", "variant", "status", "reason", "log", "max_failed", "unnamed", "reference")
+    if suite.is_partial:
+        fields.update(is_partial=True, unchosen=suite.unchosen)
+    fields["rerun"] = commands.rerun(results, suite)
     tests = [_test(name, result, commands.rerun(results, suite, name)) for name, result in suite.tests.items()]
     for test in tests:
         if test["id"] in evidence:

@@ -9,9 +9,10 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from xml.sax.saxutils import quoteattr
 
 from torchgate.formats.reports import commands
+from torchgate.formats.reports.json_report import some_fields
 from torchgate.formats.reports.wording import printable, printable_lines
 from torchgate.model import causes, wrong
-from torchgate.model.results import SELECTION, Evidence, Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.results import Evidence, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import judge
 
 TAGS = {Outcome.FAILED: "failure", Outcome.SKIPPED: "skipped", Outcome.XFAILED: "skipped"}
@@ -23,14 +24,13 @@ def render(results: Results) -> Iterator[str]:
     """A broken suite and a rejection each get a failing entry, since CI viewers show failure in no other way."""
     yield '<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="torchgate">\n'
     reasons = judge(results).reasons
-    limits = {key: value for key, value in vars(results).items() if key.startswith("max_")}
     once: dict[str, object] = {
         RUN: {
             "reasons": reasons,
-            **limits,
-            **results.fields("version", "kind", "sandcastle"),
-            **results.fields("inexact", "facts", "missing", "baseline", "sample", "unlisted", "waiting", "folder"),
-            "selection": results.fields(*SELECTION),
+            **results.limits.reported(),
+            **some_fields(results.origin, "version", "kind", "sandcastle", "facts", "folder"),
+            **some_fields(results, "inexact", "missing", "baseline", "sample", "unlisted", "waiting"),
+            "selection": results.selection.reported(),
         }
     }
     evidence = wrong.by_suite(results)
@@ -39,7 +39,7 @@ def render(results: Results) -> Iterator[str]:
         fields: dict[str, object] = {"name": suite.name, "variant": suite.variant, "max_failed": suite.max_failed}
         fields.update(ids=ids, evidence=evidence[suite.label])
         fields.update({"is_partial": True, "unchosen": suite.unchosen} if suite.is_partial else {})
-        reruns = {name: commands.rerun(results, suite, name) for name in suite.tests if results.folder}
+        reruns = {name: commands.rerun(results, suite, name) for name in suite.tests if results.origin.folder}
         reruns["<broken>"] = commands.rerun(results, suite)
         yield from _suite(suite.label, list(_entries(suite)), {**once, SUITE: fields}, reruns, evidence[suite.label])
         once = {}

@@ -39,7 +39,7 @@ def code(text: str) -> str:
 
 def _head(results: Results) -> Iterator[str]:
     verdict = judge(results)
-    whose = "PyTorch's" if results.kind == "pytorch" else "The"
+    whose = "PyTorch's" if results.origin.kind == "pytorch" else "The"
     yield f"**{whose} tests: {verdict.word}.** {wording.counts(results, verdict)}"
     yield ""
     yield from (f"- {verdict.word.capitalize()}: {code(reason)}" for reason in verdict.reasons[:5])
@@ -102,7 +102,7 @@ def _tests(results: Results, groups: list[causes.Group], room: int) -> str:
         tests += [(suite, test) for test, result in suite.tests.items() if result.outcome is Outcome.FLAKY]
     titles = ["Test", "Suite", "Outcome", "Reason", "To repeat it"]
     spare = 170  # for the titles, and the row that counts the rest
-    for width in (5, 4, 3) if results.folder else (4, 3):
+    for width in (5, 4, 3) if results.origin.folder else (4, 3):
         rows, left = [], room - spare
         for cells in ([*_test(*each), _rerun(results, *each)][:width] for each in tests):
             if (left := left - len(row(cells).encode()) - 1) < 0:

@@ -31,7 +31,9 @@ def as_text(runs: Mapping[str, Results]) -> Iterator[str]:
     for table in tables:
         rows = [[wording.printable(cell) for cell in row] for row in (table.columns, *table.rows)]
         widths = [min(80, max(map(len, column))) for column in zip(*rows)]
-        lines += [f"{table.heading}:", *[f"  {table.remark}"] * bool(table.remark)]
+        lines.append(f"{table.heading}:")
+        if table.remark:
+            lines.append(f"  {table.remark}")
         lines += [*("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), ""]
     return (f"{wording.printable(line)}\n" for line in [*lines, f"torchgate: {_totals(tables)}"])
 
@@ -43,9 +45,11 @@ def as_markdown(runs: Mapping[str, Results]) -> Iterator[str]:
         lines = [f"**{plural(len(runs), 'run')}.** {_totals(tables)}"]
         for table in tables[:kept]:
             lines += ["", f"**{table.title}** {markdown.code(table.subject)} ({len(table.rows)})"]
-            lines += ["", markdown.code(table.remark)] * bool(table.remark)
+            if table.remark:
+                lines += ["", markdown.code(table.remark)]
             rows = [list(map(markdown.code, row)) for row in (table.columns, *table.rows[:most])]
-            rows += [[f"{len(table.rows) - most} more"]] * (len(table.rows) > most)
+            if len(table.rows) > most:
+                rows.append([f"{len(table.rows) - most} more"])
             lines += ["", *map(markdown.row, [rows[0], ["---"] * len(rows[0]), *rows[1:]])]
         if kept and tables[kept:]:
             lines += ["", f"The text and HTML forms have {plural(len(tables) - kept, 'more table')}."]
@@ -64,7 +68,7 @@ def _tables(runs: Mapping[str, Results]) -> list[Table]:
     tables = [Table("Runs", "", "", ["Run", "Verdict", "Counts", "Machine"], [_run(*each) for each in runs.items()])]
     for (bad, good), rows in matrix.patterns(results).items():
         title = EVERYWHERE if len(bad) == len(runs) else WHEREVER if not good else ONE if len(bad) == 1 else SEVERAL
-        subject = ", ".join(names[place] for place in bad) * bool(good)
+        subject = ", ".join(names[place] for place in bad) if good else ""
         if title == ONE and len(good) + 1 < len(runs):
             title = SEVERAL  # it may fail on the others too
         remark = _remark(results, bad, good)
@@ -78,9 +82,13 @@ def _tables(runs: Mapping[str, Results]) -> list[Table]:
 def _run(name: str, results: Results) -> list[str]:
     verdict, lacking = judge(results), differences.unrecorded(results)
     unnamed = sum(suite.unnamed_failures for suite in results.suites.values())
-    counts = wording.counts(results, verdict) + f"; it does not name {unnamed} of them" * bool(unnamed)
+    counts = wording.counts(results, verdict)
+    if unnamed:
+        counts += f"; it does not name {unnamed} of them"
+    if results.interrupted:
+        counts += "; interrupted"
     machine = [wording.machine(results), lacking and f"{differences.UNKNOWN}: {lacking}"]
-    return [name, verdict.word, counts + "; interrupted" * bool(results.interrupted), "; ".join(filter(None, machine))]
+    return [name, verdict.word, counts, "; ".join(filter(None, machine))]
 
 
 def _remark(runs: list[Results], bad: matrix.Runs, good: matrix.Runs) -> str:

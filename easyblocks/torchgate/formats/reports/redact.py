@@ -14,7 +14,7 @@ def without(results: Results, secrets: Secrets) -> Results:
     """The copy keeps the verdict of the real results, since what is hidden may be a failure's figures."""
     if not secrets.marks:
         return results
-    hide, verdict = secrets.hide_cut, judge(results)
+    hide, verdict, selection = secrets.hide_cut, judge(results), results.selection
 
     def fact(value: Any) -> Any:
         if isinstance(value, dict):
@@ -37,14 +37,12 @@ def without(results: Results, secrets: Secrets) -> Results:
     return replace(
         results,
         verdict=replace(verdict, reasons=fact(verdict.reasons), warnings=fact(verdict.warnings)),
-        interrupted=hide(results.interrupted),
-        facts=fact(results.facts),
+        stop_reason=hide(results.stop_reason),
+        origin=replace(results.origin, facts=fact(results.origin.facts), folder=hide(results.origin.folder)),
+        selection=replace(selection, filter=hide(selection.filter), tests=fact(selection.tests)),
         baseline=fact(results.baseline),
         missing=fact(results.missing),
-        filter=hide(results.filter),
-        tests=fact(results.tests),
         gpu_error=hide(results.gpu_error),
-        folder=hide(results.folder),
         notes=list(map(hide, results.notes)),
         inexact=list(map(hide, results.inexact)),
         suites={key: suite(each) for key, each in results.suites.items()},

@@ -6,7 +6,7 @@ from collections import Counter
 
 from torchgate.model import causes, untested, wrong
 from torchgate.model.failures import Kind
-from torchgate.model.results import Outcome, Results, Status, SuiteResult, Verdict
+from torchgate.model.results import REPORTED, Outcome, Results, SuiteResult, Verdict
 from torchgate.model.verdict import plural, short, some
 
 NOUNS = {
@@ -42,7 +42,7 @@ def counts(results: Results, verdict: Verdict) -> str:
 
 
 def _rest(results: Results) -> str:
-    numbers = {"test": results.waiting, "suite": len(results.unlisted or ())}
+    numbers = {"test": results.waiting, "suite": len(results.unlisted)}
     rest = " and ".join(plural(number, noun) for noun, number in numbers.items() if number)
     return rest and f"; {rest} {'to come' if results.is_going else 'not reached'}"
 
@@ -55,21 +55,23 @@ def coverage(results: Results) -> list[str]:
     if not (sample := results.sample):
         return []
     topics = ", ".join(f"{topic} {tests}" for topic, tests in sample["topics"].items())
-    return [
+    lines = [
         f"{sample['tests']} of about {sample['of']} tests, from {sample['suites']} of {sample['of_suites']} suites, "
         f"for a budget of {sample['budget']:.10g} s with seed {sample['seed']}",
-        *[f"tests that ran for each part of the build: {topics}"] * bool(topics),
     ]
+    if topics:
+        lines.append(f"tests that ran for each part of the build: {topics}")
+    return lines
 
 
 def against_limit(results: Results, verdict: Verdict) -> str:
     tally, statuses = results.tally(), Counter(suite.status for suite in results.suites.values())
     not_counted = ", ".join(f"{tally[kind]} {kind.value}" for kind in Outcome if not kind.counts)
-    suites = ", ".join(f"{statuses[status]} {status.value}" for status in Status)
+    suites = ", ".join(f"{statuses[status]} {status.value}" for status in REPORTED)
     time = f"; {results.seconds:.0f} s" if results.seconds else ""
     return (
         f"{_at_least(results)}{verdict.failed} failed tests (out of {verdict.total}), "
-        f"limit {results.max_failed_tests}; {not_counted}; suites: {suites}{_of_sample(results)}{time}"
+        f"limit {results.limits.max_failed_tests}; {not_counted}; suites: {suites}{_of_sample(results)}{time}"
     )
 
 
@@ -110,10 +112,15 @@ def losses(results: Results) -> list[str]:
 
 def not_tested(results: Results) -> list[str]:
     lines = [f"{plural(each.number, each.noun)}: {each.reason}" for each in untested.reasons(results, most=6)]
-    lines += [f"tests that do not match {some(results.tests)}"] * any(results.tests)
+    if any(results.selection.tests):
+        lines.append(f"tests that do not match {some(results.selection.tests)}")
     if sample := results.sample:
         lines.insert(0, f"about {plural(sample['of'] - sample['tests'], 'test')}: not in the sample")
-    return lines + [f"whatever these arguments leave out: {short(results.filter)}"] * bool(results.filter)
+    if sample and sample.get("cut_off"):
+        lines.append(f"cut off by the end of the budget: {some(list(sample['cut_off']))}")
+    if results.selection.filter:
+        lines.append(f"whatever these arguments leave out: {short(results.selection.filter)}")
+    return lines
 
 
 def against_baseline(results: Results) -> str:
@@ -142,7 +149,7 @@ def why_broken(suite: SuiteResult) -> str:
 
 
 def machine(results: Results) -> str:
-    facts = results.facts
+    facts = results.origin.facts
     gpus = facts.get("gpus") and f"{facts['gpus']} x {', '.join(facts['gpu_model'])} ({', '.join(facts['gpu_arch'])})"
     parts = [
         facts.get("pytorch") and f"PyTorch {facts['pytorch']}",

@@ -66,7 +66,8 @@ async def bisect(trials: Trials, target: Target) -> Result:
     async def fails(earlier: list[str]) -> bool:
         result = await trials.attempt(target.test, earlier)
         _progress(f"after {plural(len(earlier), 'earlier test')}: {result.outcome.value}")
-        failures.extend([(result, trials.output)] * has_failed(result))
+        if has_failed(result):
+            failures.append((result, trials.output))
         return has_failed(result)
 
     alone = await trials.attempt(target.test)

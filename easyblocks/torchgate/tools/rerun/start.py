@@ -13,15 +13,15 @@ from torchgate.config.rules.files import Configuration
 from torchgate.config.rules.model import Layer, Override, Rule
 from torchgate.formats.reports.wording import printable
 from torchgate.kinds import environment
+from torchgate.model import events
 from torchgate.model.results import LISTING, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import some
-from torchgate.pipeline import invocation
+from torchgate.pipeline import invocation, resume
 from torchgate.pipeline import plan as planning
 from torchgate.runner.context import Context
 from torchgate.runner.handler import run_handler
 from torchgate.runner.model import Launch, Suite
 from torchgate.runner.pool import Pool
-from torchgate.runner.run import register
 from torchgate.runner.trials import Trials
 from torchgate.runner.workers import Workers
 from torchgate.store import fingerprint
@@ -29,6 +29,7 @@ from torchgate.store.journal import Journal
 from torchgate.tools.rerun.target import Target
 from torchgate.util import secrets
 from torchgate.util.errors import UsageError
+from torchgate.worker import contents
 
 Work = Callable[[Trials, Workers], Awaitable[Result]]
 KEPT_ACTIONS = ("timeout", "gpus", "serial")  # a test that is asked for by name is neither skipped nor excused
@@ -49,11 +50,11 @@ async def with_trials(request: Request, results: Results, target: Target, work: 
         gpu_env = functools.partial(environment.for_gpus, plan.facts, plan.env)
         with Journal(out := workers.scratch) as journal:
             context = Context(plan.settings, plan.policy, journal, Pool(plan.machine), workers, None, out, gpu_env, [])
+            resume.register(journal, plan, plan.suites[0])
             return await _in_suite(context, plan.suites[0], target, work)
 
 
 def _configuration(request: Request, results: Results, suite: SuiteResult) -> Configuration:
-    """Without retries, every process is a new interpreter, as that of a last retry is."""
     env = invocation.moved(suite.env, results, request.source)
     hidden = {name for name, value in env.items() if secrets.has_mark(value)}  # which only today's rules can give
     env = {name: value for name, value in env.items() if name not in hidden}
@@ -62,20 +63,26 @@ def _configuration(request: Request, results: Results, suite: SuiteResult) -> Co
         if rule.action == "env":
             rules.append(replace(rule, value={name: rule.value[name] for name in hidden & rule.value.keys()}))
     rules.append(Rule(Layer.COMMAND_LINE, "rerun", ("*",), "env", "As in the run", value=env))
-    once = Override(Layer.COMMAND_LINE, "rerun", {"retries": 0, "expect": ()})
+    once = Override(Layer.COMMAND_LINE, "rerun", {"expect": ()})
     return Configuration(rules, [*request.configuration.overrides, once])
 
 
 def _changes(results: Results, plan: planning.Plan, request: Request, workers: Workers) -> list[str]:
-    """The run kept digests, so this also names a variable whose value it could not keep."""
-    then = results.environment
-    now = {**fingerprint.of_variables(plan.env, set(then), [workers.scratch, *request.temporary]), **plan.surroundings}
-    names = sorted(name for name in {*then, *now} if then.get(name) != now.get(name) and then)
-    return ["torch's files"] * (plan.build != results.build) + names
+    """The run kept digests, so this also names a variable whose value it could not keep. A shell has many others."""
+    then = results.fingerprint.environment
+    if then.get(planning.VERSION) != plan.surroundings[planning.VERSION]:
+        return []
+    variables = fingerprint.of_environment(
+        plan.env, request.environ, [workers.scratch, *request.temporary], request.secrets
+    )
+    now = {**variables, **plan.surroundings}
+    watched = {*invocation.influential(then), *invocation.influential(now), *plan.surroundings}
+    watched.update(name for name in then if name.startswith(contents.PACKAGE))
+    names = sorted(name for name in watched if then.get(name) != now.get(name))
+    return names if plan.build == results.fingerprint.build else ["torch's files", *names]
 
 
 async def _in_suite(context: Context, suite: Suite, target: Target, work: Work) -> Result:
-    register(context.journal, suite, [])
     (own,) = context.journal.results.suites.values()
     if isinstance(suite.start, Launch):
         return await work(Trials(context, suite, suite.start, own), context.workers)
@@ -83,13 +90,14 @@ async def _in_suite(context: Context, suite: Suite, target: Target, work: Work) 
 
     async def run_variant(_: Context, suite: Suite, launch: Launch, variant: str | None, __: SuiteResult) -> None:
         if variant == target.suite.variant:
-            record = context.journal.suite(suite.name, variant, log="logs/trial.log")
+            context.journal.add(events.Registered((suite.name, variant), "logs/trial.log"))
+            record = context.journal.results.suites[suite.name, variant]
             found.append(await work(Trials(context, suite, launch, record), context.workers))
 
     await run_handler(context, suite, suite.start, own, run_variant)
     is_broken = own.done and own.status is Status.BROKEN
     if (target.suite.variant, target.test) == (own.variant, LISTING):  # the handler itself had failed
         outcome = Outcome.ERROR if is_broken else Outcome.SKIPPED if own.done else Outcome.PASSED
-        return Result(outcome, message=own.reason * own.done)
+        return Result(outcome, message=own.reason)
     absent = own.reason if own.done else f"Its {suite.start.title} does not start this variant here."
     return found[0] if found else Result(Outcome.NOT_RUN, message=absent)

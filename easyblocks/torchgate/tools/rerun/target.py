@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from torchgate.config.rules.names import matches
-from torchgate.config.rules.policy import BY_RULE
 from torchgate.formats.reports import commands
 from torchgate.model.results import EXIT, LISTING, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import some
@@ -35,8 +34,12 @@ class Target(NamedTuple):
         """The tests that may have run before it in its process."""
         tests = [test for test in self.suite.tests if test != EXIT]
         before = tests if self.is_whole else tests[: tests.index(self.test)] if self.test in tests else []
-        ran = (test for test in before if not self.suite.tests[test].message.startswith(BY_RULE["skip"]))
-        return [test for test in ran if self.suite.tests[test].outcome not in ENDS_ITS_PROCESS]
+        return [test for test in before if _left_its_process_running(self.suite.tests[test])]
+
+
+def _left_its_process_running(result: Result) -> bool:
+    never_started = result.by_rule and result.outcome is Outcome.SKIPPED
+    return not never_started and result.outcome not in ENDS_ITS_PROCESS
 
 
 def find(results: Results, text: str) -> Target:
@@ -66,7 +69,7 @@ def _after(text: str, starts: list[tuple[SuiteResult, str]]) -> list[tuple[Suite
 
 
 def _tests(suite: SuiteResult) -> list[str]:
-    return [*suite.tests, *[LISTING] * (suite.status is Status.BROKEN)]
+    return [*suite.tests, LISTING] if suite.status is Status.BROKEN else list(suite.tests)
 
 
 def _is(text: str, test: str) -> bool:

@@ -37,7 +37,7 @@ _DEVICE = re.compile(r"(CPU|CUDA|META|XPU|MPS|LAZY)$")
 def write(results: Results, source: Path, folder: Path) -> tuple[list[str], list[str]]:
     """Returns the lines for an easyconfig, and the failures that the patch cannot reach."""
     tests = pytorch.PyTorch().folder(source)
-    version = release(results.facts.get("pytorch") or pytorch.tree_version(tests) or "")
+    version = release(results.origin.facts.get("pytorch") or pytorch.tree_version(tests) or "")
     if not version:
         raise UsageError(f"neither the results nor {tests.parent}/version.txt say which PyTorch this is")
     entries, refused = _entries(results, tests)
@@ -135,7 +135,7 @@ def _diff(path: Path, root: Path, entries: list[Entry]) -> str:
     before, main = _parts(path)
     block = BLOCK.format("".join(f"    ({', '.join(map(rules.quote, entry))}),\n" for entry in dict.fromkeys(entries)))
     name = path.relative_to(root)
-    changed = before + "\n" * (not before.endswith("\n")) + block + main
+    changed = before.removesuffix("\n") + "\n" + block + main
     lines = difflib.unified_diff(_lines(before + main), _lines(changed), f"a/{name}", f"b/{name}")
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 

@@ -32,7 +32,7 @@ def render(results: Results) -> Iterator[str]:
 
 
 def conditions(results: Results) -> dict[str, object]:
-    facts = results.facts
+    facts = results.origin.facts
     when = {key: facts.get(key) for key in ("accelerator", "cpu_arch", "gpu_arch")}
     if facts.get("accelerator") in ("cuda", "rocm") and facts.get("gpus") == 0:
         when["gpus"] = "0"

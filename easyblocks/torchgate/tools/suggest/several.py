@@ -56,7 +56,7 @@ def _groups(runs: Sequence[Results]) -> dict[tuple[str, Remedy, Runs, Runs], lis
             bad = tuple(place for place in needed if _kind(needed[place]) == kind)
             remedy = max((needed[place] for place in bad), key=lambda each: each.timeout)
             good = tuple(sorted((passing | needed.keys()) - set(bad)))
-            groups[suite, remedy, bad, good] += [test] * (test != LISTING)
+            groups[suite, remedy, bad, good] += [] if test == LISTING else [test]
     return groups
 
 
@@ -127,7 +127,7 @@ def _condition(trait: Trait) -> When | None:
 def _reaches(when: When, runs: Sequence[Results], among: Runs) -> Runs:
     """Those on whose machines it may hold."""
     condition = conditions.parse(when)
-    facts = {place: Facts(**{key: runs[place].facts.get(key) for key in conditions.KEYS}) for place in among}
+    facts = {place: Facts(**{key: runs[place].origin.facts.get(key) for key in conditions.KEYS}) for place in among}
     return tuple(place for place in among if condition.unknowns(facts[place]) is not None)
 
 

@@ -42,6 +42,11 @@ def of_all(patches: Iterable[Listed], beside: Path, tree: Path) -> list[Fit]:
         return [Fit(patch.name, *copy.take(patch, _find(patch.name, beside))) for patch in patches]
 
 
+def of_file(path: Path, tree: Path) -> str:
+    """The state of one patch."""
+    return of_all([Listed(path.name)], path.parent, tree)[0].state
+
+
 def _find(name: str, beside: Path) -> Path | None:
     """Beside the easyconfig, on the robot's path, or among the easyconfigs that are installed with EasyBuild."""
     robot = [Path(each) for each in os.environ.get("EASYBUILD_ROBOT_PATHS", "").split(":") if each]
@@ -67,7 +72,7 @@ class _Copy:
         state, detail = self._try([part for part in parts if part.file not in lacking])
         if not lacking or state == CONFLICTS:
             return state, detail
-        rest = f"; the rest: {state}" * any(part.file not in lacking for part in parts)
+        rest = f"; the rest: {state}" if any(part.file not in lacking for part in parts) else ""
         return UNKNOWN, f"this tree is partial, and lacks {', '.join(sorted(set(lacking.values())))}{rest}"
 
     def _try(self, parts: list[Part]) -> tuple[str, str]:
@@ -79,18 +84,22 @@ class _Copy:
         before, failed, fuzzy = dict(self._changed), [], []
         for part in parts:
             content, trouble, has_fuzz = self._patch(part, "--forward")
-            failed += [f"{part.file} {trouble}"] * bool(trouble)
-            fuzzy += [str(part.file)] * has_fuzz
+            if trouble:
+                failed.append(f"{part.file} {trouble}")
+            if has_fuzz:
+                fuzzy.append(str(part.file))
             self._changed[part.file] = content
         if not failed:
-            return APPLIES, f"with fuzz in {', '.join(fuzzy)}" * bool(fuzzy)
+            return APPLIES, f"with fuzz in {', '.join(fuzzy)}" if fuzzy else ""
         self._changed = before
         hunks = [part._replace(hunks=[hunk]) for part in parts for hunk in part.hunks]
         # Fuzz proves nothing of a hunk that adds no line.
-        known = sum(self._has(each, fuzz=2 * bool(re.search(r"\n\+.*\w", each.hunks[0]))) for each in hunks)
+        known = sum(self._has(each, fuzz=2 if re.search(r"\n\+.*\w", each.hunks[0]) else 0) for each in hunks)
         if known == len(hunks):
             return UPSTREAM, "among other lines than the patch has"
-        return CONFLICTS, "; ".join(failed + [f"the tree has {known} of its {len(hunks)} hunks already"] * bool(known))
+        if known:
+            failed.append(f"the tree has {known} of its {len(hunks)} hunks already")
+        return CONFLICTS, "; ".join(failed)
 
     def _has(self, part: Part, fuzz: int = 0) -> bool:
         undone = part._replace(creates=part.deletes, deletes=part.creates)
@@ -108,7 +117,7 @@ class _Copy:
         done = subprocess.run(command, input=diff, capture_output=True, env={**os.environ, "LC_ALL": "C"})
         places = re.findall(r"(?m)^Hunk #\d+ FAILED at (\d+)", done.stdout.decode("latin-1"))
         other = "seems to be patched already" if b"previously applied" in done.stdout else "has a damaged diff"
-        trouble = f"at line {', '.join(places)}" if places else other * bool(done.returncode)
+        trouble = f"at line {', '.join(places)}" if places else other if done.returncode else ""
         return None if part.deletes else self._file.read_bytes(), trouble, b" with fuzz " in done.stdout
 
 

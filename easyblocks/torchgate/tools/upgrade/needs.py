@@ -47,7 +47,7 @@ def in_question(rules: Sequence[Rule], old: str | None, new: str) -> list[Rule]:
 
 def by_files(rules: Sequence[Rule], folder: Path) -> list[Need]:
     names = Names(checks.suite_names(folder))
-    return [_by_name(rule, names, "its tests are checked only with --python" * bool(rule.tests)) for rule in rules]
+    return [_by_name(rule, names, "its tests are checked only with --python" if rule.tests else "") for rule in rules]
 
 
 def by_running(rules: Sequence[Rule], request: Request, out: Path) -> tuple[list[Need], Results]:
@@ -79,7 +79,7 @@ def by_running(rules: Sequence[Rule], request: Request, out: Path) -> tuple[list
                 if _is_for(rule, plan.facts)
                 else "not tried, since it is for another kind of machine"
             )
-            return _by_name(rule, Names(named[rule]), why * bool(rule.tests or rule.action in HIDING))
+            return _by_name(rule, Names(named[rule]), why if rule.tests or rule.action in HIDING else "")
         ran = [suite for name in named[rule] for suite in variants.get(name) or [_left_out(name)]]
         return Need(rule, *_by_results(rule, ran))
 
@@ -110,14 +110,14 @@ def _by_name(rule: Rule, names: Names, remark: str) -> Need:
     if not found:
         return Need(rule, DEAD, "there is no such suite")
     dead = [pattern for pattern in rule.suites if not names.select(pattern)]
-    details = [f"{plural(len(found), 'suite')}: {some(found)}", f"there is no {some(dead)}" * bool(dead), remark]
+    details = [f"{plural(len(found), 'suite')}: {some(found)}", f"there is no {some(dead)}" if dead else "", remark]
     return Need(rule, ALIVE, "; ".join(filter(None, details)))
 
 
 def _by_results(rule: Rule, suites: list[SuiteResult]) -> tuple[str, str]:
     tests, dead = _tests(rule, suites)
     unseen = [suite for suite in suites if suite.status is not Status.RAN or not suite.done]
-    gone = f"; no test here is called {some(dead)}" * bool(dead and not unseen)
+    gone = f"; no test here is called {some(dead)}" if dead and not unseen else ""
     if rule.action not in HIDING and tests:
         return ALIVE, plural(len(tests), "test") + gone
     tally = Counter(result.outcome for _, result in tests)

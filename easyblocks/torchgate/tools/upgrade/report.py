@@ -59,7 +59,7 @@ def _covers(patch: str, facts: Facts) -> Iterator[str]:
 
 def _entry(need: needs.Need, facts: Facts) -> tuple[str, str, list[str]]:
     rule, has_ended = need.rule, need.rule.when.unknowns(facts) is None
-    ended = f"its range leaves out {facts.pytorch}, so it does not apply there" * has_ended
+    ended = f"its range leaves out {facts.pytorch}, so it does not apply there" if has_ended else ""
     return need.state, f"{_names(rule)}{_where(rule.when)} ({rule.origin})", [need.detail, ended]
 
 
@@ -71,4 +71,4 @@ def _names(rule: Rule) -> str:
 
 def _where(when: Condition) -> str:
     pairs = [f"{key} = {value}" for key, value in when.written.items() if key != "pytorch"]
-    return f", where {', '.join(pairs)}" * bool(pairs)
+    return f", where {', '.join(pairs)}" if pairs else ""

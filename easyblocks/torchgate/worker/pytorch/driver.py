@@ -1,4 +1,4 @@
-"""Keeps the fork server away from the GPU's driver, which cannot be used again after a fork.
+"""What a process that is forked after torch's imports must do itself. Above all, start the GPU's driver.
 
 Importing torch does not touch the driver. The test helpers do in two places: they ask whether there is a GPU, and they
 limit the memory of a process that shares one. The first is answered for them, and the second is left to each worker.
@@ -13,8 +13,10 @@ import sys
 import types
 from collections.abc import Iterator
 from typing import Callable
-from unittest import mock
 
+from ..patching import replaced
+
+HELPERS = "torch.testing._internal.common_utils"
 SHARERS = "NUM_PARALLEL_PROCS"
 
 
@@ -34,7 +36,7 @@ def spared(gpus: int) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for owner, name in counters:
             if hasattr(owner, name):
-                stack.enter_context(mock.patch.object(owner, name, lambda: gpus))
+                stack.enter_context(replaced(owner, name, lambda: gpus))
         yield
     if hasattr(torch.cuda.device_count, "cache_clear"):  # in old releases; a worker may see fewer GPUs
         torch.cuda.device_count.cache_clear()
@@ -55,3 +57,12 @@ def memory_limit(helpers: types.ModuleType | None) -> Callable[[], None]:
         raise LookupError("the test helpers limit a shared GPU's memory in a way that a forked process cannot repeat")
     code = compile(ast.Module(limits, []), inspect.getfile(helpers), "exec", dont_inherit=True)
     return lambda: exec(code, vars(helpers))
+
+
+def renew_generators() -> None:
+    """Seed them anew, as a new interpreter's imports do. Ranks with equal random numbers could hide a fault."""
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.seed()
+    generator = getattr(sys.modules.get("torch"), "default_generator", None)
+    if generator and generator.initial_seed() != getattr(sys.modules.get(HELPERS), "SEED", None):
+        generator.seed()

@@ -61,7 +61,8 @@ def _spawn(command: Command, count: int, test: str) -> Outcomes:
         patience: float = GRACE
         while patience > 0 and None in (codes := [each.poll() for each in ranks]):
             time.sleep(0.1)
-            patience -= 0.1 * (any(codes) or any(end.outcome in FAILURES for end in _ends(folder)))
+            if any(codes) or any(end.outcome in FAILURES for end in _ends(folder)):
+                patience -= 0.1
         for each in ranks:
             each.kill()
         return _outcomes(folder, max((each.wait() for each in ranks), key=abs), "it")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import ctypes
 import functools
 import gc
 import importlib
@@ -11,18 +10,14 @@ import os
 import pkgutil
 import sys
 import types
-import unittest
 from typing import Any
 
-from .. import forking, script
+from .. import contents, forking, script
 from ..channel import Channel
 from ..protocol import Call, Command, Preload, Ready
 from ..session import PLAIN_FIXTURES, RESTORING, Session
-from . import driver, ranks, shortcuts
-
-TEST_HELPERS = "torch.testing._internal.common_utils"
-# Under SANDCASTLE=1 some suites ask for libraries by the names that they have in Meta's build system.
-META_LIBRARIES = {"test_custom_class_registrations": "libtorchbind_test.so", "custom_ops": "libaoti_custom_ops.so"}
+from . import driver, patches, ranks
+from .driver import HELPERS
 
 
 def run(channel: Channel, is_preloaded: bool = False) -> None:
@@ -30,15 +25,15 @@ def run(channel: Channel, is_preloaded: bool = False) -> None:
     script.enter(session.command)
     if is_preloaded:
         _adopt_preloaded(session)
+    start = _BeforeTorch(session, is_preloaded)
     if session.command.launcher:
         session.run_elsewhere = functools.partial(ranks.under_launcher, session.command)
-    PLAIN_FIXTURES.update([TEST_HELPERS, "torch.testing._internal.common_device_type"])
+    PLAIN_FIXTURES.update([HELPERS, "torch.testing._internal.common_device_type"])
     RESTORING.update(["_stack", "_exit_stack", "close", "super", "tearDownClass"])  # dynamo's and inductor's
-    _redirect_meta_libraries()
+    patches.before_imports()
     ranks.follow_main_block(session)
-    session.before_tests.append(_skip_without_ranks)
-    if session.command.shortcuts:
-        session.before_tests.append(functools.partial(shortcuts.take, session.command.shortcuts))
+    session.before_tests.append(start.end)
+    session.before_tests.append(lambda: patches.before_tests(session.command.shortcuts, not start.loads_libraries))
     script.run(session, "--use-pytest" in session.command.args)
 
 
@@ -50,12 +45,13 @@ def serve(channel: Channel) -> None:
     os.environ.update(command.env)
     sys.argv[:] = ["suite.py", *command.args]
     with driver.spared(gpus):
-        _preload("pytest", TEST_HELPERS)
-    limit_memory = driver.memory_limit(sys.modules.get(TEST_HELPERS) if gpus else None)
+        _preload("pytest", HELPERS)
+    limit_memory = driver.memory_limit(sys.modules.get(HELPERS) if gpus else None)
     channel.send(Ready(forking.obstacle()))
     gc.freeze()
     gc.enable()
     channel = forking.serve(channel, Call)[0]
+    driver.renew_generators()
     limit_memory()
     run(channel, is_preloaded=True)
 
@@ -72,50 +68,58 @@ def _preload(*modules: str) -> None:
 def _adopt_preloaded(session: Session) -> None:
     """Make the server's imports look like the suite's own. Where that cannot be, it gets a new interpreter."""
     # Up to 2.9 the helpers copied argv when the server imported them.
-    if copied := getattr(sys.modules.get(TEST_HELPERS), "UNITTEST_ARGS", None):
+    if copied := getattr(sys.modules.get(HELPERS), "UNITTEST_ARGS", None):
         copied[0] = sys.argv[0]
     if any(module.name in sys.modules for module in pkgutil.iter_modules(sys.path[:1])):
         session.give_up("a file beside the suite has the name of an imported module")
 
-    state = (list(sys.argv), dict(os.environ))
-    real_import = builtins.__import__
 
-    def watching_import(name: str, *args: Any, **kwargs: Any) -> types.ModuleType:
-        # Up to the suite's first import of the helpers, what it changes was meant for torch's imports to see.
-        if name.partition(".")[0] == "torch":
-            if state != (sys.argv, dict(os.environ)):
-                session.give_up("argv or the environment changes before torch is imported")
-            if name.startswith("torch.testing._internal."):
-                builtins.__import__ = real_import
-        return real_import(name, *args, **kwargs)
+class _BeforeTorch:
+    """Watches what a suite does before it imports torch. In a fork, that comes too late for torch's imports to see."""
 
-    builtins.__import__ = watching_import
-    session.before_tests.append(lambda: setattr(builtins, "__import__", real_import))
+    def __init__(self, session: Session, is_preloaded: bool) -> None:
+        self.loads_libraries = False
+        self._session, self._is_preloaded = session, is_preloaded
+        self._state, self._libraries = self._settings(), contents.libraries()
+        self._has_torch = False
+        self._real_import = builtins.__import__
+        if is_preloaded or session.command.shortcuts:  # forked ranks have torch's libraries first too
+            builtins.__import__ = self._import
 
+    @staticmethod
+    def _settings() -> object:
+        return list(sys.argv), dict(os.environ), sys.getdlopenflags()
 
-def _skip_without_ranks() -> None:
-    """A test with as many ranks as there are GPUs starts none where there is no GPU, and would pass."""
-    base = getattr(sys.modules.get("torch.testing._internal.common_distributed"), "MultiProcessTestCase", None)
-    if base is None or (real_start := getattr(base, "_start_processes", None)) is None:
-        return
+    def _import(self, name: str, *args: Any, **kwargs: Any) -> types.ModuleType:
+        package = name.partition(".")[0]
+        if package == "torch":
+            self._see_torch(name)
+        elif not self._has_torch and self._is_preloaded and self._has_libraries(package):
+            self._refuse(f"{package} is imported before torch")
+        return self._real_import(name, *args, **kwargs)
 
-    def start(test: Any, *args: Any, **kwargs: Any) -> Any:
-        if int(test.world_size) < 1:
-            raise unittest.SkipTest("Its world size is 0, so it would start no rank")
-        return real_start(test, *args, **kwargs)
+    def _has_libraries(self, package: str) -> bool:
+        """Whether the server has loaded its libraries, and so after torch's."""
+        folders = getattr(sys.modules.get(package), "__dict__", {}).get("__path__", ())
+        own = tuple(f"{os.path.realpath(folder)}/" for folder in folders)
+        return bool(own) and any(path.startswith(own) and not contents.is_of_python(path) for path in self._libraries)
 
-    base._start_processes = start
+    def _see_torch(self, name: str) -> None:
+        if not self._has_torch:
+            self._has_torch = True
+            self.loads_libraries = not all(map(contents.is_of_python, contents.libraries() - self._libraries))
+            if self.loads_libraries:
+                self._refuse("a library is loaded before torch")
+        if self._settings() != self._state:  # up to the suite's first import of the helpers
+            self._refuse("argv or the environment changes before torch is imported")
+        if name.startswith("torch.testing._internal.") or not self._is_preloaded:
+            builtins.__import__ = self._real_import
 
+    def end(self) -> None:
+        builtins.__import__ = self._real_import
+        if not self._has_torch:
+            self._refuse("the suite has no import statement for torch")
 
-def _redirect_meta_libraries() -> None:
-    """Load the build's own library instead. Without one, only the tests that use it fail, not the whole suite."""
-    real_init = ctypes.CDLL.__init__
-
-    def init(self: ctypes.CDLL, name: Any, *args: Any, **kwargs: Any) -> None:
-        if isinstance(name, str) and name.lstrip("/").startswith("caffe2/") and ":" in name:
-            folder = os.path.join(sys.modules["torch"].__path__[0], "lib")
-            own = os.path.join(folder, META_LIBRARIES.get(name.rpartition(":")[2], ""))
-            name = own if os.path.isfile(own) else None
-        real_init(self, name, *args, **kwargs)
-
-    ctypes.CDLL.__init__ = init  # type: ignore[method-assign]
+    def _refuse(self, reason: str) -> None:
+        if self._is_preloaded:
+            self._session.give_up(reason)

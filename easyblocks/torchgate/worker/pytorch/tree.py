@@ -18,10 +18,11 @@ import types
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Callable
-from unittest import mock
 
 from ..channel import Channel
+from ..patching import replaced
 from ..protocol import Busy, Command, Handled, Next, Suites, Table
+from . import patches
 
 MODE = "PYTORCH_TEST_WITH_"
 
@@ -48,6 +49,7 @@ def describe(command: Command) -> Suites:
         notes.append(
             "all suites take turns, as TEST_CONFIG or PYTORCH_TEST_RUN_EVERYTHING_IN_SERIAL asks of run_test.py"
         )
+    notes += patches.misfits()
     by_prefix, left_out = _excludes_by_prefix(runner, selected), _left_out(runner, selected)
     return Suites(suites, unselected, modes, excludes_by_prefix=by_prefix, notes=notes, left_out=left_out)
 
@@ -59,7 +61,7 @@ def _selected(runner: Any, options: Any) -> list[str]:
 
 
 def _left_out(runner: Any, selected: list[str]) -> list[str]:
-    with mock.patch.object(sys, "argv", sys.argv[:1]):
+    with replaced(sys, "argv", sys.argv[:1]):
         return sorted(set(runner.TESTS) - {*selected, *_selected(runner, runner.parse_args())})
 
 
@@ -157,11 +159,11 @@ def _intercepted(runner: Any, name: str, launch: Callable[[Command], None], busy
         return {}
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.object(subprocess.Popen, "__init__", init))
-        for attribute in ("Pool", "get_context"):
-            stack.enter_context(mock.patch.object(runner, attribute, _InlinePool, create=True))
+        stack.enter_context(replaced(subprocess.Popen, "__init__", init))
+        for attribute in vars(runner).keys() & {"Pool", "get_context"}:
+            stack.enter_context(replaced(runner, attribute, _InlinePool))
         if "doctest" in name and importlib.util.find_spec("xdoctest"):
-            stack.enter_context(mock.patch("xdoctest.runner.doctest_module", doctest_module))
+            stack.enter_context(replaced(importlib.import_module("xdoctest.runner"), "doctest_module", doctest_module))
         yield
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import os
 import re
 import shlex
@@ -28,21 +29,24 @@ MOST_HEADERS = 12  # of 100 to 300 MB each
 USES_BEFORE_PRECOMPILING = 2  # which costs as much as two kernels
 _VARIABLES = re.compile(r".*PATH|(LD|GCC|CCC|CONDA|ATEN)_.*")  # that compilers and loaders heed
 _QUOTED = re.compile(r'^[ \t]*#include "(.*)"$', re.MULTILINE)  # inductor's prefix, copied into each test's cache
-_OTHER_FILES = re.compile(r"\.incbin|#\s*include\s*</")  # which a test may have written
+_OTHER_FILES = re.compile(r"\.incbin|__has_include")  # files that the compiler does not list
 _WRAPPER = re.compile(r"(?s:.*)^#include <torch/csrc/inductor/(aoti_|cpp_wrapper).*>$", re.MULTILINE)
 # Debug information names the source. New releases always give -g1, whose line tables only serve a crash's backtrace.
 _DEPENDS_ON_PLACE = re.compile(r"-g(?!1$)|-[IL](?!/)")
+_DIRECTIVE = re.compile(r"^[ \t]*#(?![ \t]*pragma)(?:.*\\\n)*.*\n?", re.MULTILINE)
+_SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 _WITH_VALUE = ("-D", "-o", "-include", "-isystem")
 Run = Callable[[str, str], Any]
 
 
 class Job(NamedTuple):
-    """A command that makes one file of one source, and reads nothing else that a test could have written."""
+    """A command that makes one file of one source."""
 
     words: list[str]  # without those two
     source: Path
     target: Path
     text: str  # of the source, with the shared copy of the prefix
+    inputs: str  # a digest of the state of all else that the compiler reads
 
 
 def share_kernels(builder: Any, folder: Path) -> None:
@@ -51,7 +55,7 @@ def share_kernels(builder: Any, folder: Path) -> None:
     def run(cmd_line: str, cwd: str) -> Any:
         if not (job := _job(cmd_line, folder)):
             return real(cmd_line, cwd)
-        kept = folder / "kernels" / _key(job.words, job.text)
+        kept = folder / "kernels" / _key(job.words, job.text, job.inputs)
         with contextlib.suppress(OSError):
             shutil.copy(kept, job.target)  # no link, which the loader would take for a library that it already has
             return b""
@@ -72,7 +76,7 @@ def precompile_headers(builder: Any, folder: Path) -> None:
         with contextlib.suppress(OSError, builder.exc.CppCompileError):
             if (job := _job(cmd_line, folder)) and (cut := _QUOTED.search(job.text) or _WRAPPER.match(job.text)):
                 start, rest = job.text[: cut.end()], job.text[cut.end() :]
-                if header := _precompiled(job.words, start, folder, lambda words: real(shlex.join(words), cwd)):
+                if header := _precompiled(job, start, folder, lambda words: real(shlex.join(words), cwd)):
                     with tempfile.TemporaryDirectory(dir=folder) as own:
                         source = Path(own, job.source.name)
                         source.write_text(f'#line {start.count(chr(10)) + 1} "{job.source}"\n{rest}', "utf-8")
@@ -125,11 +129,11 @@ def _job(cmd_line: str, folder: Path) -> Job | None:
     scratch = re.compile(rf"{re.escape(folder.parent.name)}(?!/{re.escape(folder.name)}/)")  # by a link or not
     if any(scratch.search(word) or _DEPENDS_ON_PLACE.match(word) for word in words):
         return None
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(OSError, ValueError, subprocess.CalledProcessError):
         if source.stat().st_size < LARGEST and not _OTHER_FILES.search(text := source.read_text("utf-8")):
             text = _QUOTED.sub(lambda match: f'#include "{_shared_prefix(Path(match[1]), folder)}"', text)
             if not any(map(scratch.search, re.findall("#include.*", text))):
-                return Job(words, source, target, text)
+                return Job(words, source, target, text, _inputs(words, text, folder))
     return None
 
 
@@ -143,11 +147,49 @@ def _shared_prefix(header: Path, folder: Path) -> Path:
     return shared
 
 
-def _precompiled(words: list[str], text: str, folder: Path, run: Callable[[list[str]], Any]) -> Path | None:
+def _compiler_flags(words: list[str]) -> list[str]:
+    return [word for word in words if not re.match("-[lL]|-Wl,|-c$", word)]
+
+
+def _inputs(words: list[str], text: str, folder: Path) -> str:
+    """The compiler is asked which headers these directives lead to, and asked again once one of them has changed."""
+    flags, directives = _compiler_flags(words), "".join(_DIRECTIVE.findall(text))
+    folders = _search_folders(words)  # a new file there may go first
+    names = [f"lib{word[2:]}{ending}" for word in words if word.startswith("-l") for ending in (".a", ".so")]
+    libraries = [os.path.join(each, name) for each in folders for name in names]
+    others = [shutil.which(words[0]) or "", *folders, *libraries]
+    known = folder / "headers-of" / _key(flags, directives, _stamps(others))
+    for path in known.glob("*.json"):
+        if path.stem == (state := _stamps([*others, *json.loads(path.read_bytes())])):
+            return state
+    command = [*flags, "-M", "-x", "c++", "-"]
+    rule = subprocess.run(command, input=directives, cwd="/", capture_output=True, text=True, check=True).stdout
+    headers = shlex.split(rule.replace("\\\n", " "))[1:]
+    state = _stamps([*others, *headers])
+    with _creating(known / f"{state}.json") as path:
+        path.write_text(json.dumps(headers))
+    return state
+
+
+def _search_folders(words: list[str]) -> list[str]:
+    named = re.findall(r"\0-(?:I|L|isystem)\0?([^\0]+)", "\0".join(words))
+    return [*named, *(entry for name in _SEARCH_PATHS for entry in os.environ.get(name, "").split(":") if entry)]
+
+
+def _stamps(paths: list[str]) -> str:
+    """Any write to a file changes its ctime, and so does a new name in a folder."""
+    stamps = []
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            stamps.append((path, os.stat(path).st_ctime_ns))
+    return _key(stamps)
+
+
+def _precompiled(job: Job, text: str, folder: Path, run: Callable[[list[str]], Any]) -> Path | None:
     """Nobody waits for a header that another worker is still compiling."""
-    flags = [word for word in words if not re.match("-[lL]|-Wl,|-c$", word)]
+    flags = _compiler_flags(job.words)
     home = folder / "precompiled"
-    header = home / f"{_key(flags, text)}.h"
+    header = home / f"{_key(flags, text, job.inputs)}.h"
     if (compiled := header.with_suffix(".h.gch")).exists():
         return header
     home.mkdir(parents=True, exist_ok=True)

@@ -13,8 +13,8 @@ from multiprocessing import context, popen_spawn_posix, util
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
+from ...patching import replaced
 from .rank_server import AGAIN, BOOT, SPAWNED, Request
 
 START = ["def _start_processes(self, proc)", 'get_context("spawn").Process']
@@ -30,7 +30,7 @@ def fork_ranks(helpers: Any, folder: Path) -> None:
     real_start = helpers.MultiProcessTestCase._start_processes
 
     def start(test: Any, *args: Any, **kwargs: Any) -> Any:
-        with mock.patch.object(context.SpawnProcess, "_Popen", staticmethod(lambda process: _Rank(process, door))):
+        with replaced(context.SpawnProcess, "_Popen", staticmethod(lambda process: _Rank(process, door))):
             return real_start(test, *args, **kwargs)
 
     helpers.MultiProcessTestCase._start_processes = start
@@ -49,7 +49,7 @@ class _Rank(popen_spawn_posix.Popen):
     def __init__(self, process: Any, door: socket.socket) -> None:
         self._door, self._spawn = door, util.spawnv_passfds
         self._line: Connection | None = None  # to the rank's parent, if that is not this process
-        with mock.patch.object(util, "spawnv_passfds", self._start):
+        with replaced(util, "spawnv_passfds", self._start):
             super().__init__(process)
 
     def _start(self, path: Any, args: Sequence[Any], fds: Sequence[int]) -> int:

@@ -30,7 +30,6 @@ SPAWNED, AGAIN = "--multiprocessing-fork", "again"
 TEMPORARY = ("TMPDIR", "TEMP", "TMP")
 # Their values differ from test to test, and the server's imports do not keep them.
 READ_LATE = (*TEMPORARY, "MASTER_PORT", "TEMP_DIR", "INIT_METHOD", "PYTEST_CURRENT_TEST", driver.SHARERS)
-HELPERS = "torch.testing._internal.common_utils"
 TEMPLATES = "torch.distributed.nn.jit.instantiator"  # its import makes a folder, which no two ranks may share
 MOST_FDS = 253
 
@@ -104,7 +103,7 @@ class _Imports:
         with contextlib.suppress(ModuleNotFoundError):
             importlib.import_module("torch._dynamo")
         with driver.spared(gpus := _count_gpus()):
-            helpers = importlib.import_module(HELPERS)
+            helpers = importlib.import_module(driver.HELPERS)
         self.limit_memory = driver.memory_limit(helpers if gpus else None)
         if templates := getattr(sys.modules.get(TEMPLATES), "_TEMP_DIR", None):
             templates._finalizer.detach()
@@ -113,15 +112,11 @@ class _Imports:
         return forking.obstacle()
 
     def renew(self) -> None:
-        """What the imports would have made for this rank alone. Ranks with equal random numbers could hide a fault."""
+        """What the imports would have made for this rank alone."""
         tempfile.tempdir = None
         if hasattr(sys.modules.get(TEMPLATES), "_TEMP_DIR"):
             importlib.reload(sys.modules[TEMPLATES])
-        if numpy := sys.modules.get("numpy.random"):
-            numpy.seed()
-        generator = getattr(sys.modules["torch"], "default_generator", None)
-        if generator and generator.initial_seed() != getattr(sys.modules[HELPERS], "SEED", None):
-            generator.seed()
+        driver.renew_generators()
         self.limit_memory()
 
 

@@ -1,8 +1,7 @@
 """Tests are letters here. A process is its tests, and then . for a good exit, ! for a bad one, or ? for none."""
 
 import pytest
-from torchgate.runner.exits import Exits
-from torchgate.runner.retries import Round
+from torchgate.model.retries import Exits, Round
 
 
 @pytest.mark.parametrize(

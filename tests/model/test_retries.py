@@ -2,8 +2,7 @@
 
 import pytest
 from torchgate.model.results import UNRUN, Cause, Outcome, Result
-from torchgate.runner.exits import Exits
-from torchgate.runner.retries import Retries
+from torchgate.model.retries import Retries, after
 
 ENDS = {
     ".": Result(Outcome.PASSED, case="same"),
@@ -22,7 +21,8 @@ def play(scripts, retries=2, bad_exits=0):
     policy, ends = Retries(lambda _: retries), {test: iter(text) for test, text in scripts.items()}
     results, rounds, exit = dict.fromkeys(scripts, UNRUN), [], []
     within = policy.first_round(results, list(scripts), afresh=False)
-    exits = Exits(may_replay=retries > 0)
+    exits = policy.exits
+    exits.is_seen = False
     while within:
         marks = "!" * within.is_replay or "+" * within.new_interpreter
         rounds.append("".join(within.tests) + marks + "^" * within.exclusive)
@@ -31,7 +31,7 @@ def play(scripts, retries=2, bad_exits=0):
             history.append(test)
             attempt = ENDS[next(ends[test])]
             if weighed := policy.weigh(test, attempt, results[test], history, within):
-                results[test] = results[test].after(weighed)
+                results[test] = after(results[test], weighed)
             if attempt.cause is Cause.CRASH:
                 history = []
                 if within.is_replay:
@@ -41,7 +41,7 @@ def play(scripts, retries=2, bad_exits=0):
             exit = ["exit"]
         elif exits.ended_well(history, within):
             exit = ["forgiven"]
-        within = policy.next_round(can_fork=True) or exits.next_round()
+        within = policy.next_round(can_fork=True)
     assert not any(next(each, None) for each in ends.values())
     return " ".join([*(result.outcome.value for result in results.values()), *exit]), " ".join(rounds)
 
