@@ -5,10 +5,12 @@ import random
 from collections import Counter
 from typing import NamedTuple
 
+from tests.generated import mixes
 from tests.generated.projects import Project
 from tests.generated.runs import Batch, Plain, Trouble, figures
 
 NO_LIMIT = 1000
+MIXED_TOGETHER = 10  # projects
 
 
 def with_plain(project, judged, plain, calm):
@@ -32,6 +34,13 @@ def with_fresh(project, resumed, fresh):
         yield f"{'rejects' if resumed.rejected else 'accepts'}, unlike a fresh run"
     elif resumed.total != fresh.total or (resumed.failed != fresh.failed and not project.depends_on_order):
         yield "has other counts than a fresh run"
+
+
+def with_samples(samples, fresh):
+    if not fresh.rejected and any(sample.rejected for sample in samples):
+        yield "has a sample that invents a failure"
+    if any(earlier.rejected and not later.rejected for earlier, later in zip(samples, samples[1:])):
+        yield "has a sample that drops the failure of the one before"
 
 
 def with_source(judged, plain, countable):
@@ -78,6 +87,25 @@ class Comparison:
                 ours, theirs = resumed[project.seed], fresh[project.seed]
                 for what in with_fresh(project, ours, theirs):
                     yield Disagreement(project, f"resumed run {what}", _both(ours, theirs), batch)
+
+        judged = [project for project in projects if project.seed in fresh]
+        for start in range(0, len(judged), MIXED_TOGETHER):
+            yield from self._mixed(judged[start : start + MIXED_TOGETHER], fresh)
+
+    def _mixed(self, projects, fresh):
+        batch, mix = self._batch(projects), mixes.draw(projects[0].seed)
+        stages = yield from self._narrowed(batch, lambda batch: batch.mixed(mix), "mixed run")
+        self.done["splits"] += batch.splits
+        self.done["partial samples"] += batch.partial_samples
+        self.done["changes"] += len(projects) if mix.change else 0
+        for project in (project for project in projects if project.seed in stages):
+            *samples, last = stages[project.seed]
+            theirs = fresh[project.seed]
+            found = list(with_samples(samples, theirs))
+            if not (project.needs_one_process and last.total == theirs.total):
+                found += with_fresh(project, last, theirs)
+            for what in found:
+                yield Disagreement(project, f"mixed run {what}", f"{mix}: {_both(last, theirs)}", batch)
 
     def _narrowed(self, batch, run, sort):
         """Returns the results by seed. If the run as a whole goes wrong, each project gets one of its own."""

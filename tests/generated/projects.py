@@ -20,6 +20,11 @@ class Project:
     depends_on_order: bool  # then the variable CALM takes away what one test does to the next
     stop: int  # the signal that one of its tests sends to torchgate when asked to, or 0
 
+    @property
+    def needs_one_process(self):
+        """Whether it may be split, and its fault shows only if tests without a common fixture run together."""
+        return self.kind.startswith("pytorch") and any(trait.startswith("death_on_nth_call") for trait in self.traits)
+
 
 def generate(seed):
     rng = random.Random(seed)

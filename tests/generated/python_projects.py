@@ -6,12 +6,19 @@ from dataclasses import dataclass, field
 from textwrap import indent
 
 HEAD = """\
-import atexit, json, os, signal, sys, time, unittest
+import atexit, json, os, shutil, signal, sys, time, unittest
 from pathlib import Path
 {imports}
 STATE, CALM, MARKS = Path(os.environ["STATE"]), "CALM" in os.environ, []
+def is_mended():
+    import generated_package
+    files = [Path(__file__).with_name("mended.txt"), Path(shutil.which("generated-program"))]
+    return "MENDED" in os.environ or generated_package.MENDED or any("True" in file.read_text() for file in files)
 def fail(kind=AssertionError):
-    raise kind("a generated failure")
+    if not is_mended():
+        raise kind("a generated failure")
+def pause():
+    time.sleep(float(os.environ.get("PAUSE", 0)))
 def take(mark):
     return mark in MARKS and not MARKS.remove(mark)
 def spoilt(mark):
@@ -57,7 +64,7 @@ class Draft:
         self.rng, self.name, self.kind = rng, name, kind
         self.has_pytest = kind != "pytorch-unittest"
         self.native = self.has_pytest and rng.random() < 0.6  # written for pytest, and not with TestCase
-        self.groups = [Group([Test("pass") for _ in range(rng.randint(1, 2))]) for _ in range(rng.randint(1, 3))]
+        self.groups = [Group([Test("pause()") for _ in range(rng.randint(1, 2))]) for _ in range(rng.randint(1, 3))]
         self.top, self.bottom, self.hooks = [], [], defaultdict(list)
         self.marks = itertools.count()
         self.depends_on_order = False
@@ -240,6 +247,7 @@ def death(draft):
 
 
 def death_on_nth_call(draft):
+    """Only a process that runs enough of these tests dies, so a suite that is split may not."""
     mark, calls, code = next(draft.marks), draft.rng.randint(2, 4), draft.rng.choice(DEATHS)
     draft.add(*[f"MARKS.append({mark})\nif MARKS.count({mark}) % {calls} == 0: {code}"] * (calls + 1))
     return f"{calls} {code}"

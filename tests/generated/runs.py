@@ -1,6 +1,7 @@
 """Runs projects with their plain runner and with torchgate, and says how it went in the same terms for each."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -9,6 +10,9 @@ from collections import Counter
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
+from torchgate.store import journal
+
+from tests.generated import mixes
 from tests.generated.forker import Forker
 from tests.support.harness import Tree, clean_environment
 
@@ -60,6 +64,12 @@ class Trouble(Exception):
     """torchgate did not end as it should, whatever the tests did."""
 
 
+def _was_split(suite):
+    """Whether two of its processes ran at once."""
+    spans = sorted(suite.spans)
+    return any(later.start < earlier.start + earlier.seconds - mixes.PAUSE for earlier, later in zip(spans, spans[1:]))
+
+
 class Tools:
     def __init__(self, folder):
         env = {**clean_environment(folder), "PYTHONUNBUFFERED": "1"}  # or a fork would print its parent's text again
@@ -76,7 +86,7 @@ class Batch:
 
     def __init__(self, folder, projects, tools):
         self.folder, self.projects, self._tools = folder, projects, tools
-        self.interruptions = 0
+        self.interruptions = self.splits = self.partial_samples = 0
         self._kind, _, framework = projects[0].kind.partition("-")
         tree = Tree(folder, framework or "pytest")
         self._env, self._state = tree.env, tree.state
@@ -93,6 +103,26 @@ class Batch:
         for name, text in files.items():
             (self._tests / name).parent.mkdir(parents=True, exist_ok=True)
             (self._tests / name).write_text(text, encoding="utf-8")
+        for name, place in (("PYTHONPATH", "packages"), ("PATH", "programs")):
+            (folder / place).mkdir()
+            self._env[name] = os.pathsep.join(filter(None, [str(folder / place), self._env.get(name)]))
+        for change in mixes.CHANGES:
+            self._mend(change, False)
+
+    def _mend(self, change, is_mended):
+        """While a project is mended, its calls of fail() do nothing."""
+        files = {
+            "file": self._tests / "mended.txt",
+            "package": self.folder / "packages/generated_package.py",
+            "program": self.folder / "programs/generated-program",
+        }
+        if change in files:
+            files[change].write_text(f"MENDED = {is_mended}\n")
+            files[change].chmod(0o755)
+        elif is_mended:
+            self._env["MENDED"] = "1"
+        else:
+            self._env.pop("MENDED", None)
 
     def _forget(self):
         shutil.rmtree(self._state)
@@ -134,7 +164,7 @@ class Batch:
         return code, stdout
 
     def _run(self, out, *args):
-        # One job, since a suite that is shared out does not run as it does under the plain runner.
+        """On one core unless the arguments say otherwise, so that a suite runs as it does under the plain runner."""
         where = ["--kind", self._kind, "--python", sys.executable, "--source", self._source, "--out", self.folder / out]
         return self._torchgate("run", *where, "--max-failed-tests", 0, "--jobs", 1, *args)[0]
 
@@ -142,7 +172,7 @@ class Batch:
         if code not in (0, 1):
             raise Trouble(f"exit code {code}" + " (it stalled)" * (code == -signal.SIGALRM))
         results = json.loads((self.folder / out / "results.json").read_text())
-        bad = Judged.of(results["suites"]).rejected
+        bad = Judged.of(results["suites"]).rejected or results["reasons"] == ["no test ran at all"]
         if (results["verdict"] == "rejected", code == 1) != (bad, bad):
             raise Trouble(f"{results['verdict']} with exit code {code}, against its suites: {results['reasons']}")
         own = {each.seed: [s for s in results["suites"] if s["name"].startswith(each.name)] for each in self.projects}
@@ -166,6 +196,23 @@ class Batch:
             self.interruptions += 1
             if code == 0:
                 raise Trouble("exit code 0 after an interruption")
+
+    def mixed(self, mix):
+        """Returns, for each seed, the results of each sample and then those of the last run."""
+        self._forget()
+        self._env["PAUSE"] = str(mixes.PAUSE)
+        args, stages = mix.arguments(self.projects), []
+        if mix.change:
+            self._mend(mix.change, True)
+            self._run("mixed", *args)
+            self._mend(mix.change, False)
+        for seconds in mix.budgets:
+            stages.append(self._results("mixed", self._run("mixed", *args, "--resume", "--budget", f"{seconds}s")))
+        stages.append(self._results("mixed", self._run("mixed", *args, "--resume")))
+        by_seed = {each.seed: [stage[each.seed] for stage in stages] for each in self.projects}
+        self.partial_samples = sum(each[0].total < each[-1].total for each in by_seed.values())
+        self.splits = sum(map(_was_split, journal.read(self.folder / "mixed" / journal.FILE).suites.values()))
+        return by_seed
 
     def report(self, path, limit):
         code, stdout = self._torchgate("report", path, "--format", "json", "--max-failed-tests", limit)

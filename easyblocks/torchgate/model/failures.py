@@ -67,8 +67,7 @@ def diagnose(test: str, result: Result) -> Diagnosis:
 def was_wrong(test: str, result: Result) -> bool:
     """In any attempt."""
     if result.outcome is Outcome.FLAKY:
-        outcome, _, message = result.message.partition(": ")
-        return outcome in (Outcome.FAILED, Outcome.ERROR) and _read(test, message).kind is Kind.WRONG
+        result = Result(result.failed_as or Outcome.PASSED, message=result.message.partition(": ")[2])
     return diagnose(test, result).kind is Kind.WRONG
 
 

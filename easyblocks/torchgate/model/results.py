@@ -115,6 +115,7 @@ class Result(NamedTuple):
     evidence: Evidence = Evidence.UNTRIED  # of a wrong result, from runs under other conditions
     by_rule: bool = False  # whether a rule has made it a skip or an xfail
     is_final: bool = False  # of a failure: whether its retries are over
+    failed_as: Optional[Outcome] = None  # of a flaky test: the outcome that its pass has forgiven
 
     @property
     def has_failed(self) -> bool:

@@ -27,6 +27,7 @@ def after(state: Result, attempt: Result) -> Result:
     if attempt.outcome in (Outcome.PASSED, Outcome.XFAILED):
         message = f"{state.outcome.value}: {state.message}"
         attempt = attempt._replace(outcome=Outcome.FLAKY, message=message, cause=state.cause, by_rule=False)
+        attempt = attempt._replace(failed_as=state.failed_as or state.outcome)
     elif state.needs_replay and not attempt.needs_replay:
         attempt = attempt._replace(cause=Cause.TEARDOWN if state.cause is Cause.TEARDOWN else Cause.CRASH)
     kept = state if attempt.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN) else attempt

@@ -101,20 +101,20 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
     arguments = fingerprint.of_text(request.secrets.hide(" ".join([request.kind, *request.args])), request.temporary)
     surroundings = {**build.contents, **found.contents, ARGUMENTS: arguments, VERSION: __version__}
     return Plan(
-        facts,
-        settings,
-        policy,
-        suites,
-        excluded,
-        names,
-        command.env,
-        timings_file,
-        build.digest,
-        surroundings,
-        notes,
-        found.left_out,
-        known,
-        kind.topics([suite.name for suite in suites], project, known) if settings.budget else {},
+        facts=facts,
+        settings=settings,
+        policy=policy,
+        suites=suites,
+        excluded=excluded,
+        names=names,
+        env=command.env,
+        timings_file=timings_file,
+        build=build.digest,
+        surroundings=surroundings,
+        notes=notes,
+        left_out=found.left_out,
+        timings=known,
+        topics=kind.topics([suite.name for suite in suites], project, known) if settings.budget else {},
     )
 
 

@@ -79,12 +79,10 @@ class Slurm(Backend):
             self._cluster.cancel(self._tasks)
         await self._wait(self._merge if self.run.mode is Mode.RESUME else self._close)
         results = self.journal.results
-        in_this_tree = (
-            results.origin.source == str(self.request.source.absolute()) and not (self._out / folder.STAGE).exists()
-        )
-        if (
-            self._last_record and results.fingerprint.files and in_this_tree
-        ):  # the runner did not live to note what they wrote
+        is_same_tree = results.origin.source == str(self.request.source.absolute())
+        ran_in_this_tree = is_same_tree and not (self._out / folder.STAGE).exists()
+        # The runner did not live to note what they wrote.
+        if self._last_record and results.fingerprint.files and ran_in_this_tree:
             theirs = ((name, path) for name, path in self.run.inputs() if path.lstat().st_ctime <= self._last_record)
             self.journal.add(events.Wrote(fingerprint.written(theirs, results.fingerprint.files)))
 

@@ -27,7 +27,8 @@ def _lines(results: Results, brief: bool) -> Iterator[str]:
     yield from wording.comparisons(results, verdict)
     groups = causes.group(results)
     yield from section("Wrong results", [_miss(cause) for cause in groups if cause.kind is Kind.WRONG], most)
-    yield from [""] if verdict.warnings and groups and groups[0].kind is Kind.WRONG else []
+    if verdict.warnings and any(cause.kind is Kind.WRONG for cause in groups):
+        yield ""
     yield from (f"WARNING: {warning}" for warning in verdict.warnings[:most])
     yield from section("Sample", wording.coverage(results), most)
     yield from section("Tests of the baseline that no longer ran", wording.losses(results), min(most, BRIEF_LINES))
