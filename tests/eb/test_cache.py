@@ -63,7 +63,7 @@ def test_a_lost_job_goes_on_and_patches_to_tests_compile_nothing(compiled):
     more = "max_failed_tests = 0\n"
     run = subprocess.Popen(compiled.command(compiled.easyconfig(more), INCLUDE), env=compiled.env, cwd=compiled.folder)
     journals = compiled.folder / "kept"
-    wait_for(lambda: any(b'null], "done": true' in each.read_bytes() for each in journals.glob("*/*/*.jsonl")), 300)
+    wait_for(lambda: any(b'"Finished"' in each.read_bytes() for each in journals.glob("*/*/*.jsonl")), 300)
     wait_for((compiled.state / "test_b.wait").exists)
     run.send_signal(signal.SIGKILL)
     run.wait()

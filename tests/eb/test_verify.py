@@ -102,7 +102,7 @@ def test_rerun_takes_the_kept_tests_once_the_build_folder_is_gone(installed):
 
 def test_the_rules_of_other_machines_are_kept_too(installed):
     start = json.loads((installed.kept / "journal.jsonl").read_text().splitlines()[1])
-    assert {"cpu_arch": "riscv64"} in [rule["when"] for rule in start["invocation"]["rules"]]
+    assert {"cpu_arch": "riscv64"} in [rule["when"] for rule in start["origin"]["invocation"]["rules"]]
 
 
 def test_no_other_torch_is_verified_in_the_modules_name(installed):

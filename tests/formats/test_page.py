@@ -142,7 +142,8 @@ def test_what_rejected_the_run_comes_first_and_then_the_findings(visit):
 
 def test_hundreds_of_broken_suites_do_not_bury_the_wrong_results(visit):
     made = results(test_ops={SIN: WRONG})
-    made.suites |= {(f"test_{n}", None): SuiteResult(f"test_{n}", status=Status.BROKEN) for n in range(200)}
+    reason = "It ended before its tests were listed."
+    made.suites |= {(f"test_{n}", None): SuiteResult(f"test_{n}", None, Status.BROKEN, reason) for n in range(200)}
     with visit(made) as page:
         expect(page.locator("#wrong summary")).to_be_in_viewport()
         page.click("#broken .rest > summary")

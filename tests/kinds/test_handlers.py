@@ -55,7 +55,9 @@ def test_unknown_variants_are_named_by_what_differs(tree):
 
 
 def test_launches_from_a_pool_are_seen(tree):
-    handle(tree, "get_context('spawn').Pool(2).apply_async(run_test, (name, folder, options)).get()")
+    start = "get_context('spawn').Pool(2).apply_async(run_test, (name, folder, options)).get()"
+    handler = f"CUSTOM_HANDLERS['test_a'] = lambda name, folder, options: {start}"
+    tree.write("handlers.py", f"from multiprocessing import get_context\n{handler}")
     tree.add(test_1="self.fail()")
     assert tree.run().tally() == {"failed": 1}
 

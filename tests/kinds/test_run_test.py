@@ -106,7 +106,7 @@ def test_excluded_tests_matches_as_the_trees_own_option_does(tree, is_exact, sel
     tree.add(name="test_ab", test_1="pass")
     configuration = files.Configuration(excludes.from_excluded_tests({"": ["test_a"]}))
     plan = gate.plan(Request(tree.root, tree.python, tree.env, configuration))
-    assert ([suite.name for suite in plan.suites], bool(plan.remarks())) == (selected, not is_exact)
+    assert ([suite.name for suite in plan.suites], bool(plan.policy.remarks())) == (selected, not is_exact)
 
 
 def test_the_sanity_check_of_pytorchs_ci_is_skipped_in_later_releases_too():

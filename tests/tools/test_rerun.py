@@ -184,12 +184,12 @@ def test_only_the_variant_that_is_asked_for_runs(tree):
     assert (done.returncode, tree.calls()) == (0, ["gloo"])
 
 
-def test_a_folder_of_the_released_version_can_be_used(tmp_path):
+def test_a_folder_of_the_first_release_gets_another_way_to_repeat_a_test(tmp_path):
     place = Place(tmp_path)
     out = place.restore("finished", place.out)
-    assert f"torchgate rerun {out} 'test_backends[mpi]::T.test_backend'" in place.command("report", out).stdout
+    assert "torchgate rerun" not in place.command("report", out).stdout
     done = place.command("rerun", out, "test_backends[mpi]::T.test_backend")
-    assert done.returncode == 1 and "the arguments of the tests" in done.stderr
+    assert done.returncode == 2 and "torchgate run with --suite and --test" in done.stderr
 
 
 def test_a_pytest_project_and_a_ctest_build(tmp_path):

@@ -99,7 +99,10 @@ def read(results: Results, source: Path) -> Invocation:
     """With the paths that led into the tested tree leading into this one."""
     origin = results.origin
     if not origin.invocation:
-        raise UsageError("these results do not say how their tests were started, as when runtest runs as written")
+        raise UsageError(
+            "these results do not say how their tests were started, since runtest ran as written or they are from "
+            "release 0.1.0; use torchgate run with --suite and --test"
+        )
     fields = moved(origin.invocation, results, source)
     then = Invocation(**{key: fields[key] for key in fields.keys() & Invocation.__dataclass_fields__})
     if origin.sandcastle and origin.kind == "pytorch":  # which older releases set by themselves

@@ -120,7 +120,7 @@ def _parse(lines: Iterable[bytes], path: Path) -> tuple[Results, int, int]:
             if not line.endswith(b"\n"):
                 break
             record = json.loads(line)
-            kind = record.pop("record")
+            kind = record.pop("record", "")
             if kind == "format" or not version:
                 version = _known(record["format"], path)
             elif version == old_journal.FORMAT:
