@@ -4,7 +4,6 @@ import random
 from dataclasses import dataclass
 
 CHANGES = ("variable", "file", "package", "program")  # what can mend a project, until it is changed back
-PAUSE = 0.15  # seconds in each ordinary test, so that a budget ends among them and a split is worth it
 
 
 @dataclass(frozen=True)
@@ -13,6 +12,11 @@ class Mix:
     budgets: tuple  # seconds, for the samples before the last run
     shards: bool
     forks: bool
+
+    @property
+    def pause(self):
+        """The seconds of each ordinary test, so that a budget ends among them and a split is worth it."""
+        return 0.8 if self.shards else 0.1
 
     def arguments(self, projects):
         jobs = 3 * len(projects) if self.shards else 2

@@ -67,7 +67,7 @@ class Trouble(Exception):
 def _was_split(suite):
     """Whether two of its processes ran at once."""
     spans = sorted(suite.spans)
-    return any(later.start < earlier.start + earlier.seconds - mixes.PAUSE for earlier, later in zip(spans, spans[1:]))
+    return any(later.start < earlier.start + earlier.seconds - 0.1 for earlier, later in zip(spans, spans[1:]))
 
 
 class Tools:
@@ -200,7 +200,7 @@ class Batch:
     def mixed(self, mix):
         """Returns, for each seed, the results of each sample and then those of the last run."""
         self._forget()
-        self._env["PAUSE"] = str(mixes.PAUSE)
+        self._env["PAUSE"] = str(mix.pause)
         args, stages = mix.arguments(self.projects), []
         if mix.change:
             self._mend(mix.change, True)

@@ -153,6 +153,17 @@ def test_samples_and_a_resume_find_what_a_shared_teardown_finds(tmp_path, timing
     assert list(node.run(tmp_path).suites["s", None].failures()) == ["z"]
 
 
+@pytest.mark.parametrize("teardown", [TEARDOWN_FAILS, CRASHES])
+@pytest.mark.parametrize("budgets", [[30], [30, 30, 30]])
+def test_a_bad_teardown_counts_once_whichever_test_was_the_last(tmp_path, teardown, budgets):
+    tests = {f"t{number}": PASSES for number in range(200)}
+    node = Node({"s": Script(tests, fixtures=[(0, 199)], teardown=teardown)}, timings={"s": timed(200)})
+    for seconds in budgets:
+        (failure,) = node.run(tmp_path, budget=seconds).suites["s", None].failures()
+        assert failure != "t199"
+    assert list(node.run(tmp_path).suites["s", None].failures()) == ["t199"]
+
+
 def test_a_small_group_is_taken_whole_and_in_order(tmp_path):
     tests = {f"t{number}": PASSES for number in range(200)}
     node = Node({"s": Script(tests, fixtures=[(at, at + 3) for at in range(0, 200, 4)])}, timings={"s": timed(200)})

@@ -42,6 +42,7 @@ class Script(NamedTuple):
     serial: tuple = ()
     listing: float = 1.0  # seconds
     can_fork: bool = True
+    teardown: object = None  # how the last test of each process ends, if a shared teardown is bad
 
 
 def in_turn(*ends):
@@ -97,6 +98,8 @@ class Worker:
             end = end(list(self.history)) if callable(end) else end
             self.history.append(test)
             yield 0, Started(test)
+            if script.teardown and self._inbox[0].test is None:
+                end = script.teardown
             again = has_failed and end is SKIPS
             yield getattr(end, "seconds", 0), Ended(end.outcome, again=True) if again else end
             has_failed |= end.outcome in ("failed", "error")

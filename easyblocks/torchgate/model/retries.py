@@ -124,6 +124,7 @@ class Retries:
         self._order: Sequence[str] = ()
         self._failures: dict[str, _Failure] = {}
         self._inherited: set[str] = set()  # failures from before a resume
+        self._passed_this_time: dict[str, Result] = {}  # those of them that may have been a fixture's
         self._was_isolated = False
         self._imports_left = ISOLATING_IMPORTS
 
@@ -209,6 +210,8 @@ class Retries:
         if not before.attempts:
             return attempt
         if not failure or test not in within.retried:
+            if within.is_first and before.needs_replay:
+                self._passed_this_time[test] = attempt
             return None
         if attempt.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN):
             return attempt  # which uses up a retry, and forgives nothing
@@ -248,6 +251,18 @@ class Retries:
             failure.timed_out = True
         if attempt.cause in EXCLUSIVE_CAUSES:
             self.exclusive.add(test)
+
+    def moved(self, attempt: Result, history: History, within: Round) -> dict[str, Result]:
+        """The earlier failures that this attempt takes the place of, each with its new result.
+
+        A fixture's failure is put down to the last test before it, which is another once more tests have run.
+        """
+        if not (within.is_first and attempt.needs_replay):
+            return {}
+        tests = [test for test in self._passed_this_time if test in history]
+        for test in tests:
+            del self._failures[test]
+        return {test: self._passed_this_time.pop(test) for test in tests}
 
     def give_up(self, test: str) -> None:
         self._failures[test].left = 0

@@ -35,6 +35,8 @@ class Sample:
 
     def choose(self, candidates: Candidates) -> list[str]:
         """In the order in which they are to run."""
+        if not candidates.record.has_open_failures:
+            candidates = _outside_failed_groups(candidates)
         due = candidates.tests
         if self._next is not None:
             return self._arranged(self._take(self._next, math.inf, due), due)
@@ -117,6 +119,14 @@ class Sample:
         found = [coverage.relatives(each, quickest_first) for each in new.values()]
         # In turns, so that each failure has some when the time is up.
         return list(filter(None, itertools.chain.from_iterable(itertools.zip_longest(*found))))
+
+
+def _outside_failed_groups(candidates: Candidates) -> Candidates:
+    """More tests of a group whose fixture may have failed would count that failure again."""
+    groups = shards.groups(candidates.listing.tests, candidates.listing.fixtures)
+    failed = [test for test, result in candidates.record.tests.items() if result.needs_replay and test in groups]
+    closed = shards.with_groups(failed, groups)
+    return candidates._replace(tests=[test for test in candidates.tests if test not in closed])
 
 
 def _interrupted(candidates: Candidates) -> list[str]:

@@ -276,6 +276,9 @@ class SuiteRun:
             self._sightings.note(test, history, test in within.retried, forked=not within.new_interpreter)
         weighed = self._retries.weigh(test, attempt, before, history, within)
         self._journal.attempt(record, test, weighed or attempt, is_decisive=weighed is not None)
+        for earlier, result in self._retries.moved(attempt, history, within).items():
+            self._journal.add(events.TestForgotten(record.key, earlier))
+            self._journal.attempt(record, earlier, result)
         if attempt.outcome is Outcome.TIMEOUT:
             self._spawner.stop_forking()
         if is_late:
