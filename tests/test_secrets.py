@@ -53,6 +53,38 @@ def test_what_only_resembles_one_stays(text):
     assert secrets.find({}, commands=[text]).hide(text) == text
 
 
+@pytest.mark.parametrize("value", ["Xy7&hush", "Xy7;hush", "correct hush staple", "$ec-hush", "-Xy7-hush"])
+def test_any_character_may_be_in_a_secret_argument(value):
+    arguments = [f"--password={value}", "--auth", "--verbose"]
+    assert secrets.find({}, arguments=arguments).hide(" ".join(arguments)) == "--password=[hidden] --auth --verbose"
+
+
+@pytest.mark.parametrize(
+    "value, shown",
+    [
+        ("postgres://bob:P@ss-hush@db/x", "postgres://bob:[hidden]@db/x"),
+        ("postgres://bob:Xy/7-hush@db/x", "postgres://bob:[hidden]@db/x"),
+        ("host=db password=Xy;7-hush;mode=fast", "host=db password=[hidden];mode=fast"),
+        ('{"password": "hush-hush", "user": "somebody"}', '{"password": "[hidden]", "user": "somebody"}'),
+        ("https://index.example:8080/@scope/package", "https://index.example:8080/@scope/package"),
+        ("--auth --verbose", "--auth --verbose"),
+    ],
+)
+def test_a_secret_with_punctuation_is_found_in_a_variable(value, shown):
+    assert secrets.find({}, [{"DATABASE": value}]).hide(value) == shown
+
+
+def test_both_ends_of_a_shortened_secret_are_hidden(tmp_path):
+    secret, text = "hush-0123456789-abcdefghij-hush", "assert 'hush-0123456...bcdefghij-hush' == 'x'\n"
+    pipe, writer = os.pipe()
+    os.write(writer, text.encode())
+    os.close(writer)
+    Log(pipe, str(tmp_path / "log"), {secret: "[hidden]"}).finish()
+    os.close(pipe)
+    stored = secrets.find({"MY_TOKEN": secret}).hide_cut(text)
+    assert stored == (tmp_path / "log").read_text() == "assert '[hidden]...[hidden]' == 'x'\n"
+
+
 def test_a_secret_number_leaves_the_figures_of_a_failure_alone():
     assert secrets.find({"MY_KEY": "953125"}).hide("0.001953125 and 953125.") == "0.001953125 and [hidden $MY_KEY]."
 

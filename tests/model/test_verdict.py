@@ -75,6 +75,13 @@ def test_a_run_in_which_most_tests_failed_or_needed_a_retry_is_rejected(outcomes
     assert judge(results([[Outcome(letters[each]) for each in outcomes]])).accepted == accepted
 
 
+@pytest.mark.parametrize("failed, passed, accepted", [(3, 1, True), (3, 0, False), (30, 29, False)])
+def test_the_few_known_failures_that_a_sample_starts_with_are_not_most_tests(failed, passed, accepted):
+    made = results([[Outcome.FAILED] * failed + [Outcome.PASSED] * passed], max_failed_tests=50)
+    made.suites["s0", None].is_partial = True
+    assert judge(made).accepted == accepted
+
+
 def on_gpus(failed, passed, name="TestCommonCUDA.test_out_{}_cuda_float32", **fields):
     made = results([[Outcome.PASSED] * 100], **fields)
     outcomes = [Outcome.FAILED] * failed + [Outcome.PASSED] * passed + [Outcome.SKIPPED] * 5000

@@ -20,6 +20,17 @@ def test_of_two_subtests_the_greater_miss_is_kept(size):
     assert worse(near, wrong) == worse(wrong, near) == worse("AssertionError", wrong) == wrong
 
 
+def test_a_subtest_with_unequal_counts_hides_no_wrong_result():
+    counts, wrong = "AssertionError: Scalars are not equal!\n\nAbsolute difference: 16", MISS.format(999.0)
+    assert worse(counts, wrong) == worse(wrong, counts) == wrong
+
+
+@pytest.mark.parametrize("test", ["T.test_add_bf16", "T.test_a_bfloat16_inplace_True", "test_a[bfloat16-1]"])
+def test_one_step_of_a_half_type_is_a_near_miss_wherever_the_name_has_the_type(test):
+    step = "AssertionError: Scalars are not equal!\n\nAbsolute difference: 0.0078125\nRelative difference: 0.0078125"
+    assert (diagnose(test, failed(step)).kind, diagnose("T.test_a", failed(step)).kind) == (Kind.NEAR, Kind.WRONG)
+
+
 @pytest.mark.parametrize("second", [failed(MISS.format(3e-5)), Result(Outcome.CRASHED, cause=Cause.CRASH)])
 def test_a_later_failure_does_not_replace_a_wrong_result(second):
     retries, result = Retries(lambda _: 1), UNRUN

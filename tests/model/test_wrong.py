@@ -78,6 +78,8 @@ def evidence_of(made):
         ("C.test_python_ref__refs_mul_cuda_float32", "itself"),
         ("C.test_fn_grad_tanh_cpu_float64", "itself"),
         ("C.test_fn_grad_linalg_det_singular_cpu_float64", "untried"),
+        ("C.test_noncontiguous_samples_lu_solve_cpu_float32", "untried"),
+        ("C.test_fn_grad_qr_cpu_float64", "untried"),
         ("C.test_memory_format_operators_cpu", "untried"),
         ("C.test_out_of_order", "untried"),
         ("C.test_sum_vs_numpy_cpu_float32", "untried"),
@@ -104,6 +106,20 @@ def test_a_test_that_passes_alone_is_confirmed_by_nothing_else(seen):
 def test_a_pass_in_the_baseline_confirms_unless_the_expected_values_may_have_changed(test, scipy, evidence):
     made = with_wrong(test, Evidence.EVERY_PATH, scipy=scipy)
     made.baseline = baseline.compare(with_wrong(test, outcome="passed"), made, "old")
+    assert evidence_of(made) == evidence
+
+
+@pytest.mark.parametrize(
+    "line, evidence",
+    [
+        ("np.testing.assert_allclose(x.numpy(), np.array([1.0, 2.0]))", "reference"),
+        ("np.testing.assert_allclose(x, np.sin(y))", "other-libraries"),
+        ("Earlier in test_a: expected = scipy.stats.gamma.logpdf(x)", "other-libraries"),
+    ],
+)
+def test_numpys_assertions_and_plain_arrays_give_no_expected_values(line, evidence):
+    made = replace(results(a={"C.test_a": f"{line}\n{WRONG}"}, b=PASSING), reference_has_other_libraries=True)
+    made.suites["a", None].reference = {"C.test_a": Outcome.PASSED}
     assert evidence_of(made) == evidence
 
 

@@ -114,6 +114,7 @@ def test_a_missing_feature_rejects_the_run_before_any_test(tree):
         ("as br", {}, ["s"]),
         (Status.DECLINED, {}, ["s"]),
         (Status.BROKEN, {}, ["s"]),
+        ("ax bs", {}, ["s"]),
         ("as b.", {}, []),
         ("as bs c.", {}, []),
         ("ar br", {}, []),
@@ -125,6 +126,17 @@ def test_a_suite_that_is_lost_whole_rejects_whatever_the_limit(suite, fields, wh
     new = results(suite, allowed_broken=None, max_lost=100, **fields)
     new.baseline = baseline.compare(results("a. b."), new, "old")
     assert (new.baseline["lost_suites"], judge(new).accepted) == (whole, not whole)
+
+
+@pytest.mark.parametrize("lost, accepted", [(5, True), (6, False)])
+def test_a_sample_may_lose_as_many_tests_as_a_whole_run(lost, accepted):
+    old, new = results(Status.RAN), results(Status.RAN)
+    old.suites["s", None].tests = {f"t{number}": ENDS["."] for number in range(500)}
+    sample = new.suites["s", None]
+    sample.tests = {f"t{number}": ENDS["s" if number < lost else "."] for number in range(50)}
+    sample.is_partial, sample.unchosen = True, 450
+    new.baseline = baseline.compare(old, new, "old")
+    assert judge(new).accepted == accepted
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,8 @@ def in_job(number, node, **more):
     env = {
         **dict.fromkeys(["SSH_TTY", "PBS_O_HOST", "BUILD_NUMBER", "CUDA_VISIBLE_DEVICES", "HOSTNAME"], number + node),
         "SCRATCH": f"/scratch/{node}/job_{number}",
+        "LOCAL_SCRATCH": f"/scratch/job{number}",
+        "MASTER_PORT": number,
         "CCACHE_DIR": f"{job['TMPDIR']}/ccache",
         "HF_TOKEN": f"secret-{number}",
         "INDEX": f"https://me:password-{number}@index.example",
@@ -43,11 +45,18 @@ def test_another_job_on_another_node_is_no_change():
     assert in_job("4711", "node01") == in_job("99999", "gpu-node-7")
 
 
-@pytest.mark.parametrize("name", ["GLIBC_TUNABLES", "BLIS_ARCH_TYPE", "LANG", "EBROOTGCC", "ANY_OTHER"])
+@pytest.mark.parametrize("name", ["GLIBC_TUNABLES", "LANG", "RUN_SLOW", "JOB_SIZE", "TORCHINDUCTOR_A_PASS", "OTHER"])
 def test_any_variable_that_is_not_known_to_be_harmless_is_one(name):
-    assert (
-        in_job("4711", "node01") != in_job("4711", "node01", **{name: "1"}) != in_job("4711", "node01", **{name: "2"})
-    )
+    one, other = (in_job("4711", "node01", **{name: value}) for value in ("default", "another"))
+    assert in_job("4711", "node01") != one != other
+
+
+def test_the_output_of_a_job_is_no_input(tmp_path):
+    for name in ("slurm-41002.out", "job.o41002", "run.log", "ours.txt", "expected.out", "data/a.log"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    files = CTest().inputs(tmp_path).files([tmp_path / "ours.txt"])
+    assert [name for name, _ in files] == ["data/a.log", "expected.out"]
 
 
 def test_the_digest_of_a_build_covers_the_middle_of_its_files(tmp_path, monkeypatch):
@@ -61,9 +70,11 @@ def test_the_digest_of_a_build_covers_the_middle_of_its_files(tmp_path, monkeypa
 
 
 TESTS = """
-import ctypes, pathlib, subprocess, dependency
+import ctypes, pathlib, subprocess, dependency, space.inner
 def test_searched(): assert ctypes.CDLL("libsearched.so").two() == 2
-def test_loaded(): assert ctypes.CDLL("{}/elsewhere/libloaded.so").two() == 2
+def test_loaded(): assert ctypes.CDLL("{0}/elsewhere/libloaded.so").two() == 2
+def test_linked(): assert ctypes.CDLL("{0}/elsewhere/libcurrent.so").two() == 2
+def test_namespace(): assert space.inner.TWO == 2
 def test_program(): assert subprocess.check_output("program").strip() == b"2"
 def test_package(): assert dependency.TWO == 2
 def test_data(): assert pathlib.Path(dependency.__file__).with_name("two.txt").read_text() == "2"
@@ -74,7 +85,7 @@ def test_a_resume_keeps_no_pass_that_a_change_outside_the_project_has_undone(tmp
     venv.create(tmp_path / "python", symlinks=True)
     (site,) = tmp_path.glob("python/lib/*/site-packages")
     (site / "pytest.pth").write_text(str(Path(pytest.__file__).parents[1]))
-    for name in ("project", "bin", "lib", "elsewhere", site / "dependency"):
+    for name in ("project", "bin", "lib", "elsewhere", site / "dependency", site / "space"):
         (tmp_path / name).mkdir()
     (tmp_path / "project/test_a.py").write_text(TESTS.format(tmp_path))
 
@@ -82,7 +93,15 @@ def test_a_resume_keeps_no_pass_that_a_change_outside_the_project_has_undone(tmp
         command = ["cc", "-shared", "-x", "c", "-", "-o", tmp_path / path]
         return lambda two: subprocess.run(command, input=f"int two(void) {{ return {two}; }}", text=True, check=True)
 
+    def link(two):
+        (tmp_path / "elsewhere/libcurrent.so").unlink(missing_ok=True)
+        (tmp_path / "elsewhere/libcurrent.so").symlink_to(f"lib{two}.so")
+
+    for two in (2, 3):
+        library(f"elsewhere/lib{two}.so")(two)
     makers = {
+        "libcurrent.so": link,
+        "space/inner.py": lambda two: (site / "space/inner.py").write_text(f"TWO = {two}{' ' * two}"),
         "the libraries on LD_LIBRARY_PATH": library("lib/libsearched.so"),
         "libloaded.so": library("elsewhere/libloaded.so"),
         "the programs on PATH": lambda two: (tmp_path / "bin/program").write_text(f"#!/bin/sh\necho {two}"),
@@ -99,7 +118,7 @@ def test_a_resume_keeps_no_pass_that_a_change_outside_the_project_has_undone(tmp
     def resume():
         return Run(torchgate("run", "--kind=pytest", "--retries=0", "--resume", *places, env=env), tmp_path / "out")
 
-    assert resume().tally() == {"passed": 5}
+    assert resume().tally() == {"passed": 7}
     passes = (tmp_path / "out/journal.jsonl").read_bytes()
     for name, make in makers.items():
         make(3)
@@ -107,4 +126,4 @@ def test_a_resume_keeps_no_pass_that_a_change_outside_the_project_has_undone(tmp
         assert run.json["failed"] == 1 and name in run.notes[0], name
         make(2)
         (tmp_path / "out/journal.jsonl").write_bytes(passes)
-    assert resume().notes == ["5 results of an earlier run were kept"]
+    assert resume().notes == ["7 results of an earlier run were kept"]

@@ -33,6 +33,7 @@ def finding(run, *suite):
         ("False", ("accepted", "failed", "every-path")),
         ("attempt() % 12 != 1", ("rejected", "flaky", "race")),
         ("attempt() > 2", ("rejected", "flaky", "race")),
+        ("attempt() % 8 == 0", ("rejected", "failed", "race")),
         ("attempt() > 1", ("accepted", "flaky", "once")),
         ("attempt() > 3", ("rejected", "failed", "race")),  # its pass on the scalar path was by chance
     ],
@@ -86,6 +87,17 @@ def test_a_resume_confirms_what_has_no_evidence_yet(tree):
 def test_a_wrong_result_that_passes_in_the_baseline_is_confirmed(tree):
     add(tree, "right_if(not os.environ.get('BAD'))")
     assert finding(tree.run("--baseline", tree.run().out, BAD="1")) == ("rejected", "failed", "baseline")
+
+
+def test_a_failure_shows_the_use_of_scipy_that_its_traceback_lacks(each_tree):
+    add(each_tree, "expected = 'scipy.special.sin'\nright_if(False)")
+    message = each_tree.run().tests()["T.test_sin"]["message"]
+    assert "expected = 'scipy.special.sin'" in message
+
+
+def test_fail_fast_stops_at_a_race_though_a_later_test_of_its_suite_hangs(tree):
+    add(tree, "right_if(attempt() % 2 == 0)", test_waits="time.sleep(600)")
+    assert "fail_fast ended it at 1 confirmed wrong result: sin" in tree.run("--fail-fast", "--jobs", 1).stdout
 
 
 def test_fail_fast_stops_at_a_confirmed_wrong_result(tree):

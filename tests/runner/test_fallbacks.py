@@ -71,6 +71,7 @@ def test_no_worker_removes_a_temporary_folder_that_its_server_made(tree):
     [
         ("DATA = open(__file__, 'rb', buffering=0)", "the imports leave a file open"),
         ("atexit.register(print, 'cleaned up')", "the imports set an exit handler"),
+        ("CHILD = os.posix_spawnp('true', ['true'], os.environ)", "the imports start a process"),
     ],
 )
 def test_a_suite_whose_workers_would_share_something_forks_none(each_tree, code, reason):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -41,7 +40,7 @@ class Request:
     @property
     def secrets(self) -> Secrets:
         given = [rule.value for rule in self.configuration.rules if rule.action == "env"]
-        return find(self.environ, given, [" ".join(self.args), shlex.join(self.args), self.command or ""])
+        return find(self.environ, given, [self.command or ""], self.args)
 
     @property
     def early_settings(self) -> Settings:

@@ -86,6 +86,8 @@ def _read(test: str, message: str) -> Diagnosis:
     subject = operators.subject(test, message)
     if mismatch.integers and not mismatch.elements and not _compares_results(subject, message, text):
         return Diagnosis(Kind.OTHER)
+    if not mismatch.integers:
+        subject = subject._replace(dtype=subject.dtype or operators.half_type(test))
     if _FAST_MODE_ONLY in message:
         return Diagnosis(Kind.NEAR, mismatch, subject)
     if mismatch.is_absurd:

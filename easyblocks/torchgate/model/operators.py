@@ -35,6 +35,14 @@ def is_gpu_variant(test: str) -> bool:
     return "_cuda" in test and bool(_GPU_VARIANT.match(test))
 
 
+def half_type(test: str) -> str:
+    """The half precision type that a name has anywhere, as under @parametrize."""
+    words = set(re.split(r"[^a-z0-9]+", test[:LONGEST_NAME].lower()))
+    if words & {"bfloat16", "bf16"}:
+        return "bfloat16"
+    return "float16" if words & {"float16", "fp16", "half"} else ""
+
+
 def subject(test: str, message: str) -> Subject:
     """A generated name is FUNCTION_OPERATOR_DEVICE_DTYPE, and only the traceback shows where the function ends."""
     name, device, dtype = parts(test)

@@ -210,7 +210,7 @@ class Loss(TypedDict):
 
 
 class Baseline(TypedDict, total=False):
-    """How a run differs from an earlier, good one. Before 0.3.0 it lacked the last two."""
+    """How a run differs from an earlier, good one. Before 0.3.0 it lacked the last three."""
 
     source: str
     ran: int  # the tests that ran there, of those that are selected here
@@ -218,6 +218,7 @@ class Baseline(TypedDict, total=False):
     regressions: dict[str, list[str]]  # by suite
     doubts: list[str]  # what the comparison cannot show
     lost_suites: list[str]  # of which no test runs any more
+    unchosen: int  # the tests that ran there, and that a sample leaves out here
     other_libraries: bool  # whether its NumPy or SciPy was another release
 
 

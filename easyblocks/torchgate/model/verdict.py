@@ -27,6 +27,7 @@ LONGEST_NAME = 500
 CONCENTRATED = 10  # this many failures in one suite are worth a look, if they are a fifth of all or of that suite
 GPU_SHARE, GPU_LEAST = 0.002, 10  # the default of max_failed_gpu_tests
 LEAST_MAJORITY = 3  # tests; where others have passed, fewer are not "most"
+LEAST_MAJORITY_OF_SAMPLE = 30  # more, since a sample starts with the tests that are known to fail
 IDLE = (Outcome.NOT_RUN, Outcome.SKIPPED)
 MAY_HANG = 1 / 3  # of a budget: a test that its end cuts off after so long gets a warning
 # The reader of stored reports knows these reasons by their words.
@@ -129,7 +130,8 @@ def _too_few_passed(suites: list[SuiteResult]) -> Iterator[str]:
     ran = sum((_ran(suite) for suite in suites if suite.max_failed is None), Counter[Outcome]())
     good = ran[Outcome.PASSED] + ran[Outcome.XFAILED]
     bad = sum(ran.values()) - good
-    if bad > good and (not good or bad >= LEAST_MAJORITY):
+    least = LEAST_MAJORITY_OF_SAMPLE if any(suite.is_partial for suite in suites) else LEAST_MAJORITY
+    if bad > good and (not good or bad >= least):
         yield f"most of the tests that ran failed, or passed only on a retry: {bad} of {good + bad}"
 
 
@@ -164,7 +166,8 @@ def _too_many_lost(results: Results) -> Iterator[str]:
     if not (baseline := results.baseline):
         return
     lost = sum(len(loss["tests"]) for loss in baseline["lost"])
-    limit = baseline["ran"] // 100 if results.limits.max_lost is None else results.limits.max_lost
+    of_whole_run = baseline["ran"] + baseline.get("unchosen", 0)
+    limit = of_whole_run // 100 if results.limits.max_lost is None else results.limits.max_lost
     if not baseline["ran"] and not results.interrupted:
         yield "none of the selected tests ran in the baseline, so it shows nothing"
     if lost > limit:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from torchgate.model.failures import Diagnosis, Kind, diagnose
 from torchgate.model.results import Evidence, Outcome, Result, Results, SuiteResult
+from torchgate.worker.messages import OUTSIDE_REFERENCE
 
 EVIDENCE = {
     Evidence.SCALAR: "it passes on the build's scalar path",
@@ -31,8 +32,11 @@ _AGAINST_ITSELF = re.compile(
     r"|TestDecomp(?:CPU|CUDA)\.test_(?:quick|comprehensive)_"
 )
 # Two right ways can differ widely where a matrix is nearly singular, or its factors are not unique.
-_ILL_CONDITIONED = re.compile(r"linalg|svd|lowrank|singular|pinverse")
-_OUTSIDE_REFERENCE = re.compile(r"numpy|scipy|\bnp\.|(?<!python)_ref(?:erence)?_", re.IGNORECASE)
+_ILL_CONDITIONED = re.compile(
+    r"linalg|svd|lowrank|singular|inverse|solve|cholesky|lstsq|matrix_(?:exp|power)"
+    r"|_(?:lu|qr|geqrf|or[gm]qr|(?:s?log)?det|(?:sym)?eig)_"
+)
+_NAMES_A_REFERENCE = re.compile(r"numpy|scipy|(?<!python)_ref(?:erence)?_", re.IGNORECASE)
 REFERENCE_LIBRARIES = ("numpy", "scipy")
 
 
@@ -89,4 +93,5 @@ def _evidence(results: Results, suite: SuiteResult, test: str, passed_before: bo
 
 
 def _uses_outside_reference(test: str, result: Result) -> bool:
-    return bool(_OUTSIDE_REFERENCE.search(test) or _OUTSIDE_REFERENCE.search(result.message))
+    words = re.sub(r"numpy[./]testing|\.numpy\(\)", "", result.message)  # an assertion and a conversion are none
+    return bool(_NAMES_A_REFERENCE.search(f"{test} {words}") or OUTSIDE_REFERENCE.search(words))

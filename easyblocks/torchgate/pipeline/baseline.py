@@ -39,12 +39,14 @@ def read(path: str) -> Results:
 
 
 def compare(old: Results, new: Results, source: str) -> Baseline:
-    found = Baseline(source=source, ran=0, lost=[], regressions={}, doubts=[], lost_suites=[])
+    found = Baseline(source=source, ran=0, lost=[], regressions={}, doubts=[], lost_suites=[], unchosen=0)
     found["other_libraries"] = wrong.have_other_libraries(old.origin.facts, new.origin.facts)
     never_ran = 0
     variants, lists_alike = new.by_name(), _lists_alike(old, new)
     for key, before in old.suites.items():
         now = new.suites.get(key) or _stand_in(before, variants.get(before.name, []), new)
+        if now and now.is_partial:
+            found["unchosen"] += min(now.unchosen, sum(test not in now.tests for test in _ran(before)))
         if now is None or (now.status is Status.EXCLUDED and now.name not in new.selection.left_out):
             continue  # a rule or the selection explains it
         if before.name in new.unlisted or (new.is_going and not now.done):
@@ -62,7 +64,8 @@ def compare(old: Results, new: Results, source: str) -> Baseline:
         for test, reason in _lost(ran, before, now, lists_alike):
             lost[first_line(reason)].append(test)
         found["lost"] += [{"suite": before.label, "reason": reason, "tests": tests} for reason, tests in lost.items()]
-        if lost and _runs_nothing(now) and not new.selection.tests:
+        are_all_lost = sum(map(len, lost.values())) == len(ran)
+        if lost and _runs_nothing(now, are_all_lost) and not new.selection.tests:
             found["lost_suites"].append(before.label)
         if failures := [test for test in now.failures() if _passed(before, test)]:
             found["regressions"][now.label] = failures
@@ -88,10 +91,11 @@ def _may_have_been_a_skip(now: SuiteResult, test: str) -> bool:
     return "distributed" in now.name or result.message.startswith("Only runs on")
 
 
-def _runs_nothing(suite: SuiteResult) -> bool:
+def _runs_nothing(suite: SuiteResult, are_all_lost: bool) -> bool:
     """A sample cannot tell, unless it has all the suite's tests."""
     outcomes = {result.outcome for test, result in suite.tests.items() if test != EXIT} | set(+suite.unnamed)
-    return suite.status is not Status.RAN or (outcomes <= {Outcome.SKIPPED} and not suite.unchosen)
+    idle = {Outcome.SKIPPED, Outcome.XFAILED} if are_all_lost else {Outcome.SKIPPED}
+    return suite.status is not Status.RAN or (outcomes <= idle and not suite.unchosen)
 
 
 def _doubts(old: Results, new: Results, lists_alike: bool) -> Iterator[str]:

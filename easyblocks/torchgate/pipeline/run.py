@@ -55,7 +55,7 @@ class Run:
         self.began_on_clock = CLOCK.now()  # for limits, which stands still while the job is suspended
 
     def inputs(self) -> Iterator[tuple[str, Path]]:
-        ours = [self.out, timings.site_file(self.request.environ, "").parent]
+        ours = [self.out, timings.site_file(self.request.environ, "").parent, Path("/dev/stdout"), Path("/dev/stderr")]
         return self.kind.inputs(self.kind.folder(self.request.source)).files(ours)
 
     def begin(self, facts: Facts, selection: Selection, missing: Sequence[str] = (), gpu_error: str = "") -> None:

@@ -24,7 +24,7 @@ OTHER_PATHS = {
     Evidence.ONE_THREAD: dict.fromkeys(THREADS, "1"),
 }
 REPEATS = 30  # a race that strikes in one run of ten shows in 96% of such series
-REPEAT_SECONDS = 600  # after which no further repeat starts
+REPEAT_SECONDS, BRIEF_SECONDS = 600, 30  # after which no further repeat starts
 
 
 def suspects(record: SuiteResult) -> list[str]:
@@ -67,18 +67,32 @@ class Confirmation:
                 elif test in passing:
                     flaky.append(test)
             failed = [test for test in failed if test not in passing]
-        for test in failed:
-            self._record(test, Evidence.EVERY_PATH)
-        if flaky:
-            await self._repeat(flaky)
+        await self._repeat_failed(failed)
+        await self._repeat_flaky(flaky)
 
-    async def _repeat(self, tests: list[str]) -> None:
+    async def _repeat_failed(self, tests: list[str]) -> None:
+        """A race may strike in nearly every run. Most such failures are steady, so they get little time."""
+        by_chance = self.suite.ruled("flaky")
+        wrong, right = await self._repeat([test for test in tests if test not in by_chance], BRIEF_SECONDS)
+        for test in tests:
+            self._record(test, Evidence.RACE if test in wrong and test in right else Evidence.EVERY_PATH)
+
+    async def _repeat_flaky(self, tests: list[str]) -> None:
+        wrong, right = await self._repeat(tests, REPEAT_SECONDS)
+        for test in tests:
+            if test in wrong:
+                self._record(test, Evidence.RACE if test in right else Evidence.CONTEXT)
+            elif test in right:
+                self._record(test, Evidence.CONTEXT if await self._is_polluted(test) else Evidence.ONCE)
+
+    async def _repeat(self, tests: list[str], seconds: float) -> tuple[set[str], set[str]]:
+        """Returns those that were wrong in any repeat, and those that were right in any."""
         wrong, right = set[str](), set[str]()
         spawner = Spawner(self.suite)
-        end = self.suite.time.spent + REPEAT_SECONDS
+        end = self.suite.time.spent + seconds
         try:
-            if not await self._open(spawner):
-                return
+            if not tests or not await self._open(spawner):
+                return wrong, right
             wrong.update(test for test in tests if (test, spawner.can_fork) in self.sightings.alone)
             for _ in range(REPEATS):
                 seen = await self._run(spawner, tests)
@@ -88,11 +102,7 @@ class Confirmation:
                     break
         finally:
             await spawner.close()
-        for test in tests:
-            if test in wrong:
-                self._record(test, Evidence.RACE if test in right else Evidence.CONTEXT)
-            elif test in right:
-                self._record(test, Evidence.CONTEXT if await self._is_polluted(test) else Evidence.ONCE)
+        return wrong, right
 
     async def _is_polluted(self, test: str) -> bool:
         """Whether it is wrong again after the tests that came before it."""

@@ -333,19 +333,21 @@ class SuiteRun:
         async with self._context.pool.beside(like) as grant:
             while self._time.left > 0 and (retry := self._retries.early_round(self._spawner.can_fork)):
                 await self._retry_unsplit(retry, grant)
-            exhausted = self._retries.exhausted()
-            wrong = [test for test in confirm.suspects(self._record) if test in exhausted]
+            exhausted, results = self._retries.exhausted(), self._record.tests
+            wrong = [test for test in self._suspects() if test in exhausted or results[test].outcome is Outcome.FLAKY]
             await confirm.Confirmation(self._suite, grant, self._sightings).run(wrong)
-        self._journal.add(events.RetriesEnded(self._record.key, exhausted))
+        self._journal.add(events.RetriesEnded(self._record.key, list({*exhausted, *wrong})))
         self._is_settling = self._time.left <= 0
 
-    async def _confirm(self) -> None:
-        """Run the wrong results under other conditions. A flaky rule says that a test may be wrong by chance."""
+    def _suspects(self) -> list[str]:
+        """A flaky rule says that a test may be wrong by chance."""
         results, by_chance = self._record.tests, self._suite.ruled("flaky")
-        tests = [
-            test for test in confirm.suspects(self._record) if results[test].outcome.counts or test not in by_chance
-        ]
-        if not tests:
+        untried = confirm.suspects(self._record)
+        return [test for test in untried if results[test].outcome.counts or test not in by_chance]
+
+    async def _confirm(self) -> None:
+        """Run the wrong results under other conditions."""
+        if not (tests := self._suspects()):
             return
         await self._spawner.close()
         self._time.renew()

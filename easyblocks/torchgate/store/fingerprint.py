@@ -22,20 +22,24 @@ MOST_FILES = 500_000  # past this no result is kept
 CACHES = ("__pycache__", ".git", ".hg", ".svn", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache")
 # What marks a folder of packages, which have records, or of results.
 NOT_INPUTS = ({"pyvenv.cfg"}, {"conda-meta"}, {"journal.jsonl", "summary.txt"})
+# What a batch system or a shell writes beside the tests, in the folder in which a job starts.
+JOB_OUTPUT = re.compile(r"[^/]+\.(log|[oe][0-9]{3,})|nohup\.out|(slurm-[^/]+|[^/]*[0-9]{4}[0-9_]*)\.(out|err)")
 EXECUTABLE = " (executable)"
 CODE = (".py", ".ini", ".toml", ".cfg", ".cmake")  # if such a file appears during a run, someone has edited the tests
 # The variables that are known not to matter. Those of Slurm never reach the tests.
 OF_A_SESSION = re.compile(
     r"HOME|USER(NAME)?|LOGNAME|SHELL|SHLVL|_|(OLD)?PWD|MAIL|TE?MP(DIR)?|HOST(NAME)?|KRB5CCNAME|MAX_JOBS"
-    r"|(COLOR)?TERM|TERM_\w+|TERMCAP|DISPLAY|COLUMNS|LINES|PS[1-4]|PROMPT_\w+|HIST\w+|LS_COLORS|LESS\w*|PAGER|EDITOR"
-    r"|(SSH|XDG|DBUS|SUDO|SYSTEMD|VSCODE|MOTD)_\w+|TMUX\w*|STY|WINDOW\w*|XAUTHORITY|INVOCATION_ID|JOURNAL_STREAM"
+    r"|(COLOR)?TERM|TERM_\w+|TERMCAP|DISPLAY|COLUMNS|LINES|PS[1-4]|PROMPT_(COMMAND|DIRTRIM)|PAGER|EDITOR|GPG_TTY"
+    r"|HIST(FILE|SIZE|FILESIZE|CONTROL|IGNORE|TIMEFORMAT)|LS_COLORS|LESS(OPEN|CLOSE|KEY)?|TMUX(_\w+)?|STY"
+    r"|(SSH|XDG|DBUS|SUDO|SYSTEMD|VSCODE|MOTD)_\w+|WINDOW(ID|PATH)?|XAUTHORITY|INVOCATION_ID|JOURNAL_STREAM"
     # A shell's functions, the books of the modules tool, and EasyBuild's options
     r"|BASH_FUNC_.*|_ModuleTable\w*|_*LMOD_\w+|__MODULES_\w+|MODULEPATH|_LMFILES_|EASYBUILD_\w+"
     # A batch job, and which of the node's GPUs it got
-    r"|(PBS|LSB|LSF|LS|SGE|OAR|FLUX|COBALT|JOB|SALLOC|HYDRA|I_MPI_HYDRA|_CONDOR)_\w+|ENVIRONMENT|NSLOTS|NHOSTS|QUEUE"
+    r"|(PBS|LSB|LSF|SGE|OAR|FLUX|COBALT|SALLOC|HYDRA_BOOTSTRAP|HYDRA_LAUNCHER|I_MPI_HYDRA|_CONDOR)(_\w+)?"
+    r"|LS_(JOBPID|SUBCWD|EXECCWD)|JOB_(ID|(BASE_)?NAME|SCRIPT|\w*URL)|ENVIRONMENT|NSLOTS|NHOSTS|QUEUE|MASTER_PORT"
     r"|(OMPI|PRTE)_MCA_plm_\w+|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
     # A job of a CI system
-    r"|(CI|GITLAB|GITHUB|RUNNER|JENKINS|HUDSON|RUN|BUILDKITE)_\w+|BUILD_(ID|NUMBER|TAG|URL|DISPLAY_NAME)"
+    r"|(CI|GITLAB|GITHUB|RUNNER|JENKINS|HUDSON|BUILDKITE)_\w+|RUN_\w*URL|BUILD_(ID|NUMBER|TAG|URL|DISPLAY_NAME)"
     r"|EXECUTOR_NUMBER|NODE_(NAME|LABELS)|PYTEST_XDIST_\w+"
 )
 JOB_IDS = ("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_ARRAY_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID", "SLURMD_NODENAME")
@@ -55,10 +59,12 @@ class Inputs:
     def files(self, ours: Sequence[Path]) -> Iterator[tuple[str, Path]]:
         """Follows symbolic links. A link to a folder that was already walked is yielded as a file."""
         outputs, left_out, seen = re.compile(self.outputs), {path.resolve() for path in ours}, set()
+        our_names = {path.name for path in left_out}
         waiting = [(os.path.relpath(path, self.paths[0]), path) for path in reversed(self.paths)]
         while waiting:
             name, path = waiting.pop()
-            if outputs.fullmatch(name) or path.name in CACHES:
+            is_ours = path.name in our_names and path.resolve() in left_out
+            if is_ours or outputs.fullmatch(name) or JOB_OUTPUT.fullmatch(name) or path.name in CACHES:
                 continue
             if not path.is_dir() or (real := path.resolve()) in seen:
                 if path.is_file() or path.is_symlink():
@@ -101,8 +107,7 @@ def of_environment(
     env: Mapping[str, str], job: Mapping[str, str], temporary: Sequence[Path], secrets: Secrets
 ) -> dict[str, str]:
     """Of the tests' variables, less the id, the node and the temporary folder that the variables of the job name."""
-    ids = [each for each in (platform.node(), *map(job.get, JOB_IDS)) if each and len(each) >= SHORTEST_ID]
-    own = re.compile("|".join(rf"(?<![^\W_]){re.escape(each)}(?![^\W_])" for each in ids) or "(?!)")
+    own = _pattern_of_ids([platform.node(), *(job.get(name, "") for name in JOB_IDS)])
     tmpdir = Path(job.get("TMPDIR", ""))
     folders = [*temporary, tmpdir] if len(tmpdir.parts) > 2 else temporary
     digests = {}
@@ -113,6 +118,14 @@ def of_environment(
             entries = dict.fromkeys(value.split(":")) if name.endswith("PATH") else [value]
             digests[name] = _digest(os.fsencode(own.sub("", _without(":".join(entries), folders))))
     return digests
+
+
+def _pattern_of_ids(ids: Sequence[str]) -> re.Pattern[str]:
+    """An id such as 41002.server also stands for its first part, and a number may follow a letter."""
+    forms = [form for each in ids for form in (each, each.partition(".")[0]) if len(form) >= SHORTEST_ID]
+    words = [rf"(?<![^\W_]){re.escape(form)}(?![^\W_])" for form in forms if not form.isdecimal()]
+    numbers = [rf"(?<![0-9]){form}(?![0-9])" for form in forms if form.isdecimal()]
+    return re.compile("|".join([*words, *numbers]) or "(?!)")
 
 
 def _of_search_path(value: str, sort: str, temporary: Sequence[Path]) -> str:

@@ -6,23 +6,30 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from torchgate.worker.messages import hide_ends
 
 MARK = "[hidden]"
 SHORTEST = 6  # a value such as "1" is everywhere, and says nothing
-FRAGMENT = 5
 _NAME = re.compile(
-    r"KEY(?!WORD|BOARD|MAP)|TOKEN(?!IZER)|SECRET|PASS(W|PHRASE|_|$)|CREDENTIAL|AUTH(?!OR(?!I))|LICEN[CS]E|COOKIE"
+    r"KEY(?!WORD|BOARD|MAP)|TOKEN(?!IZER)|SECRET|PASS(W|PHRASE)|CREDENTIAL|AUTH(?!OR(?!I))|LICEN[CS]E|COOKIE"
     r"|PRIVATE(?!USE)|_(PAT|PWD)$"
+    r"|^(?!(PY)?TORCH|TRITON).*PASS(_|$)"  # but not a compiler's pass
 )
-# NAME=VALUE anywhere, as in a command or a URL's query, and --NAME VALUE.
-_ASSIGNMENT = re.compile(r"""(?<![\w-])(?=(?:--([\w-]+) +|([\w-]+)=)(?:"([^"]*)"|'([^']*)'|([^\s"'&;]+)))""")
+# NAME=VALUE anywhere, as in a command or a URL's query, --NAME VALUE, and JSON's "NAME": "VALUE".
+_ASSIGNMENT = r"""(?<![\w-])(?=(?:--([\w-]+) +(?![ -])|([\w-]+)(?:=|": *(?=")))(?:"([^"]*)"|'([^']*)'|({})))"""
+_IN_COMMAND = re.compile(_ASSIGNMENT.format(r"""[^\s"'&;$-][^\s"'&;]*"""))
+_IN_VALUE = re.compile(_ASSIGNMENT.format(r"""(?:[^\s"'&;]|[&;](?![\w-]+=|\s|$))+"""))
 _SHAPES = re.compile(
     r"://([^\s/:@]{16,})@|\b(?:Bearer|Basic) +([\w.~+/=-]{8,})"
     r"|\b((?:gh[opsur]_|hf_|AKIA|ASIA)[A-Za-z0-9]{16,}|(?:github_pat_|glpat-|xox[abpr]-|eyJ)[\w.-]{16,})"
 )
 _SWITCH = re.compile(r"[0-9]*|true|false|on|off|yes|no", re.IGNORECASE)
-_LOGIN = re.compile(r"(://[^\s/:@]*):([^\s/@]+)@")
+# A URL's password may have a / or an @ that is not escaped. Digits before a / are a port.
+_LOGIN = re.compile(r"(://[^\s/:@]*):(?![0-9]+/)((?:(?!://)\S)+)@")
+_EXPANSION = re.compile(r"\$([A-Z_]{2}|[({])")
+_CUTS = re.compile(r"(\n|\.\.\.)")
 _RANDOM_WORD = re.compile(r"[A-Za-z0-9]{24,}")
 _VARIABLE_MARK = re.compile(r"\[hidden \$(\w+)\]")
 
@@ -41,14 +48,16 @@ def _is_short_secret(name: str, value: str) -> bool:
     return _has_secret_name(name) and len(value) < SHORTEST and not _SWITCH.fullmatch(value)
 
 
-def _within(text: str) -> dict[str, str]:
+def _within(text: str, assignment: re.Pattern[str]) -> dict[str, str]:
     """The secrets in a text, with their marks."""
     marks = {"".join(groups): MARK for groups in _SHAPES.findall(text)}
     for start, password in _LOGIN.findall(text):
         marks.update({password: MARK} if len(password) >= SHORTEST else {f"{start}:{password}@": f"{start}:{MARK}@"})
-    for option, variable, *quoted in _ASSIGNMENT.findall(text):
+        if len(narrow := password.partition("@")[0]) >= SHORTEST:  # in case the last @ is in the path
+            marks[narrow] = MARK
+    for option, variable, *quoted in assignment.findall(text):
         value = "".join(quoted)
-        if value.startswith(("$", "-")):
+        if _EXPANSION.match(value):
             continue
         if is_secret(option or variable, value):
             marks[value] = MARK
@@ -57,13 +66,26 @@ def _within(text: str) -> dict[str, str]:
     return marks
 
 
+def _options(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """The name and the value of each. The arguments are already split, so any character may be in a value."""
+    for argument, following in zip(arguments, [*arguments[1:], "--"]):
+        name, equals, value = argument.partition("=")
+        if re.fullmatch(r"--[\w-]+", name) and (equals or not following.startswith("-")):
+            yield name, value if equals else following
+
+
 def _random_words(value: str) -> list[str]:
     words = [] if value.startswith("/") else _RANDOM_WORD.findall(value)
     return [word for word in words if not word.isalpha()]
 
 
-def find(environ: Mapping[str, str], given: Iterable[Mapping[str, str]] = (), commands: Iterable[str] = ()) -> Secrets:
-    """In the environment, in the variables that were given for the tests alone, and in command lines.
+def find(
+    environ: Mapping[str, str],
+    given: Iterable[Mapping[str, str]] = (),
+    commands: Iterable[str] = (),
+    arguments: Sequence[str] = (),
+) -> Secrets:
+    """In the environment, in the variables that were given for the tests alone, in shell commands and in arguments.
 
     A long random word is too common in the environment to mean anything. Its mark has a digest, so that a change shows.
     """
@@ -72,9 +94,11 @@ def find(environ: Mapping[str, str], given: Iterable[Mapping[str, str]] = (), co
     for _, value in own:
         for word in _random_words(value):
             marks[word] = f"[hidden {hashlib.sha256(word.encode()).hexdigest()[:8]}]"
-    for text in (*environ.values(), *(value for _, value in own), *commands):
-        marks.update(_within(text))
-    marks.update({value: MARK for name, value in own if is_secret(name, value)})
+    for text in (*environ.values(), *(value for _, value in own), *arguments):
+        marks.update(_within(text, _IN_VALUE))
+    for text in commands:
+        marks.update(_within(text, _IN_COMMAND))
+    marks.update({value: MARK for name, value in (*own, *_options(arguments)) if is_secret(name, value)})
     marks.update({value: f"[hidden ${name}]" for name, value in environ.items() if is_secret(name, value)})
     return Secrets(marks)
 
@@ -103,16 +127,9 @@ class Secrets:
         return self._pattern.sub(lambda found: self.marks[found[0]], text) if self.marks else text
 
     def _hide_cut(self, text: str) -> str:
-        """Where a long message was cut, a part of a value may be left at the end of a line or at its start."""
-        return "\n".join(map(self._hide_ends, self.hide(text).split("\n")))
-
-    def _hide_ends(self, line: str) -> str:
-        for form in (form for form in self.marks if len(form) > FRAGMENT):
-            if (at := line.find(form[:FRAGMENT], max(0, len(line) - len(form)))) >= 0 and form.startswith(line[at:]):
-                line = line[:at] + MARK
-            if (at := line.rfind(form[-FRAGMENT:], 0, len(form))) >= 0 and form.endswith(line[: at + FRAGMENT]):
-                line = MARK + line[at + FRAGMENT :]
-        return line
+        """Also the parts of a value that a line's end or an ellipsis has cut."""
+        pieces = _CUTS.split(self.hide(text))
+        return "".join(hide_ends(piece, self.marks, MARK) for piece in pieces)
 
     def masked(self, variables: Mapping[str, str]) -> dict[str, str]:
         """With marks in place of the secrets."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import importlib.metadata
 import os
@@ -11,6 +12,7 @@ from collections.abc import Iterable, Iterator
 HELPERS = "torch/testing/_internal"  # patches to the tests change these, so they are no part of the build
 ON_THE_PATH = "the code on Python's path"
 PACKAGE = "the package "
+RTLD_DI_LINKMAP = 2
 STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + "/"
 
 
@@ -43,11 +45,40 @@ def loaded() -> set[str]:
     """The libraries, packages and modules of this process, apart from torch, Python's own and ours."""
     paths = libraries()
     for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__") if "." not in name else None
-        if isinstance(file, str) and not name.startswith(("_torchgate", "__")):
+        is_outermost = not _file_of(sys.modules.get(name.rpartition(".")[0]))  # a namespace package has no file
+        if is_outermost and (file := _file_of(module)) and not name.startswith(("_torchgate", "__")):
             paths.add(os.path.realpath(os.path.dirname(file) if file.endswith("/__init__.py") else file))
     torch = tuple(f"{os.path.realpath(path)}/" for path in getattr(sys.modules.get("torch"), "__path__", ()))
-    return {path for path in paths if not is_of_python(path) and not f"{path}/".startswith(torch)}
+    paths = {path for path in paths if not is_of_python(path) and not f"{path}/".startswith(torch)}
+    return paths | {name for name in _opened_names() if os.path.realpath(name) in paths}
+
+
+def _file_of(module: object) -> str:
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return file if isinstance(file, str) else ""
+
+
+class _LinkMap(ctypes.Structure):
+    """The public start of the loader's record of a library."""
+
+    _fields_ = (
+        ("address", ctypes.c_void_p),
+        ("name", ctypes.c_char_p),
+        ("dynamic", ctypes.c_void_p),
+        ("next", ctypes.c_void_p),
+    )
+
+
+def _opened_names() -> Iterator[str]:
+    """The paths by which the loader found the libraries. A link among them may be switched to another library."""
+    program, first = ctypes.PyDLL(None), ctypes.c_void_p()
+    program.dlinfo(ctypes.c_void_p(program._handle), RTLD_DI_LINKMAP, ctypes.byref(first))
+    address = first.value
+    while address:
+        library = _LinkMap.from_address(address)
+        if os.path.isabs(name := os.fsdecode(library.name or b"")):
+            yield os.path.normpath(name)
+        address = library.next
 
 
 def of_path(entries: Iterable[str]) -> str:

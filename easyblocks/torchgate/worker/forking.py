@@ -41,12 +41,23 @@ class Imports:
         self._has_drawn, self._random = random.getstate() != self._random, random.getstate()
         if _open_files() - self._files:
             return "the imports leave a file open"
+        if _has_children():
+            return "the imports start a process"
         return "the imports set an exit handler" if self._has_exit_handler else ""
 
     def restore(self) -> None:
         """A fork gives Python's generator a new seed, which is right only if the suite has not set its own."""
         if self._has_drawn:
             random.setstate(self._random)
+
+
+def _has_children() -> bool:
+    """A fork could not wait for them, and would take any exit code for 0."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def _open_files() -> set[tuple[int, int]]:

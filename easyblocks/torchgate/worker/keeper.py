@@ -21,6 +21,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .channel import Channel
+from .messages import hide_ends
 from .protocol import Born, Exit, Setup, Stop
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -105,7 +106,8 @@ class Log:
             data = data.replace(secret, mark)
         cut = min((_start_of(secret, data) for secret in self._marks), default=len(data))
         self._held = data[cut:]
-        return data[:cut]
+        pieces = data[:cut].split(b"...")  # as where pytest shortens a value
+        return b"...".join(hide_ends(piece, self._marks, b"[hidden]") for piece in pieces)
 
     def _copy(self, data: bytes) -> None:
         self.tail = (self.tail + data)[-TAIL_BYTES:]

@@ -1,8 +1,11 @@
-"""Cuts a long message down to what tells the most."""
+"""Gives a failure's message what tells the most, and cuts a long one down to that."""
 
 from __future__ import annotations
 
+import linecache
 import re
+from collections.abc import Iterable
+from typing import AnyStr
 
 from . import comparisons
 
@@ -17,16 +20,50 @@ _TEST_FRAME = re.compile(
 )
 _ERROR = re.compile(r"^(?:E +)?(?:\w+\.)*\w*Error:.*(?:\n.*){0,9}", re.MULTILINE)
 _HANDLED = "During handling of the above exception, another exception occurred:"
+_PLACE = re.compile(r'^ *File "((?:[^"]*/)?test[^"/]*\.py)", line ([0-9]+), in (\w+)', re.MULTILINE)
+# A use of NumPy or SciPy that may give a test its expected values, unlike their assertions and plain arrays.
+OUTSIDE_REFERENCE = re.compile(
+    r"scipy|\b(?:np|numpy)\.(?!testing|(?:as)?array\b|ones|zeros|full|arange|(?:u?int|float|complex|bool)[0-9_]*\b)"
+)
+FRAGMENT = 5  # characters; a shorter part of a secret may be any text
 
 
 def worse(first: str, second: str) -> str:
     """Of two failed subtests, the second only if it misses its tolerance by more."""
-    return second if _excess(second) > _excess(first) else first
+    return max(first, second, key=_size_of_miss)
 
 
-def _excess(message: str) -> float:
-    mismatch = comparisons.figures(comparisons.error(message))
-    return mismatch.excess() if mismatch else 0
+def _size_of_miss(message: str) -> tuple[bool, float]:
+    """Two unequal whole numbers may be only counts, so they yield to any other gross miss."""
+    if not (mismatch := comparisons.figures(comparisons.error(message))):
+        return False, 0
+    may_be_counts = mismatch.integers and not mismatch.elements
+    return mismatch.is_gross() and not may_be_counts, mismatch.excess()
+
+
+def with_reference(message: str) -> str:
+    """A failed comparison is headed by the test's last use of NumPy or SciPy, which a short traceback does not show."""
+    if not comparisons.error(message):
+        return message
+    for path, end, function in reversed(_PLACE.findall(message)):
+        for line in reversed(linecache.getlines(path)[: int(end) - 1]):
+            if re.match(rf"\s*def {function}\(", line):
+                break
+            if OUTSIDE_REFERENCE.search(line):
+                return f"Earlier in {function}: {line.strip()[:LONGEST_LINE]}\n{message}"
+    return message
+
+
+def hide_ends(piece: AnyStr, secrets: Iterable[AnyStr], mark: AnyStr) -> AnyStr:
+    """Where a text was cut, a part of a secret may be left at the end of a piece or at its start."""
+    for secret in (secret for secret in secrets if len(secret) > FRAGMENT):
+        start = piece.find(secret[:FRAGMENT], max(0, len(piece) - len(secret)))
+        if start >= 0 and secret.startswith(piece[start:]):
+            piece = piece[:start] + mark
+        end = piece.rfind(secret[-FRAGMENT:], 0, len(secret)) + FRAGMENT
+        if end >= FRAGMENT and secret.endswith(piece[:end]):
+            piece = mark + piece[end:]
+    return piece
 
 
 def shorten(message: str) -> str:

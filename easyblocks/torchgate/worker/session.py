@@ -17,7 +17,7 @@ from typing import Any, Callable, NamedTuple
 
 from . import contents, forking, gpus, keeper
 from .channel import Channel
-from .messages import shorten, worse
+from .messages import shorten, with_reference, worse
 from .protocol import Batch, Broken, Command, Declined, Ended, Failing, Listed, Loaded, Missing, Next, Started
 
 RARE_COLLECTIONS = 200_003  # imports and listing make little garbage, yet spend a seventh of their time looking for it
@@ -145,7 +145,8 @@ class Session:
             return
         seconds = round(monotonic() - self._started if seconds is None else seconds, 4)
         outcome = next((each for each in WORST_FIRST if each in self._seen), "error")
-        message = shorten(self._seen.get(outcome, "The test framework reported no result for this test."))
+        message = self._seen.get(outcome, "The test framework reported no result for this test.")
+        message = shorten(with_reference(message))
         failed = outcome in FAILURES
         if failed and gpus.are_broken():
             self.stopped, self._cause = True, "crash" if self._cause == "test" else self._cause

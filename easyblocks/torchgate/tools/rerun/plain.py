@@ -24,7 +24,7 @@ def command(launch: Launch, target: Target, python: str, scratch: Path, shell: M
     """It names the variables that matter and those that differ from the shell's, but no secret."""
     env = launch.command.env
     own = {name: text for name, text in env.items() if shell.get(name) != text or name == "PYTHONPATH"}
-    known = secrets.find({**shell, **env}, commands=[" ".join(launch.command.args)])
+    known = secrets.find({**shell, **env}, arguments=launch.command.args)
     own = variables.without_secrets({**own, **invocation.influential(env)}, known)
     assigned = [f"{name}={text}" for name, text in sorted(own.items()) if name not in SHELLS_OWN]
     hidden = [word for name in sorted(shell.keys() - {*env, *OWN_VARIABLES}) for word in ("-u", name)]
