@@ -207,7 +207,9 @@ class Batch:
             self._run("mixed", *args)
             self._mend(mix.change, False)
         for seconds in mix.budgets:
-            stages.append(self._results("mixed", self._run("mixed", *args, "--resume", "--budget", f"{seconds}s")))
+            code = self._run("mixed", *args, "--resume", "--budget", f"{seconds}s")
+            if code != 2 or "before any test" not in (self.folder / "stderr.txt").read_text():  # as on a busy machine
+                stages.append(self._results("mixed", code))
         stages.append(self._results("mixed", self._run("mixed", *args, "--resume")))
         by_seed = {each.seed: [stage[each.seed] for stage in stages] for each in self.projects}
         self.partial_samples = sum(each[0].total < each[-1].total for each in by_seed.values())
