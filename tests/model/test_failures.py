@@ -116,15 +116,16 @@ def test_two_whole_numbers_are_a_result_only_with_a_sign_of_that(test, source, e
         ("0.8312", "nan", "", "wrong"),
         ("8312.1", "8330.7", "", "near"),
         ("0.8312", "0.2", "\nFast gradcheck failed but element-wise differences are small.", "near"),
+        ("0.8312", "0.2", "\nBelow, we recompute jacobians in slow mode:\n[...]\n", "unread"),
         ("0.0001", "0.0001", "", "other"),
         ("[0.1", "[0.9", "", "other"),
     ],
 )
-def test_the_two_numbers_of_gradcheck_are_read(numerical, analytical, more, expected):
+@pytest.mark.parametrize("form", ["tensor({}, dtype=torch.float64)", "{}", "({})"])  # the last two from 2.7
+def test_the_two_numbers_of_gradcheck_are_read(numerical, analytical, more, expected, form):
     error = (
         "torch.autograd.gradcheck.GradcheckError: Jacobian mismatch for output 0 with respect to input 0,\n"
-        f"numerical:tensor({numerical}, dtype=torch.float64)\n"
-        f"analytical:tensor({analytical}, dtype=torch.float64){more}"
+        f"numerical:{form.format(numerical)}\nanalytical:{form.format(analytical)}{more}"
     )
     assert kind(traceback(error), "C.test_fn_grad_sin_cpu_float64") == expected
 

@@ -17,6 +17,10 @@ from torchgate.worker.messages import CUT
 
 WRAPPER = "Exception: Caused by "  # what PyTorch's operator tests put around any failure
 _FAST_MODE_ONLY = "element-wise differences are small"  # gradcheck has compared each element too, and found no fault
+_SLOW_MODE_STARTS, _SLOW_MODE_ENDS = (
+    "jacobians in slow mode:",
+    "max per-element difference",
+)  # the sign above comes last
 # assertEqual words two counts as it words two results. These, in the line that failed or its remark, tell them apart.
 _COUNTING = re.compile(
     r"\blen\(|(?<!bin)count(?!_nonzero)|\bcnts?\b|calls|stats|metrics|memory(?!_format)|(?:exit|return).?code"
@@ -90,6 +94,8 @@ def _read(test: str, message: str) -> Diagnosis:
         subject = subject._replace(dtype=subject.dtype or operators.half_type(test))
     if _FAST_MODE_ONLY in message:
         return Diagnosis(Kind.NEAR, mismatch, subject)
+    if _SLOW_MODE_STARTS in message and _SLOW_MODE_ENDS not in message and CUT in message:
+        return Diagnosis(Kind.UNREAD)
     if mismatch.is_absurd:
         return Diagnosis(Kind.WRONG, mismatch, subject._replace(operator="isclose"))
     return Diagnosis(Kind.WRONG if mismatch.is_gross(subject.dtype) else Kind.NEAR, mismatch, subject)

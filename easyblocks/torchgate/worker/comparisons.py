@@ -159,7 +159,7 @@ def _of_old_torch(text: str) -> Mismatch | None:
 
 def _of_gradcheck(text: str) -> Mismatch | None:
     """In its fast mode, which PyTorch's tests use, it compares two numbers."""
-    found = re.findall(r"^(?:numerical|analytical):tensor\(([-+.0-9ejnaif]{1,60})[,)]", text, re.MULTILINE)
+    found = re.findall(r"^(?:numerical|analytical):(?:tensor)?\(?([-+.0-9ejnaif]{1,60})(?:[,)]|$)", text, re.MULTILINE)
     try:
         numerical, analytical = map(complex, found)
         difference = abs(numerical - analytical)
