@@ -82,6 +82,12 @@ def test_a_suite_whose_workers_would_share_something_forks_none(each_tree, code,
     assert run.notes == [f"a new interpreter for each further process ({reason}): test_a"]
 
 
+def test_the_libraries_of_pythons_own_modules_may_come_before_torch(tree):
+    tree.add(before="import hashlib, sqlite3, uuid, zlib", test_1="pass")
+    run = tree.run()
+    assert (run.tally(), run.notes) == ({"passed": 1}, [])
+
+
 def test_a_suite_that_loads_a_library_before_torch_gets_a_new_interpreter(tree):
     (package := tree.folder / "site/neighbour").mkdir(parents=True)
     for name in ("own", "other"):

@@ -8,6 +8,7 @@ import gc
 import importlib
 import os
 import pkgutil
+import re
 import sys
 import types
 from typing import Any
@@ -18,6 +19,9 @@ from ..protocol import Call, Command, Preload, Ready
 from ..session import PLAIN_FIXTURES, RESTORING, Session
 from . import driver, patches, ranks
 from .driver import HELPERS
+
+# What the standard library's own modules link. Nearly every process has them before torch.
+NEEDED_BY_PYTHON = re.compile(r"/lib(uuid|ffi|z|bz2|lzma|zstd|ssl|crypto|sqlite3|expat|mpdec|readline|tinfow?)\.so")
 
 
 def run(channel: Channel, is_preloaded: bool = False) -> None:
@@ -107,7 +111,8 @@ class _BeforeTorch:
     def _see_torch(self, name: str) -> None:
         if not self._has_torch:
             self._has_torch = True
-            self.loads_libraries = not all(map(contents.is_of_python, contents.libraries() - self._libraries))
+            new = contents.libraries() - self._libraries
+            self.loads_libraries = not all(contents.is_of_python(path) or NEEDED_BY_PYTHON.search(path) for path in new)
             if self.loads_libraries:
                 self._refuse("a library is loaded before torch")
         if self._settings() != self._state:  # up to the suite's first import of the helpers
