@@ -14,6 +14,7 @@ from torchgate.config.recipe import Recipe
 from torchgate.config.request import Request
 from torchgate.config.rules import conditions, files
 from torchgate.config.rules.model import Layer, Override
+from torchgate.kinds.kernels import SOURCE, Kernels
 from torchgate.kinds.registry import KINDS
 from torchgate.util.errors import UsageError, prefixed
 
@@ -29,10 +30,11 @@ def add_settings(parser: ArgumentParser, command: str) -> None:
             parser.add_argument(settings.option(name), dest=name, help=setting.description.replace("%", "%%"), **how)
 
 
-def add_selection(parser: ArgumentParser, required: bool) -> None:
-    parser.add_argument("--source", required=required, type=Path, metavar="TREE", help="the sources, or a CMake build")
+def add_selection(parser: ArgumentParser) -> None:
+    projects = [name for name in KINDS if name != Kernels.name]
+    parser.add_argument("--source", type=Path, metavar="TREE", help="the sources, or a CMake build")
     parser.add_argument("--python", help="the Python that runs the tests (default: python)")
-    parser.add_argument("--kind", type=str.lower, choices=KINDS, default=Request.kind, help="default: %(default)s")
+    parser.add_argument("--kind", type=str.lower, choices=projects, default=Request.kind, help="default: %(default)s")
     parser.add_argument("--args", default="", metavar="TEXT", help="arguments for run_test.py, pytest or ctest")
     parser.add_argument("--assume", action="append", default=[], metavar="KEY=VALUE", help="a fact for the rules")
     parser.add_argument("--suite", action="append", default=[], metavar="GLOB", help="run only these suites")
@@ -61,7 +63,11 @@ def request(options: Namespace, loaded: files.Configuration) -> Request:
     python = find_python(options.python or ("python" if KINDS[options.kind].runs_in_python else sys.executable))
     assumed = conditions.assumptions(options.assume)
     more = {"args": settings.words(options.args), "kind": options.kind, "assumed": assumed, "known": Facts(**assumed)}
-    return Request(options.source, python, os.environ, loaded, options.suite, **more)
+    if not options.source:
+        if options.kind != Request.kind or options.args:
+            raise UsageError("--kind and --args need --source; without it, only the kernel check runs")
+        more["kind"] = Kernels.name
+    return Request(options.source or SOURCE, python, os.environ, loaded, options.suite, **more)
 
 
 def read_easyconfig(path: Path) -> tuple[Recipe, dict[str, Any]]:

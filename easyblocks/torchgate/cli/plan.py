@@ -14,7 +14,7 @@ from torchgate.util.errors import UsageError
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("easyconfig", nargs="?", type=Path, metavar="EASYCONFIG", help="take its rules and patches too")
-    common.add_selection(parser, required=False)
+    common.add_selection(parser)
     parser.add_argument("--json", action="store_true")
     common.add_settings(parser, "plan")
 

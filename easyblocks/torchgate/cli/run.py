@@ -1,4 +1,4 @@
-"""Run the tests and judge them."""
+"""Run the tests and judge them. Without --source, run only the kernel check."""
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
@@ -13,7 +13,7 @@ from torchgate.util.errors import UsageError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    common.add_selection(parser, required=True)
+    common.add_selection(parser)
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new folder for results and logs")
     add_options(parser)
 

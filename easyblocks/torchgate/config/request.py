@@ -12,6 +12,7 @@ from torchgate.config.host import Facts
 from torchgate.config.rules.files import Configuration
 from torchgate.config.rules.model import Override, Rule
 from torchgate.config.settings import Settings
+from torchgate.model.results import PYTORCH_KINDS
 from torchgate.util.secrets import Secrets, find
 
 
@@ -35,7 +36,7 @@ class Request:
 
     @property
     def software(self) -> str | None:
-        return self.known.software or ("PyTorch" if self.kind == "pytorch" else None)
+        return self.known.software or ("PyTorch" if self.kind in PYTORCH_KINDS else None)
 
     @property
     def secrets(self) -> Secrets:

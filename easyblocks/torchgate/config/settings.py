@@ -248,7 +248,9 @@ class Settings:
         parameter="test_budget",
         needs_runner=True,
     )
-    seed: int = _setting(count, 0, "N", "another number gives a budget another sample")
+    seed: int = _setting(
+        count, 0, "N", "another number gives a budget another sample, and the kernel check other inputs"
+    )
     jobs: int | None = _setting(positive, None, "N", "cores to fill", "all")
     fork: bool = _setting(switch, True, "", "start every worker as a new process", option="--no-fork")
     shortcuts: bool = _setting(switch, True, "", "run PyTorch's tests without shortcuts", option="--no-shortcuts")

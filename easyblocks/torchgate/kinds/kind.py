@@ -10,6 +10,7 @@ from pathlib import Path
 
 from torchgate.config.host import Facts
 from torchgate.config.rules.excludes import DisabledTests
+from torchgate.config.rules.model import Layer, Rule
 from torchgate.kinds import environment
 from torchgate.kinds.topics import Topic
 from torchgate.runner.model import Launch, Suite
@@ -34,7 +35,7 @@ class Kind(ABC):
     worker: str  # the module in worker/ that lists its suites
     lister = "{name} in {folder}"  # what messages call the project's own runner
     has_profiles = False
-    has_catalogue = False  # whether the shipped rules are for it
+    is_pytorch = False
     runs_in_python = True  # or else torchgate's own Python will do
     shipped_timings: Sequence[Path] = ()
 
@@ -49,7 +50,11 @@ class Kind(ABC):
     def suites(self, found: Sequence[Table], project: Project, timings: Timings) -> list[Suite]:
         """From what its worker module has found."""
 
-    def topics(self, suites: Sequence[str], project: Project, timings: Timings) -> dict[str, Topic]:
+    def takes(self, rule: Rule) -> bool:
+        """The shipped rules are for PyTorch."""
+        return self.is_pytorch or rule.layer is not Layer.CATALOGUE
+
+    def topics(self, suites: Sequence[str], gpus: bool) -> dict[str, Topic]:
         """The suites that a budget serves first."""
         return {}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -14,7 +13,7 @@ from packaging.version import Version
 from torchgate.config.host import Facts
 from torchgate.config.rules.conditions import release
 from torchgate.config.rules.excludes import DisabledTests
-from torchgate.kinds import distributed, run_test_options, topics
+from torchgate.kinds import distributed, kernels, run_test_options, topics
 from torchgate.kinds.environment import LEAST_THREADS, gpu_shares
 from torchgate.kinds.kind import Kind, Project, Timings
 from torchgate.runner.model import Launch, Suite, with_urgency
@@ -23,6 +22,7 @@ from torchgate.runner.workers import OWN_VARIABLES
 from torchgate.store.fingerprint import Inputs
 from torchgate.store.timings import Timing
 from torchgate.util.errors import UsageError
+from torchgate.worker.kernel_faults import KERNELS
 from torchgate.worker.protocol import Command, Suites, Table
 
 GB = 1 << 30
@@ -51,8 +51,8 @@ QUICK = (
 
 class PyTorch(Kind):
     name, worker, lister = "pytorch", "pytorch.tree", "{folder}/run_test.py"
-    has_profiles = has_catalogue = True
-    shipped_timings = (Path(__file__).with_name("pytorch-timings.json"),)
+    has_profiles = is_pytorch = True
+    shipped_timings = (kernels.TIMINGS,)
 
     def folder(self, source: Path) -> Path:
         for folder in (source / "test", source):
@@ -68,11 +68,14 @@ class PyTorch(Kind):
         return Inputs([folder, *beside], outputs=rf"test-reports|{built}|\.\./tools/shared|\.\./setup\.py")
 
     def suites(self, found: Sequence[Table], project: Project, timings: Timings) -> list[Suite]:
-        made = [_suite(each, project, timings.get(each["name"])) for each in found]
-        return with_urgency(made, project.facts.gpus or 0)
+        made = [_suite(each, project, timings.get(each["name"])) for each in found if each["name"] != KERNELS]
+        made = with_urgency(made, project.facts.gpus or 0)
+        if len(made) < len(found):
+            made.insert(0, kernels.suite(project, timings, after=max((each.urgency for each in made), default=0)))
+        return made
 
-    def topics(self, suites: Sequence[str], project: Project, timings: Timings) -> dict[str, topics.Topic]:
-        return topics.assign(suites, bool(project.facts.gpus), functools.partial(_source, project), timings)
+    def topics(self, suites: Sequence[str], gpus: bool) -> dict[str, topics.Topic]:
+        return topics.assign(suites, gpus)
 
     def environment(self, inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
         env = super().environment(inherited, scratch)
@@ -103,10 +106,10 @@ class PyTorch(Kind):
         return any(re.match(r"-[km]|--pytest-(k|single)|--deselect|--$", arg) for arg in args)
 
     def profile(self, name: str, found: Suites) -> set[str] | None:
-        core = {suite["name"] for suite in found.suites if suite["core"]}
+        core = {suite["name"] for suite in found.suites if suite.get("core")}
         if name == "core" and not core:
             raise UsageError("this tree's run_test.py selects no core suites; use another profile")
-        return {"core": core, "quick": set(QUICK)}.get(name)
+        return {"core": {KERNELS, *core}, "quick": {KERNELS, *QUICK}}.get(name)
 
     def disabled(self, folder: Path, found: Suites) -> DisabledTests:
         return DisabledTests(folder, found.modes)

@@ -1,25 +1,22 @@
-"""Which of PyTorch's suites a budget serves first: those of the operators, and one for each subsystem."""
+"""Which of PyTorch's suites a budget serves first: the kernel check, and one for each subsystem."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from torchgate.model import coverage
-from torchgate.store.timings import NOT_TIMED, Timing
+from torchgate.worker.kernel_faults import KERNELS
 
-OPERATORS, OPERATORS_WEIGHT = "operators", 900  # any other suite weighs 1
-USUAL_PACE = 0.03  # seconds a test. The operators' suites weigh by their pace, so each gets about as many tests.
-LEAST_REFERENCES = 2  # functions that hold each operator against a reference, for a suite of the operators
-LEAST_DTYPES, BY_DTYPE_WEIGHT = 15, 50  # functions that run in several dtypes, for a suite of particular operators
 # Each subsystem's weight, and what its suites are called. The shortest name that matches stands for it.
+# Any other suite weighs 1.
 SUBSYSTEMS = {
-    "linalg": (700, r"test_linalg"),
+    "operators": (400, r"test_ops"),
+    "linalg": (300, r"test_linalg"),
     "nn": (300, r"test_nn"),
     "FFT": (150, r"test_(spectral|fft).*"),
     "autograd": (100, r"test_autograd.*"),
-    "gradients": (400, r"test_ops_gradients"),
+    "gradients": (200, r"test_ops_gradients"),
     "sparse": (80, r"test_sparse.*"),
     "quantisation": (250, r"test_quantiz.*"),
     "serialisation": (30, r"test_serializ.*"),
@@ -39,20 +36,12 @@ class Topic(NamedTuple):
     weight: float = 1.0
 
 
-def assign(
-    suites: Sequence[str], gpus: bool, source: Callable[[str], str], timings: Mapping[str, Timing]
-) -> dict[str, Topic]:
-    weights = {suite: _for_operators(suite, source, timings.get(suite, NOT_TIMED)) for suite in suites}
-    found = {suite: Topic(OPERATORS, weight) for suite, weight in weights.items() if weight}
+OF_KERNELS = Topic("kernels")  # it needs no weight, since it runs whole as far as the time allows
+
+
+def assign(suites: Sequence[str], gpus: bool) -> dict[str, Topic]:
+    found = {KERNELS: OF_KERNELS} if KERNELS in suites else {}
     for topic, (weight, pattern) in {**SUBSYSTEMS, **(WITH_GPUS if gpus else {})}.items():
         if names := sorted(suite for suite in suites if re.fullmatch(pattern, suite)):
             found[min(names, key=len)] = Topic(topic, weight)
     return found
-
-
-def _for_operators(suite: str, source: Callable[[str], str], timing: Timing) -> float:
-    """Its weight as a suite of the operators, or 0."""
-    text = "" if "/" in suite.removeprefix("nn/") else source(suite)
-    if "@ops(" in text and coverage.references(text) >= LEAST_REFERENCES:
-        return OPERATORS_WEIGHT * min(2, (timing.pace or USUAL_PACE) / USUAL_PACE)
-    return BY_DTYPE_WEIGHT if text.count("@dtypes(") >= LEAST_DTYPES else 0

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 
 from torchgate.model import crashes, wrong
 from torchgate.model.failures import NOUNS, WRAPPER, Kind, diagnose
+from torchgate.model.kernels import Faults
 from torchgate.model.results import Evidence, Result, Results, SuiteResult
+from torchgate.worker.kernel_faults import KERNELS
 
 LONGEST_LINE = 300
 MOST_DTYPES = 4  # in a group's line
@@ -59,6 +61,9 @@ class Group:
     dtypes: Counter[str] = field(default_factory=Counter)
     worst: str = ""  # the size of the example's miss, in words
     evidence: Evidence = Evidence.UNTRIED  # of the example, which is a confirmed one if there is any
+    # Of a faulty kernel, whose own tests come first
+    reproducer: str = ""
+    callers: list[str] = field(default_factory=list)  # the other kernels that are wrong through it
 
     @property
     def size(self) -> int:
@@ -76,7 +81,9 @@ class Group:
 def group(results: Results) -> list[Group]:
     """Each failure is in one, and so is a flaky test that is wrong by chance.
 
-    Wrong results come first, the confirmed ones ahead, and near misses last. Otherwise the largest come first.
+    A test that has found several faulty kernels is in the group of each.
+    Those come first, then other wrong results with the confirmed ones ahead, and near misses last. Otherwise the
+    largest come first.
     """
     causes: dict[tuple[str, ...], Group] = {}
     misses = list(wrong.find(results))
@@ -85,14 +92,37 @@ def group(results: Results) -> list[Group]:
             found = diagnose(test, result)
             if found.kind is Kind.NEAR:
                 misses.append(wrong.Miss(suite, test, found, Evidence.UNTRIED))
-            if found.mismatch:
+            if found.mismatch or found.faults:
                 continue
             line = headline(result.message) or f"{result.outcome.value}, with no message"
             key = found.kind.value, *_key(line, result.message)
             if key not in causes:
                 causes[key] = Group(line, *_well_known(line), kind=found.kind)
             causes[key].tests.append((suite, test))
-    return sorted([*causes.values(), *_by_operator(misses)], key=_rank)
+    others = [miss for miss in misses if not miss.kernels]
+    return [*_by_kernel(misses, Faults(results)), *sorted([*causes.values(), *_by_operator(others)], key=_rank)]
+
+
+def _by_kernel(misses: list[wrong.Miss], faults: Faults) -> list[Group]:
+    groups = {}
+    for kernel, fault in faults.causes.items():
+        groups[kernel] = Group(
+            line=fault.line,
+            kind=Kind.WRONG,
+            operator=kernel.name,
+            device=kernel.device,
+            dtypes=Counter([kernel.dtype]),
+            worst=fault.size,
+            evidence=Evidence.KERNEL,
+            reproducer=kernel.reproducer,
+            callers=faults.callers(kernel),
+        )
+    for miss in misses:
+        for kernel in miss.kernels:
+            groups[kernel].tests.append((miss.suite, miss.test))
+    for kernel, each in groups.items():
+        each.tests.sort(key=lambda test: (test[0].name != KERNELS, f".test_{kernel.name}_" not in test[1]))
+    return sorted(groups.values(), key=lambda each: -each.size)
 
 
 def _rank(cause: Group) -> tuple[bool, bool, bool, int]:
@@ -102,7 +132,7 @@ def _rank(cause: Group) -> tuple[bool, bool, bool, int]:
 def _by_operator(misses: list[wrong.Miss]) -> list[Group]:
     alike = defaultdict(list)
     for miss in misses:
-        kind, _, subject = miss.diagnosis
+        kind, subject = miss.diagnosis.kind, miss.diagnosis.subject
         alike[kind, subject.operator, subject.device].append(miss)
     return [_of_operator(*key, each) for key, each in alike.items()]
 
@@ -152,6 +182,8 @@ def headline(message: str) -> str:
 def summary(test: str, result: Result) -> str:
     """One line for a test that has failed: the size of its miss if that is known, and otherwise the headline."""
     found = diagnose(test, result)
+    if found.faults:
+        return found.faults[0].line
     return (
         f"{NOUNS[found.kind]}: {found.subject.operator}: {found.size}" if found.mismatch else headline(result.message)
     )

@@ -1,7 +1,7 @@
 """Puts a suite's tests in the order in which they tell the most about a build, and finds a test's relatives. Pure.
 
-A cell is an operator, or else a test function, in one family of dtypes on one device. The order takes the best test of
-every cell, then the second best, and so on. A cell goes through its dtypes before it repeats one.
+The order takes one test of every operator, or else of every test function, on each device. Then it takes a second one,
+in another dtype, and so on.
 """
 
 from __future__ import annotations
@@ -10,18 +10,11 @@ import hashlib
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Callable, NamedTuple
 
 from torchgate.model.operators import parts
 
-# The four main types have kernels and BLAS routines of their own. A test without a dtype mostly uses the first.
-FAMILIES = ("float32|$", "float64", "complex64", "complex128", "b?float", "q?u?int", "bool")
-# By the words in a test function's name, the best first: a reference from outside on inputs of every size; one on
-# special inputs; another implementation in PyTorch, such as the scalar loop or finite differences.
-_REFERENCE = r"(?<!python_)ref(erence)?(_|$)|numpy|scipy|compare"
-_SPECIAL = r"small|large(?!_input)|extremal|values|scalar|size1|empty|half|masked|64bit"
-MERITS = (rf"^(?!.*({_SPECIAL})).*({_REFERENCE})", _REFERENCE, r"python_ref$|_vs_|noncontig|non_contig$|fn_grad$", "")
 _NO_VALUES = re.compile(r"error|warn|invalid|deprecat|unsupported|meta(_|$)|fake|empty|_tags")
 _FUNCTION = re.compile(r"\bdef (test\w*)")
 _FOR_EACH = re.compile(r"@(ops|modules|optims)\(")
@@ -51,12 +44,6 @@ def functions_in(source: str) -> dict[str, str]:
     return dict(zip(pieces[1::2], decorators))
 
 
-def references(source: str) -> int:
-    """How many of its functions hold each operator against a reference."""
-    found = functions_in(source).items()
-    return sum("@ops(" in above and bool(re.search(_REFERENCE, name)) for name, above in found)
-
-
 def traits(test: str, functions: Mapping[str, str]) -> Traits:
     """A generated name is FUNCTION_OPERATOR_DEVICE_DTYPE."""
     name, device, dtype = parts(test)
@@ -78,38 +65,25 @@ def draw(seed: int, name: str) -> float:
 
 def order(tests: Mapping[str, Traits], seed: int, slowness: Callable[[str], float]) -> list[str]:
     """A test that takes four times as long as the usual one waits for one more round, and so on."""
-    merits = {function: _first(MERITS, function) for function in {each.function for each in tests.values()}}
-    delays = {function: 2 if _NO_VALUES.search(function) else 0 for function in merits}
-    families = {
-        dtype: _first([f"^({each})" for each in FAMILIES], dtype) for dtype in {t.dtype for t in tests.values()}
-    }
+    delays = {}
+    for test, its in tests.items():
+        delay = NEVER if its.goes_last else 2 if _NO_VALUES.search(its.function) else 0
+        delays[test] = delay + int(math.log(slowness(test), 4))
 
-    def worth(test: str) -> tuple[int, float, float]:
-        its = tests[test]
-        is_copy = "__refs_" in test and "python_ref" not in its.function  # in Python, so it need not reach the kernel
-        merit = merits[its.function] + (3 if is_copy else 0) + math.log(slowness(test), 4)
-        return NEVER if its.goes_last else delays[its.function], merit, draw(seed, test)
-
-    seen: Counter[tuple[str, str, str]] = Counter()
+    same_dtype: Counter[tuple[str, str, str]] = Counter()
     ranked = []
-    for (delay, merit, luck), test in sorted((worth(test), test) for test in tests):
-        exactly = tests[test].subject, tests[test].dtype, tests[test].device
-        ranked.append((delay, seen[exactly], merit, luck, test))
-        seen[exactly] += 1
+    for delay, luck, test in sorted((delays[test], draw(seed, test), test) for test in tests):
+        exactly = tests[test].subject, tests[test].device, tests[test].dtype
+        ranked.append((delay, same_dtype[exactly], luck, test))
+        same_dtype[exactly] += 1
 
-    taken: Counter[tuple[str, int, str]] = Counter()
+    taken: Counter[tuple[str, str]] = Counter()
     places = {}
-    for delay, _, merit, luck, test in sorted(ranked):
-        its = tests[test]
-        cell = its.subject, families[its.dtype], its.device
-        turn = taken[cell] + int(math.log(slowness(test), 4)) + delay
-        places[test] = turn, families[its.dtype], int(merit), luck
+    for delay, _, luck, test in sorted(ranked):
+        cell = tests[test].subject, tests[test].device
+        places[test] = taken[cell] + delay, luck
         taken[cell] += 1
     return sorted(places, key=places.__getitem__)
-
-
-def _first(patterns: Iterable[str], text: str) -> int:
-    return next((at for at, pattern in enumerate(patterns) if re.search(pattern, text)), len(FAMILIES))
 
 
 def relatives(failed: Traits, candidates: Mapping[str, Traits]) -> list[str]:

@@ -337,6 +337,15 @@ class Examined(OfSuite):
 
 
 @dataclass
+class Traced(OfSuite):
+    test: str
+    kernels: list[str]
+
+    def change(self, suite: SuiteResult) -> None:
+        suite.kernels[self.test] = self.kernels
+
+
+@dataclass
 class TriedOnReference(OfSuite):
     outcomes: dict[str, Outcome]
 

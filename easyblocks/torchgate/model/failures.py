@@ -11,8 +11,9 @@ from typing import NamedTuple
 from torchgate.model import operators
 from torchgate.model.operators import Subject
 from torchgate.model.results import Evidence, Outcome, Result, Results
-from torchgate.worker import comparisons
+from torchgate.worker import comparisons, kernel_faults
 from torchgate.worker.comparisons import Mismatch
+from torchgate.worker.kernel_faults import CLASS, Fault
 from torchgate.worker.messages import CUT
 
 WRAPPER = "Exception: Caused by "  # what PyTorch's operator tests put around any failure
@@ -44,6 +45,7 @@ class Diagnosis(NamedTuple):
     kind: Kind
     mismatch: Mismatch | None = None  # of a wrong result or a near miss
     subject: Subject = Subject("")  # likewise
+    faults: tuple[Fault, ...] = ()  # of a test of the kernel check, in place of a mismatch
 
     @property
     def excess(self) -> float:
@@ -52,6 +54,8 @@ class Diagnosis(NamedTuple):
     @property
     def size(self) -> str:
         """Of the miss, in words."""
+        if self.faults:
+            return self.faults[0].size
         return self.mismatch.describe(self.subject.dtype) if self.mismatch else ""
 
 
@@ -83,6 +87,9 @@ def diagnoses(results: Results) -> Iterator[Diagnosis]:
 
 @functools.lru_cache(maxsize=1 << 17)  # the verdict and each report ask again
 def _read(test: str, message: str) -> Diagnosis:
+    if test.startswith(f"{CLASS}.") and (faults := kernel_faults.read(message)):
+        name, device, dtype = faults[0].kernel
+        return Diagnosis(Kind.WRONG, None, Subject(name, dtype, device), tuple(faults))
     text = comparisons.error(message)
     mismatch = comparisons.figures(text) if text else None
     if not mismatch:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Optional, TypedDict
 EXIT, LISTING = "<exit>", "<listing>"
 FIRST_VERSION, SECOND_VERSION = "0.1.0", "0.2.0"  # the releases that did not record theirs
 ARGUMENTS = "the arguments of the tests"  # a key of Fingerprint.environment
+PYTORCH_KINDS = ("pytorch", "kernels")  # with a source tree, and without
 Key = tuple[str, Optional[str]]  # a suite's name and variant
 
 
@@ -82,8 +83,9 @@ class Cause(str, Enum):
 
 
 class Evidence(str, Enum):
-    """What is known of a wrong result beyond its figures. The first six put the fault in the build."""
+    """What is known of a wrong result beyond its figures. The first seven put the fault in the build."""
 
+    KERNEL = "kernel"
     SCALAR = "scalar"
     ONE_THREAD = "one-thread"
     RACE = "race"
@@ -98,7 +100,7 @@ class Evidence(str, Enum):
 
     @property
     def confirms(self) -> bool:
-        return self in list(Evidence)[:6]
+        return self in list(Evidence)[:7]
 
 
 class Result(NamedTuple):
@@ -162,6 +164,7 @@ class SuiteResult:
     reference: dict[str, Outcome] = field(default_factory=dict)  # the outcomes of its failures on another PyTorch
     parts: list[str] = field(default_factory=list)  # if it is split over nodes: a digest for each part that is in
     forgotten: list[str] = field(default_factory=list)  # failures that a resume has set aside, to run them again
+    kernels: dict[str, list[str]] = field(default_factory=dict)  # that its wrong results call: name, device and dtype
     # In a sample
     is_partial: bool = False  # whether a later run has more to do in it
     unchosen: int = 0  # tests that are not in the sample; an estimate if it was not listed

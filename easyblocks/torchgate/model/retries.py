@@ -116,7 +116,7 @@ class Exits:
 class Retries:
     """The failures of one suite that have not been forgiven."""
 
-    def __init__(self, allowed: Callable[[str], int]) -> None:
+    def __init__(self, allowed: Callable[[str], int], may_pollute: bool = True) -> None:
         self.allowed = allowed  # the retries that a test may have
         self.exclusive: set[str] = set()  # tests that need the machine to themselves
         self.exits = Exits(may_replay=allowed(EXIT) > 0, is_seen=True)
@@ -126,7 +126,7 @@ class Retries:
         self._inherited: set[str] = set()  # failures from before a resume
         self._passed_this_time: dict[str, Result] = {}  # those of them that may have been a fixture's
         self._was_isolated = False
-        self._imports_left = ISOLATING_IMPORTS
+        self._imports_left = ISOLATING_IMPORTS if may_pollute else 0
 
     def first_round(self, results: Mapping[str, Result], due: History, afresh: bool) -> Round:
         """It takes over the failures from before a resume, with all their retries if afresh."""

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from torchgate.model import failures, wrong
+from torchgate.model.kernels import Faults
 from torchgate.model.operators import is_gpu_variant
 from torchgate.model.results import (
     EXIT,
     FIRST_VERSION,
     SECOND_VERSION,
+    Evidence,
     GpuCount,
     Outcome,
     Results,
@@ -21,6 +23,7 @@ from torchgate.model.results import (
     SuiteResult,
     Verdict,
 )
+from torchgate.worker.kernel_faults import KERNELS
 
 MANY_FLAKY = 20
 LONGEST_NAME = 500
@@ -54,9 +57,10 @@ def limits_passed(results: Results) -> list[str]:
 
 def _judge(results: Results) -> Verdict:
     suites = list(results.suites.values())
-    limits = {suite.name: suite.max_failed for suite in suites if suite.max_failed is not None}
+    theirs = [suite for suite in suites if suite.name != KERNELS]  # the kernel check has an allowance of its own
+    limits = {suite.name: suite.max_failed for suite in theirs if suite.max_failed is not None}
     counts: Counter[str] = Counter()
-    for suite in suites:
+    for suite in theirs:
         counts[suite.name] += suite.failed
     failed = sum(count for name, count in counts.items() if count > limits.get(name, 0))
     if gpu := _gpu_count(results):
@@ -65,7 +69,7 @@ def _judge(results: Results) -> Verdict:
     too_broken = results.limits.allowed_broken is not None and len(broken) > results.limits.allowed_broken
     uncounted = f"{plural(len(broken), 'broken suite')} {HIDES_FAILURES}: {some(broken)}"
 
-    reasons = [*_cannot_start(results), *_too_wrong(results)]
+    reasons = [*_cannot_start(results), *_faulty_kernels(results), *_too_wrong(results)]
     if results.interrupted and not results.is_going:
         reasons.append(INTERRUPTED + results.interrupted)
     if failed > results.limits.max_failed_tests:
@@ -87,11 +91,26 @@ def _judge(results: Results) -> Verdict:
         reasons.append(f"{plural(len(unfinished), 'suite')} did not finish: {some(unfinished)}")
     reasons += [*_too_many_lost(results), *_too_many_regressions(results)]
     if not results.missing and not results.is_going:
-        reasons += _too_few_passed(suites)
+        # A small budget may end before any other suite has started.
+        has_only_kernels = not theirs or (results.sample and not any(map(_ran, theirs)))
+        reasons += _too_few_passed(suites if has_only_kernels else theirs)
 
     warnings = [f"{uncounted} (allowed by allow_missing_failures)"] if broken and not too_broken else []
     warnings += _of_sample(results.sample, not reasons) if results.sample else ()
     return Verdict(reasons, warnings + _warnings(results), sum(suite.total for suite in suites), failed, gpu)
+
+
+def _faulty_kernels(results: Results) -> Iterator[str]:
+    """Tests that have yet to run are left to the reason for an unfinished run."""
+    if not (check := results.suites.get((KERNELS, None))):
+        return
+    failed = {test: result for test, result in check.failures().items() if result.attempts}
+    if len(failed) <= (check.max_failed or 0):
+        return
+    names = [f"{kernel.name} for {kernel.dtype}" for kernel in Faults(results).causes]
+    names += [test for test, result in failed.items() if not failures.diagnose(test, result).faults]
+    limit = f", in more tests than its max_failed = {check.max_failed}" if check.max_failed else ""
+    yield f"the kernel check failed{limit}: {some(names)}"
 
 
 def _is_unfinished(results: Results, suite: SuiteResult) -> bool:
@@ -203,6 +222,7 @@ def _too_wrong(results: Results) -> list[str]:
     found = list(wrong.find(results))
     if results.limits.max_wrong is None:
         confirmed = [each for each in found if each.evidence.confirms and (each.suite.done or not results.is_going)]
+        confirmed = [each for each in confirmed if each.suite.name != KERNELS or each.evidence is not Evidence.KERNEL]
         return [f"{plural(len(confirmed), 'confirmed wrong result')}: {_operators(confirmed)}"] if confirmed else []
     limit = f"max_wrong = {results.limits.max_wrong}"
     if len(found) > results.limits.max_wrong:
@@ -215,12 +235,14 @@ def _too_wrong(results: Results) -> list[str]:
 
 
 def _operators(misses: list[wrong.Miss]) -> str:
-    operators = Counter(sorted(miss.diagnosis.subject.operator for miss in misses))
+    names = (miss.kernels[0].name if miss.kernels else miss.diagnosis.subject.operator for miss in misses)
+    operators = Counter(sorted(names))
     return some([operator for operator, _ in operators.most_common()])
 
 
 def _warnings(results: Results) -> list[str]:
-    failed = [(suite, suite.failed - suite.tally()[Outcome.NOT_RUN]) for suite in results.suites.values()]
+    theirs = [suite for suite in results.suites.values() if suite.name != KERNELS]
+    failed = [(suite, suite.failed - suite.tally()[Outcome.NOT_RUN]) for suite in theirs]
     total = sum(count for _, count in failed)
     warnings = [
         f"{count} of the {total} failures are in {suite.label}, which has {suite.total} tests: "

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torchgate.model.failures import Diagnosis, Kind, diagnose
+from torchgate.model.kernels import Faults
 from torchgate.model.results import Evidence, Outcome, Result, Results, SuiteResult
+from torchgate.worker.kernel_faults import Kernel
 from torchgate.worker.messages import OUTSIDE_REFERENCE
 
 EVIDENCE = {
+    Evidence.KERNEL: "the kernel check fails for a kernel that it calls",
     Evidence.SCALAR: "it passes on the build's scalar path",
     Evidence.ONE_THREAD: "it passes with one thread",
     Evidence.RACE: "it is wrong in some repeats and right in others",
@@ -45,15 +48,21 @@ class Miss(NamedTuple):
     test: str
     diagnosis: Diagnosis
     evidence: Evidence
+    kernels: Sequence[Kernel] = ()  # the faulty ones that explain it
 
 
 def find(results: Results) -> Iterator[Miss]:
     regressions = results.baseline["regressions"] if results.baseline else {}
+    faults = Faults(results)
     for suite in results.suites.values():
         passed_before = set(regressions.get(suite.label, ()))
         for test, result in suite.tests.items():
             if result.message and (diagnosis := diagnose(test, result)).kind is Kind.WRONG:
-                yield Miss(suite, test, diagnosis, _evidence(results, suite, test, test in passed_before))
+                evidence = _evidence(results, suite, test, test in passed_before)
+                kernels = faults.behind(suite, test)
+                if kernels and result.outcome.counts:
+                    evidence = Evidence.KERNEL
+                yield Miss(suite, test, diagnosis, evidence, kernels if evidence.confirms else ())
 
 
 def by_suite(results: Results) -> dict[str, dict[str, Evidence]]:

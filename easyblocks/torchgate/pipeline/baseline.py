@@ -15,6 +15,7 @@ from torchgate.model.untested import first_line
 from torchgate.model.verdict import IDLE, judge, plural
 from torchgate.store import any_results
 from torchgate.util.errors import UsageError, prefixed
+from torchgate.worker.kernel_faults import KERNELS
 
 GONE = "It is no longer listed."
 
@@ -44,6 +45,8 @@ def compare(old: Results, new: Results, source: str) -> Baseline:
     never_ran = 0
     variants, lists_alike = new.by_name(), _lists_alike(old, new)
     for key, before in old.suites.items():
+        if before.name == KERNELS and len(old.suites) > 1:
+            continue  # its tests are torchgate's, and their number would raise the limit on lost ones
         now = new.suites.get(key) or _stand_in(before, variants.get(before.name, []), new)
         if now and now.is_partial:
             found["unchosen"] += min(now.unchosen, sum(test not in now.tests for test in _ran(before)))
@@ -106,7 +109,8 @@ def _doubts(old: Results, new: Results, lists_alike: bool) -> Iterator[str]:
     if not lists_alike:
         yield "the baseline has another release or other arguments, so a test that is no longer listed is not lost"
     known = {key: set(_ran(suite)) for key, suite in old.suites.items() if key in new.suites and new.suites[key].failed}
-    unknown = sum(test not in known.get(key, ()) for key, suite in new.suites.items() for test in suite.failures())
+    theirs = {key: suite for key, suite in new.suites.items() if suite.name != KERNELS}
+    unknown = sum(test not in known.get(key, ()) for key, suite in theirs.items() for test in suite.failures())
     if unknown:
         yield f"the baseline did not run {plural(unknown, 'failing test')}, which cannot count as a regression"
 

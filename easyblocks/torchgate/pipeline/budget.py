@@ -19,9 +19,11 @@ from torchgate.runner.model import Candidates, Choice, Deadline, Launch, Suite, 
 from torchgate.runner.run import run_suites
 from torchgate.store import timings
 from torchgate.store.timings import NOT_TIMED, Timing
+from torchgate.worker.kernel_faults import KERNELS
 
 FILL = 0.85  # of the time is planned for; the rest is for retries, relatives and bad estimates
 BRIEF = 0.02  # a subsystem that takes less than this part of the time goes before the others
+MOST_FOR_KERNELS = 0.9  # of the planned time
 START_UP = 10  # seconds, until the first suite can start
 NEEDS_ALL = "It ended badly in an earlier run, and only a resume without a budget can undo that."
 NOT_CHOSEN = "not in the sample"
@@ -54,6 +56,8 @@ def share(plan: Plan, suites: Sequence[Suite], first: Suspects) -> list[Suite]:
         if timing.tests is None:  # the clock will tell
             return min(earned, 60 + 10 * suite.seconds) + 1e-6
         most = timing.seconds if suite.divisible else min(timing.seconds, capacity / cores)
+        if suite.name == KERNELS:
+            return min(most, MOST_FOR_KERNELS * capacity)
         least = timing.listing + timing.pace * max(1, sum(map(timing.slowness, first.get(suite.name, ()))))
         if suite.in_order:
             least = most
@@ -67,11 +71,11 @@ def share(plan: Plan, suites: Sequence[Suite], first: Suspects) -> list[Suite]:
         level = (low * high) ** 0.5
         low, high = (level, high) if sum(time_of(suite, level) for suite in suites) <= capacity else (low, level)
 
-    def rank(suite: Suite) -> tuple[bool, bool, float, float]:
+    def rank(suite: Suite) -> tuple[bool, bool, bool, float, float]:
         """What matters most goes first, so that a slow machine loses breadth, and not a subsystem."""
         topic = topics[suite.name]
         is_brief = bool(topic.name) and suite.seconds < BRIEF * capacity
-        return suite.name in first, is_brief, topic.weight, -draws[suite.name]
+        return suite.name == KERNELS, suite.name in first, is_brief, topic.weight, -draws[suite.name]
 
     chosen = [replace(suite, seconds=part) for suite in suites if (part := time_of(suite, low))]
     return [replace(suite, urgency=at) for at, suite in enumerate(sorted(chosen, key=rank))]
@@ -135,7 +139,7 @@ class Budget:
     def _choose(self, suite: Suite, candidates: Candidates) -> Choice:
         waiting = sum(self._waiting.values()) + (0 if suite.name in self._waiting else suite.seconds)
         self._waiting.pop(suite.name, None)
-        if suite.in_order:
+        if suite.in_order or suite.name == KERNELS:  # whose listing starts with what models use
             return everything(candidates)
         timing, key = self._timing(suite), candidates.record.key
         if key not in self._samples:

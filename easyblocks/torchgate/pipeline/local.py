@@ -144,7 +144,7 @@ class Local(Backend):
         else:
             await run_suites(context, plan.suites)
         context.note_fallbacks()
-        rules = self.request.configuration.rules if self.run.kind.has_catalogue else ()
+        rules = self.request.configuration.rules if self.run.kind.is_pytorch else ()
         suites = (suite for suite in self.journal.results.suites.values() if suite.done and not suite.is_partial)
         for remark in [*plan.remarks(), *lapsed.notes(rules, plan.facts, suites)]:
             self.journal.note(remark)

@@ -10,11 +10,10 @@ from torchgate import __version__
 from torchgate.config import host, promises
 from torchgate.config.request import Request
 from torchgate.config.rules import excludes
-from torchgate.config.rules.model import Layer
 from torchgate.config.rules.names import Names
 from torchgate.config.rules.policy import Policy, by_name
 from torchgate.config.settings import Settings
-from torchgate.kinds import environment
+from torchgate.kinds import environment, kernels
 from torchgate.kinds.kind import Project
 from torchgate.kinds.registry import KINDS
 from torchgate.kinds.topics import Topic
@@ -26,6 +25,7 @@ from torchgate.runner.schedule import Machine
 from torchgate.runner.workers import Workers
 from torchgate.store import fingerprint, timings
 from torchgate.util.errors import UsageError, unknown
+from torchgate.worker.kernel_faults import KERNELS
 from torchgate.worker.protocol import Command, Suites, Table
 
 VERSION = "torchgate's version"  # a key of the surroundings
@@ -90,7 +90,7 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
     notes += promises.remarks(request.promises or {}, settings.expect, facts, command.env)
 
     names = [*(suite["name"] for suite in found.suites), *found.unselected]
-    policy = _policy(request, facts, found, names)
+    policy = _policy(request, settings, facts, found, names)
     wanted = set(names).intersection(also) | (set() if only_those else _wanted(request, settings, found, names))
     excluded = _exclusions(found, wanted, policy, facts.gpus or 0)
     chosen = [suite for suite in found.suites if suite["name"] in wanted and suite["name"] not in excluded]
@@ -114,7 +114,7 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
         notes=notes,
         left_out=found.left_out,
         timings=known,
-        topics=kind.topics([suite.name for suite in suites], project, known) if settings.budget else {},
+        topics=kind.topics([suite.name for suite in suites], bool(facts.gpus)) if settings.budget else {},
     )
 
 
@@ -137,11 +137,11 @@ def _timings_file(request: Request, facts: host.Facts, folder: Path) -> Path:
     return timings.site_file(request.environ, device if is_one_project else f"{device}-{request.kind}-{folder.name}")
 
 
-def _policy(request: Request, facts: host.Facts, found: Suites, names: list[str]) -> Policy:
+def _policy(request: Request, settings: Settings, facts: host.Facts, found: Suites, names: list[str]) -> Policy:
     kind, held = KINDS[request.kind], request.configuration.rules_for(facts)
     labelled = {suite["name"]: suite.get("labels", {}) for suite in found.suites}
-    own = (rule for rule in held if kind.has_catalogue or rule.layer is not Layer.CATALOGUE)
-    rules = [each for rule in own for each in by_name(rule, labelled)]
+    rules = [kernels.variables(settings)] if KERNELS in names else []
+    rules += [each for rule in filter(kind.takes, held) for each in by_name(rule, labelled)]
     rules = rules if found.excludes_by_prefix else list(map(excludes.exact, rules))
     return Policy(rules, names, kind.disabled(kind.folder(request.source), found))
 
@@ -150,8 +150,13 @@ def _wanted(request: Request, settings: Settings, found: Suites, names: list[str
     """The suites that were asked for: by name if any are named, and otherwise by profile."""
     if request.suites:
         return {name for glob in request.suites for name in _select(glob, names)}
-    profile = KINDS[request.kind].profile(settings.profile, found)
-    return set(names) if profile is None else profile.intersection(names)
+    kind = KINDS[request.kind]
+    profile = kind.profile(settings.profile, found)
+    wanted = set(names) if profile is None else profile.intersection(names)
+    chooses_tests = request.tests or kind.filters_tests(request.args)
+    if chooses_tests and names != [KERNELS] and KERNELS not in request.args and not kernels.is_named(request.tests):
+        wanted.discard(KERNELS)
+    return wanted
 
 
 def _exclusions(found: Suites, asked: set[str], policy: Policy, gpus: int) -> dict[str, str]:

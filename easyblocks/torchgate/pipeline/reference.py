@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from torchgate.config.request import Request
@@ -10,6 +9,7 @@ from torchgate.config.rules.model import Layer, Override
 from torchgate.model import events, wrong
 from torchgate.model.results import EXIT, LISTING, Outcome, Results, Status, SuiteResult
 from torchgate.store.journal import Journal
+from torchgate.worker.contents import without_this_torch
 
 
 def request_for(request: Request, python: str, results: Results) -> Request | None:
@@ -19,7 +19,7 @@ def request_for(request: Request, python: str, results: Results) -> Request | No
     suites, tests = sorted({name for name, _ in asked}), sorted({test for _, tests in asked for test in tests})
     anything = Override(Layer.COMMAND_LINE, "reference", {"expect": (), "budget": None})  # it promised nothing
     configuration = replace(request.configuration, overrides=[*request.configuration.overrides, anything])
-    other = replace(request, python=python, environ=_apart(request.environ), configuration=configuration)
+    other = replace(request, python=python, environ=without_this_torch(request.environ), configuration=configuration)
     return replace(other, assumed={}, promises=None, suites=suites, tests=tests)
 
 
@@ -48,11 +48,3 @@ def _in_question(record: SuiteResult) -> list[str]:
         return []
     tests = [name for name, result in record.failures().items() if name != EXIT and result.outcome != Outcome.NOT_RUN]
     return [*tests, LISTING] if record.status is Status.BROKEN else tests
-
-
-def _apart(environ: Mapping[str, str]) -> dict[str, str]:
-    """Without the paths that lead to the build under test."""
-    env = {name: text for name, text in environ.items() if name not in ("PYTHONPATH", "PYTHONHOME", "EBPYTHONPREFIXES")}
-    libraries = env.pop("LD_LIBRARY_PATH", "").split(":")
-    others = ":".join(folder for folder in libraries if not folder.rstrip("/").endswith("torch/lib"))
-    return {**env, "LD_LIBRARY_PATH": others} if others else env

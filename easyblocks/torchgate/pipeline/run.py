@@ -84,8 +84,8 @@ class Run:
         folder.save(self.out, unfinished.shown(journal.results, State.WAS_GOING))  # which a killed runner leaves
 
     def _origin(self, facts: Facts, settings: Settings) -> Origin:
-        request, held = self.request, self.request.configuration.rules_for(facts)
-        rules = [rule for rule in held if self.kind.has_catalogue or rule.layer is not Layer.CATALOGUE]
+        request = self.request
+        rules = filter(self.kind.takes, request.configuration.rules_for(facts))
         started = datetime.fromtimestamp(time.time() - (time.monotonic() - self.stopper.began))
         is_supervised = request.command is None  # or else no test of it can be run again
         return Origin(
@@ -109,6 +109,7 @@ class Run:
         covered = untested.of_sample(journal.results, planned["budget"], planned["seed"]) if planned else None
         journal.add(events.Ended(round(time.monotonic() - self.began, 1), stopper.reason, covered))
         folder.save(self.out, results := unfinished.shown(journal.results))
+        folder.tidy_reproducers(self.out, results)
         if stopper.signalled:
             raise Interrupted(results)
         return results

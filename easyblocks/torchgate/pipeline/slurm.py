@@ -32,6 +32,7 @@ from torchgate.store import fingerprint, folder, journal, pulse
 from torchgate.store.folder import REQUEST, Mode
 from torchgate.store.pulse import Pulse
 from torchgate.util.errors import OtherRun, UsageError
+from torchgate.worker.kernel_faults import REPRODUCERS
 
 LOADS, REFUSAL, LOG = "loads.json", "refusal", "log"
 SURVEY, SHARE = "survey", "share"  # what a task does, as a part of its job's name
@@ -162,6 +163,7 @@ class Slurm(Backend):
         place.mkdir(parents=True)
         (self._out / folder.LOGS).mkdir(exist_ok=True)
         (place / folder.LOGS).symlink_to(self._out / folder.LOGS)
+        (place / REPRODUCERS).symlink_to(self._out / REPRODUCERS)
         for name in (LOG, LOADS, REFUSAL):
             (place / name).touch()
         # The environment may hold secrets, so it travels with the job. So may rules and arguments.

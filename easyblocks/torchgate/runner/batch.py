@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import signal
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Callable
 
@@ -45,6 +46,7 @@ class Orders:
     is_retry: bool = False
     stop_at_failure: bool = False
     debug: bool = False
+    trace: Callable[[str, Sequence[str]], None] | None = None  # gets the kernels that each test has called
 
 
 @dataclass
@@ -156,6 +158,8 @@ class BatchRun:
             self._again.append(self.history[-1])
             self._current, self._since = None, CLOCK.now()
             return True
+        if self.orders.trace:
+            self.orders.trace(self.history[-1], event.kernels)
         seconds = max(0, round(event.seconds - (CLOCK.suspended - self._suspended), 4))
         self._end(Result(outcome, seconds, event.message, cause=cause, case=event.case))
         self._ran_a_test |= outcome not in (Outcome.SKIPPED, Outcome.ERROR)

@@ -16,6 +16,7 @@ from torchgate.runner.batch import Orders
 from torchgate.runner.context import RuledSuite
 from torchgate.runner.schedule import Grant
 from torchgate.runner.spawner import Spawner
+from torchgate.worker.kernel_faults import KERNELS
 from torchgate.worker.protocol import Listed
 
 THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS")
@@ -30,6 +31,8 @@ REPEAT_SECONDS, BRIEF_SECONDS = 600, 30  # after which no further repeat starts
 def suspects(record: SuiteResult) -> list[str]:
     """The wrong results that have yet to be run under other conditions."""
     untried = (item for item in record.tests.items() if item[1].message and item[1].evidence is Evidence.UNTRIED)
+    if record.name == KERNELS:  # whose failures bring their own evidence
+        untried = (item for item in untried if not item[1].outcome.counts)
     return [test for test, result in untried if was_wrong(test, result)]
 
 
@@ -57,6 +60,7 @@ class Confirmation:
         results = self.suite.record.tests
         failed = [test for test in reversed(tests) if results[test].outcome.counts]
         flaky = [test for test in reversed(tests) if not results[test].outcome.counts]
+        await self._trace(failed)
         for evidence, env in OTHER_PATHS.items():
             there = await self._in_new_interpreter(failed, env)
             passing = {test for test in there if self._has_passed(test, there[test])}
@@ -69,6 +73,20 @@ class Confirmation:
             failed = [test for test in failed if test not in passing]
         await self._repeat_failed(failed)
         await self._repeat_flaky(flaky)
+
+    async def _trace(self, tests: Sequence[str]) -> None:
+        """Learn which kernels they call, if the kernel check has failed or still may."""
+        journal, key = self.suite.context.journal, self.suite.record.key
+        check = journal.results.suites.get((KERNELS, None))
+        if not tests or not check or (check.done and not check.failed):
+            return
+        spawner = Spawner(self.suite, is_plain=True)
+        orders = Orders(lambda *_: None, trace=lambda test, found: journal.add(events.Traced(key, test, list(found))))
+        try:
+            if await self._open(spawner):
+                await spawner.run_all(tests, self.grant, orders)
+        finally:
+            await spawner.close()
 
     async def _repeat_failed(self, tests: list[str]) -> None:
         """A race may strike in nearly every run. Most such failures are steady, so they get little time."""

@@ -83,6 +83,7 @@ class Suite:
     need: Need = Need()
     divisible: bool = True
     in_order: bool = False  # whether its tests may rely on those before them; then it is not divisible either
+    may_pollute: bool = True  # whether a test may fail because of those before it
     seconds: float = 1.0  # expected
     urgency: float = 1.0  # the expected seconds of all the work that cannot start before it ends, its own included
     choose: Callable[[Candidates], Choice] = everything

@@ -85,7 +85,7 @@ class Spawner:
                 return None
             tests = list(shard) if self._launch.command.tests else []
             timeout = max(map(suite.limit, tests), default=0)
-            batch = Batch(orders.stop_at_failure, orders.is_retry, tests, timeout, orders.debug)
+            batch = Batch(orders.stop_at_failure, orders.is_retry, tests, timeout, orders.debug, bool(orders.trace))
             run = BatchRun(process, batch, shard, suite.time, suite.limit, orders, self._launch.per_test)
             async with process:
                 if activity := self._context.active.get(process):
@@ -144,7 +144,7 @@ class Spawner:
         if server:
             process.send(Call(self._launch.function))
         command = replace(self._launch.command, env={}, shortcuts="" if plain else self._shortcuts)
-        process.send(replace(command, may_fork=self._may_fork and self._server is None))
+        process.send(replace(command, may_fork=self._may_fork and self._server is None, results=str(self._context.out)))
         timeout, left = min(self._suite.limit(None), self._suite.time.left), end - CLOCK.now()
         answer = await process.next(min(timeout, left))
         if answer is None and left < timeout:

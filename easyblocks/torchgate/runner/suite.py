@@ -38,7 +38,7 @@ class SuiteRun:
         self._deadline = suite.suite.deadline
         self._spawner = Spawner(suite)
         self._sharding = Sharding(suite.suite.divisible and not suite.need.alone)
-        self._retries = Retries(suite.allowed_retries)
+        self._retries = Retries(suite.allowed_retries, suite.suite.may_pollute)
         self._sightings = confirm.Sightings()
         self._last_result = 0.0
         self._is_settling = False  # whether failures are being retried beside the first attempts

@@ -10,11 +10,12 @@ from enum import Enum, auto
 from pathlib import Path
 
 from torchgate.formats.reports import json_report, text
-from torchgate.model import unfinished
+from torchgate.model import kernels, unfinished
 from torchgate.model.parts import joined
 from torchgate.model.results import Results, State
 from torchgate.store import journal, pulse
 from torchgate.util.errors import OtherRun, UsageError
+from torchgate.worker.kernel_faults import REPRODUCERS
 
 RESULTS, SUMMARY, LOGS, REFERENCE = "results.json", "summary.txt", "logs", "reference"
 TASKS, STAGE = "tasks", "stage"  # while there are tasks on other nodes
@@ -64,7 +65,7 @@ def check_space(path: Path) -> None:
 def clear(out: Path, opened: journal.Journal) -> None:
     for name in (RESULTS, SUMMARY):
         (out / name).unlink(missing_ok=True)
-    for name in (LOGS, REFERENCE):
+    for name in (LOGS, REFERENCE, REPRODUCERS):
         shutil.rmtree(out / name, ignore_errors=True)
     opened.clear()
 
@@ -75,6 +76,17 @@ def save(out: Path, results: Results, names: Iterable[str] = (RESULTS, SUMMARY))
         with draft.open("w", encoding="utf-8") as file:
             file.writelines((json_report if name == RESULTS else text).render(results))
         draft.replace(out / name)
+
+
+def tidy_reproducers(out: Path, results: Results) -> None:
+    """Keep those of the faulty kernels, and not those of their callers or of what a rule or a resume has cleared."""
+    if (out / REPRODUCERS).is_symlink():  # in a Slurm task, which has only a part of the results
+        return
+    wanted = {out / kernel.reproducer for kernel in kernels.Faults(results).causes}
+    for path in set((out / REPRODUCERS).glob("*")) - wanted:
+        path.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        (out / REPRODUCERS).rmdir()
 
 
 def copy(out: Path, target: Path) -> None:

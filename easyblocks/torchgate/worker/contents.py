@@ -7,13 +7,21 @@ import hashlib
 import importlib.metadata
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 HELPERS = "torch/testing/_internal"  # patches to the tests change these, so they are no part of the build
 ON_THE_PATH = "the code on Python's path"
 PACKAGE = "the package "
 RTLD_DI_LINKMAP = 2
 STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + "/"
+
+
+def without_this_torch(environ: Mapping[str, str]) -> dict[str, str]:
+    """For another Python: without the paths that lead to the build under test."""
+    env = {name: text for name, text in environ.items() if name not in ("PYTHONPATH", "PYTHONHOME", "EBPYTHONPREFIXES")}
+    folders = env.pop("LD_LIBRARY_PATH", "").split(":")
+    others = ":".join(folder for folder in folders if not folder.rstrip("/").endswith("torch/lib"))
+    return {**env, "LD_LIBRARY_PATH": others} if others else env
 
 
 def of_torch() -> str:

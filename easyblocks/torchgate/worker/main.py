@@ -13,6 +13,10 @@ from .protocol import Call, Command
 def main() -> None:
     if sys.argv[1] == "--rank-server":
         sys.exit(load("pytorch.shortcuts.rank_server").main())
+    if sys.argv[1] == "--kernel-helper":
+        sys.exit(load("pytorch.kernels.ways").serve(int(sys.argv[2])))
+    if sys.argv[1] == "--kernels":
+        sys.exit(load("pytorch.kernels.suite").main(sys.argv[2:]))
     if sys.argv[1] == "--rank":
         channel = load("pytorch.ranks").FileChannel(sys.argv[2])
     else:

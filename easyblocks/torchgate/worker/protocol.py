@@ -87,6 +87,7 @@ class Command(Message):
     tests: Sequence[str] = ()  # if they are known beforehand, and their own runner takes them all at once
     may_fork: bool = False
     shortcuts: str = ""  # if it may take any: a folder for what the workers share
+    results: str = ""  # the run's folder
 
 
 @dataclass
@@ -165,6 +166,7 @@ class Batch(Message):
     tests: Sequence[str] = ()  # all of them, with their time limit, for a runner that needs those beforehand
     timeout: float = 0
     debug: bool = False  # whether a failure opens the debugger
+    trace: bool = False  # whether to tell which kernels each test calls
 
 
 @dataclass
@@ -201,6 +203,7 @@ class Ended(Message):
     cause: str = "test"
     case: str = ""  # equal for attempts that ran the same parameters and skipped as many subtests
     again: bool = False  # whether it was skipped after a failure, and perhaps only because of that
+    kernels: Sequence[str] = ()  # if it was traced: each as its name, device and dtype
 
 
 # A handler: it sends a Command for each suite that it would start, and goes on at Next

@@ -12,6 +12,7 @@ import sys
 import zlib
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from time import monotonic  # bound here, out of reach of tests that patch the clock
 from typing import Any, Callable, NamedTuple
 
@@ -48,6 +49,8 @@ class Session:
         self.command = channel.receive(Command)
         self.before_tests: list[Callable[[], None]] = []
         self.run_elsewhere: Callable[[str], list[tuple[str, str]]] | None = None  # gives outcomes and messages
+        self.trace: Callable[[set[str]], AbstractContextManager[None]] | None = None  # adds the kernels that are called
+        self._tracing, self._kernels = contextlib.ExitStack(), set[str]()
         self.listed = False
         self.stopped = False
         self._channel = channel
@@ -117,6 +120,9 @@ class Session:
         self._current, self._started, self._seen = self._taken.popleft(), monotonic(), {}
         self._cause, self._left_early, self.skipped_subtests = "test", False, 0
         self._channel.send(Started(self._current.name))
+        if self.batch.trace and self.trace:
+            self._kernels.clear()
+            self._tracing.enter_context(self.trace(self._kernels))
 
     def note(self, outcome: str, message: str = "", cause: str = "test", left_early: bool = False) -> None:
         """Record how a phase or a subtest of the current test went."""
@@ -143,6 +149,7 @@ class Session:
     def end(self, seconds: float | None = None) -> None:
         if (test := self._current) is None:
             return
+        self._tracing.close()
         seconds = round(monotonic() - self._started if seconds is None else seconds, 4)
         outcome = next((each for each in WORST_FIRST if each in self._seen), "error")
         message = self._seen.get(outcome, "The test framework reported no result for this test.")
@@ -157,7 +164,7 @@ class Session:
         keeper.flush()
         if (failed and not self._has_failed) or monotonic() > self._told_at + TELL_EVERY:
             self._tell_loaded()  # in case the process does not get to its exit
-        self._channel.send(Ended(outcome, message, seconds, self._cause, case, again))
+        self._channel.send(Ended(outcome, message, seconds, self._cause, case, again, sorted(self._kernels)))
         self._has_failed |= failed
         self._current = None
 

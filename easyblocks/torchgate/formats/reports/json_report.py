@@ -17,6 +17,7 @@ FORMAT = 1
 
 def render(results: Results) -> Iterator[str]:
     verdict, groups = judge(results), causes.group(results)
+    evidence = wrong.by_suite(results)
     origin, limits = results.origin, results.limits
     head = {
         "format": FORMAT,
@@ -26,7 +27,7 @@ def render(results: Results) -> Iterator[str]:
         **some_fields(results, "unlisted", "waiting"),
         "reasons": verdict.reasons,
         "warnings": verdict.warnings,
-        "wrong": sum(cause.size for cause in groups if cause.kind is Kind.WRONG),
+        "wrong": sum(map(len, evidence.values())),
         "near_misses": sum(cause.size for cause in groups if cause.kind is Kind.NEAR),
         "total": verdict.total,
         "failed": verdict.failed,
@@ -40,7 +41,6 @@ def render(results: Results) -> Iterator[str]:
         "causes": [_cause(cause) for cause in groups],
     }
     yield json.dumps(head)[:-1] + ', "suites": ['
-    evidence = wrong.by_suite(results)
     for index, suite in enumerate(results.suites.values()):
         yield (",\n" if index else "\n") + json.dumps(_suite(results, suite, evidence[suite.label]))
     yield "\n]}\n"
@@ -53,6 +53,8 @@ def some_fields(record: object, *names: str) -> dict[str, Any]:
 def _cause(cause: causes.Group) -> dict[str, Any]:
     of_miss = ("operator", "device", "dtypes", "worst") if cause.operator else ()
     fields = some_fields(cause, "line", "kind", "name", "advice", "size", "suites", *of_miss)
+    if cause.reproducer:
+        fields.update(some_fields(cause, "reproducer", "callers"))
     if cause.kind is Kind.WRONG:
         fields.update(_evidence(cause.evidence))
     return {**fields, "example": [cause.example[0].label, cause.example[1]]}

@@ -57,8 +57,11 @@ def _tables(results: Results, groups: list[causes.Group]) -> list[tuple[list[str
     broken = [(1, [code(s.label), code(wording.why_broken(s))]) for s in suites if s.status is Status.BROKEN]
     failing = [(s.failed, [code(s.label), wording.failures_of(s), str(s.total)]) for s in suites if s.failed]
     flaky = [(count, [code(s.label), str(count)]) for s in suites if (count := s.tally()[Outcome.FLAKY])]
-    wrong, near = ([_miss(each) for each in groups if each.kind is kind] for kind in (Kind.WRONG, Kind.NEAR))
+    others = [each for each in groups if not each.reproducer]
+    wrong, near = ([_miss(each) for each in others if each.kind is kind] for kind in (Kind.WRONG, Kind.NEAR))
+    kernels = [_kernel(each) for each in groups if each.reproducer]
     return [
+        (["Faulty kernel", "Tests", "Reproducer", "Consequences"], "failed test", kernels),
         (["Wrong result", "Tests", "At worst", "Example", "Evidence"], "failed test", wrong),
         (["Warning"], "warning", remarks),
         (["No longer run"], "group", [(1, [code(text)]) for text in wording.losses(results)]),
@@ -85,6 +88,10 @@ def _cause(cause: causes.Group) -> Row:
     return cause.size, [what, str(cause.size), suites + more, code(cause.example[1])]
 
 
+def _kernel(cause: causes.Group) -> Row:
+    return cause.size, [code(cause.line), str(cause.size), code(cause.reproducer), code(wording.consequences(cause))]
+
+
 def _miss(cause: causes.Group) -> Row:
     cells = [code(cause.line), str(cause.size), cause.worst, code(cause.example[1])]
     if cause.kind is Kind.WRONG:
@@ -93,8 +100,11 @@ def _miss(cause: causes.Group) -> Row:
 
 
 def _tests(results: Results, groups: list[causes.Group], room: int) -> str:
-    """The failing tests in the order of their causes, and then the flaky. Columns are dropped before any test is."""
-    tests = [(suite, test) for each in groups for suite, test in each.tests]
+    """The failing tests in the order of their causes, and then the flaky. Columns are dropped before any test is.
+
+    One test stands for all that fail through a faulty kernel.
+    """
+    tests = [(suite, test) for each in groups for suite, test in each.tests[: 1 if each.reproducer else None]]
     tests = [
         (suite, test) for suite, test in tests if suite.tests[test].outcome not in (Outcome.NOT_RUN, Outcome.FLAKY)
     ]

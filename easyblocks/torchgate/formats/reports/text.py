@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from torchgate.formats.reports import commands, wording
 from torchgate.model import causes
 from torchgate.model.failures import Kind, diagnose
-from torchgate.model.results import LISTING, Outcome, Results, Status, SuiteResult
+from torchgate.model.results import LISTING, Key, Outcome, Results, Status, SuiteResult
 from torchgate.model.verdict import judge, plural, regressions, short
 
 MOST_LINES, BRIEF_LINES, MOST_CAUSES = 100, 20, 10  # in each list; the JSON report has the rest
 LONGEST_REASON = 240
+Explained = Collection[tuple[Key, str]]  # the tests that are folded beneath a faulty kernel
 
 
 def render(results: Results, brief: bool = False) -> Iterator[str]:
@@ -26,7 +27,10 @@ def _lines(results: Results, brief: bool) -> Iterator[str]:
     yield wording.counts(results, verdict)
     yield from wording.comparisons(results, verdict)
     groups = causes.group(results)
-    yield from section("Wrong results", [_miss(cause) for cause in groups if cause.kind is Kind.WRONG], most)
+    kernels, others = [each for each in groups if each.reproducer], [each for each in groups if not each.reproducer]
+    explained = {(suite.key, test) for cause in kernels for suite, test in cause.tests}
+    yield from section("Faulty kernels", [line for cause in kernels for line in _kernel(results, cause)], 3 * most)
+    yield from section("Wrong results", [_miss(cause) for cause in others if cause.kind is Kind.WRONG], most)
     if verdict.warnings and any(cause.kind is Kind.WRONG for cause in groups):
         yield ""
     yield from (f"WARNING: {warning}" for warning in verdict.warnings[:most])
@@ -38,12 +42,12 @@ def _lines(results: Results, brief: bool) -> Iterator[str]:
     yield from section("Failing suites", [_failing(suite) for suite in suites if suite.failed], most)
     yield from section("Causes", [_cause(cause) for cause in groups if not cause.operator], MOST_CAUSES)
     yield from section("Near misses", [_miss(cause) for cause in groups if cause.kind is Kind.NEAR], MOST_CAUSES)
-    yield from section("Failing tests", _tests(suites, failures), most)
-    flaky = _tests(suites, [Outcome.FLAKY])
+    yield from section("Failing tests", _tests(suites, failures, explained), most)
+    flaky = _tests(suites, [Outcome.FLAKY], explained)
     yield from section("Flaky tests, which passed when retried", flaky, most if brief else len(flaky))
     yield from section("Not tested", wording.not_tested(results), most)
     yield from section("Notes", results.notes, most)
-    yield from section("To repeat a failure", commands.for_all(results, suites), most)
+    yield from section("To repeat a failure", _commands(results, suites, kernels, explained), most)
     yield ""
     yield f"torchgate: {verdict.word}: {wording.against_limit(results, verdict)}"
 
@@ -74,15 +78,32 @@ def _cause(cause: causes.Group) -> str:
     return f"{where}: {cause.line}{advice}"
 
 
+def _kernel(results: Results, cause: causes.Group) -> Iterator[str]:
+    yield cause.line
+    if consequences := wording.consequences(cause):
+        yield f"  {consequences}"
+    if results.origin.folder:
+        yield f"  reproducer: {results.origin.folder}/{cause.reproducer}"
+
+
+def _commands(
+    results: Results, suites: list[SuiteResult], kernels: list[causes.Group], explained: Explained
+) -> list[str]:
+    """One for each faulty kernel stands for all that fails through it."""
+    examples = [commands.rerun(results, *cause.example) for cause in kernels]
+    return [*filter(None, dict.fromkeys(examples)), *commands.for_all(results, suites, explained)]
+
+
 def _miss(cause: causes.Group) -> str:
     suite, test = cause.example
     size = f"{cause.line}: {plural(cause.size, 'test')}; at worst {cause.worst} ({suite.label} {short(test)})"
     return "; ".join(filter(None, [size, wording.evidence(cause)]))
 
 
-def _tests(suites: Iterable[SuiteResult], outcomes: Sequence[Outcome]) -> list[str]:
+def _tests(suites: Iterable[SuiteResult], outcomes: Sequence[Outcome], explained: Explained) -> list[str]:
     """Wrong results first."""
     tests = [(suite, *item) for suite in suites for item in suite.tests.items() if item[1].outcome in outcomes]
+    tests = [(suite, name, result) for suite, name, result in tests if (suite.key, name) not in explained]
     return [
         f"{suite.label} {short(name)}: {result.outcome.value}: {causes.summary(name, result)[:LONGEST_REASON]}"
         + wording.on_reference(suite, name)

@@ -8,6 +8,7 @@ from torchgate.model import causes, untested, wrong
 from torchgate.model.failures import Kind
 from torchgate.model.results import REPORTED, Outcome, Results, SuiteResult, Verdict
 from torchgate.model.verdict import plural, short, some
+from torchgate.worker.kernel_faults import KERNELS
 
 NOUNS = {
     Outcome.FAILED: ("failure", "failures"),
@@ -87,7 +88,16 @@ def comparisons(results: Results, verdict: Verdict) -> list[str]:
 
 
 def evidence(cause: causes.Group) -> str:
-    return wrong.describe(cause.evidence) if cause.kind is Kind.WRONG else ""
+    return wrong.describe(cause.evidence) if cause.kind is Kind.WRONG and not cause.reproducer else ""
+
+
+def consequences(cause: causes.Group) -> str:
+    """Of a faulty kernel: what else fails through it."""
+    tests = Counter(suite.label for suite, _ in cause.tests if suite.name != KERNELS)
+    parts = [f"the kernels {some(cause.callers)}"] if cause.callers else []
+    if tests:
+        parts.append(f"{plural(sum(tests.values()), 'test')} of {some([label for label, _ in tests.most_common()])}")
+    return f"also wrong through it: {'; '.join(parts)}" if parts else ""
 
 
 def on_reference(suite: SuiteResult, test: str) -> str:

@@ -14,7 +14,7 @@ import types
 from typing import Any
 
 from .. import contents, forking, script
-from ..channel import Channel
+from ..channel import Channel, load
 from ..protocol import Call, Command, Preload, Ready
 from ..session import PLAIN_FIXTURES, RESTORING, Session
 from . import driver, patches, ranks
@@ -34,6 +34,7 @@ def run(channel: Channel, is_preloaded: bool = False) -> None:
         session.run_elsewhere = functools.partial(ranks.under_launcher, session.command)
     PLAIN_FIXTURES.update([HELPERS, "torch.testing._internal.common_device_type"])
     RESTORING.update(["_stack", "_exit_stack", "close", "super", "tearDownClass"])  # dynamo's and inductor's
+    session.trace = lambda found: load("pytorch.tracing").kernels(found)
     patches.before_imports()
     ranks.follow_main_block(session)
     session.before_tests.append(start.end)

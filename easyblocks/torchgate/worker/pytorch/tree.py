@@ -20,6 +20,7 @@ from dataclasses import replace
 from typing import Any, Callable
 
 from ..channel import Channel
+from ..kernel_faults import KERNELS
 from ..patching import replaced
 from ..protocol import Busy, Command, Handled, Next, Suites, Table
 from . import patches
@@ -35,6 +36,7 @@ def describe(command: Command) -> Suites:
     runner, options = _load(command)
     shard, shards = getattr(options, "shard", None) or (1, 1)
     options.shard = None  # old releases would deal the suites out themselves, by times that they download
+    checks_kernels = _asks_for_kernels(options)
     selected = _selected(runner, options)
     others = set(selected) - set(sorted(selected)[shard - 1 :: shards])
     # Beside ROCm with one GPU or none, run_test.py has one process, and calls every suite serial for that reason alone.
@@ -43,6 +45,11 @@ def describe(command: Command) -> Suites:
     switched_on = (name for name, value in os.environ.items() if name.startswith(MODE) and value == "1")
     unselected = {name: "run_test.py leaves it out for this build" for name in runner.TESTS if name not in selected}
     unselected.update(dict.fromkeys(sorted(others), f"--shard {shard} {shards} leaves it to another shard"))
+    if hasattr(sys.modules["torch"], "ops"):
+        if checks_kernels and shard == 1:
+            suites.append({"name": KERNELS})
+        else:
+            unselected[KERNELS] = "the arguments of run_test.py leave it out"
     modes = [name.removeprefix(MODE).lower() for name in switched_on]
     notes = [f"--shard {shard} {shards}: the verdict leaves out {len(others)} suites of other shards"] if others else []
     if _is_serial(runner, "any suite"):
@@ -54,22 +61,38 @@ def describe(command: Command) -> Suites:
     return Suites(suites, unselected, modes, excludes_by_prefix=by_prefix, notes=notes, left_out=left_out)
 
 
+def _options(runner: Any) -> Any:
+    """-i and -x may name the kernel check too."""
+    runner.TESTS.append(KERNELS)
+    try:
+        options = runner.parse_args()
+        if getattr(options, "include", None):  # by default it is TESTS itself, from which the tree would remove suites
+            options.include = list(options.include)
+    finally:
+        runner.TESTS.remove(KERNELS)
+    return options
+
+
+def _asks_for_kernels(options: Any) -> bool:
+    include, exclude = getattr(options, "include", None) or [KERNELS], getattr(options, "exclude", None) or []
+    return KERNELS in include and KERNELS not in exclude
+
+
 def _selected(runner: Any, options: Any) -> list[str]:
-    if getattr(options, "include", None):  # by default it is TESTS itself, from which the tree would remove suites
-        options.include = list(options.include)
-    return list(dict.fromkeys(str(name).split(".")[0] for name in runner.get_selected_tests(options)))
+    names = dict.fromkeys(str(name).split(".")[0] for name in runner.get_selected_tests(options))
+    return [name for name in names if name != KERNELS]
 
 
 def _left_out(runner: Any, selected: list[str]) -> list[str]:
     with replaced(sys, "argv", sys.argv[:1]):
-        return sorted(set(runner.TESTS) - {*selected, *_selected(runner, runner.parse_args())})
+        return sorted(set(runner.TESTS) - {*selected, *_selected(runner, _options(runner))})
 
 
 def _excludes_by_prefix(runner: Any, selected: list[str]) -> bool:
     """Try it: the newest releases match -x exactly."""
     if not selected:
         return True
-    options = runner.parse_args()
+    options = _options(runner)
     options.include, options.exclude = selected[:1], [selected[0][:-1]]
     options.shard = options.first = options.last = options.bring_to_front = None
     return selected[0] not in _selected(runner, options)
@@ -117,7 +140,7 @@ def _load(command: Command) -> tuple[Any, Any]:
         # Gone from setuptools. run_test.py imports it only to look for pytest plugins that we do without.
         sys.modules["pkg_resources"] = types.ModuleType("pkg_resources")
     runner = importlib.import_module("run_test")
-    options = runner.parse_args()
+    options = _options(runner)
     # What main() does between reading its options and running the suites.
     options.pipe_logs = False
     if getattr(options, "dynamo", False):

@@ -1,0 +1,103 @@
+"""A call of one kernel, and how the calls of an operator are recorded."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any, Callable, NamedTuple
+
+import torch
+
+from ...kernel_faults import kernel_name
+from ..tracing import Watcher
+from . import arrays, exceptions, formulas
+from .arrays import INEXACT, Array, Symbol, Unsupported
+
+MOST_ELEMENTS = 600_000  # in one argument or result
+_SELECTS = re.compile(r"mask|ind(ex|ices)|condition|offset|target|pivots|sorter|lengths|repeats")
+
+
+class Call(NamedTuple):
+    kernel: str
+    function: str  # as source code, so that another process or a reproducer can have it
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    formula: str = ""  # a second function that gives the same results
+    slack: float = 0.0  # by how much a result may differ beyond rounding, as by a step of a quantised type
+    compared: slice = slice(None)  # which of its results
+
+    def __str__(self) -> str:
+        words = [*map(repr, self.args), *(f"{name}={value!r}" for name, value in self.kwargs.items())]
+        function = f"({self.function})" if self.function.startswith("lambda") else self.function
+        return f"{function}({', '.join(words)})"
+
+    @property
+    def arrays(self) -> list[Array]:
+        return arrays.arrays_in([self.args, self.kwargs])
+
+    @property
+    def dtype(self) -> str:
+        """That of the data that it works on, or else that of the tensor that it makes."""
+        data = [array.dtype for array in self.arrays if not array.is_index]
+        made = self.kwargs.get("dtype")
+        inexact = [dtype for dtype in data if dtype in INEXACT]
+        return str([*inexact, *data, made if made in arrays.DTYPES else "float32"][0])
+
+    def with_arguments(self, change: Callable[[Any], Any]) -> Call:
+        args, kwargs = change([self.args, self.kwargs])
+        return self._replace(args=args, kwargs=kwargs)
+
+
+class TooLarge(Exception):
+    pass
+
+
+def record(work: Callable[[], object]) -> list[Call]:
+    """The calls that can be checked. Raises TooLarge before a call that would take too long."""
+    calls = []
+
+    def see(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        tensors = [leaf for leaf in arrays.leaves(args) if isinstance(leaf, torch.Tensor)]
+        if any(tensor.numel() > MOST_ELEMENTS for tensor in tensors):
+            raise TooLarge
+        if known := _operator(operator):
+            with contextlib.suppress(Unsupported):
+                calls.append(_call(known, args, kwargs))
+
+    with Watcher(see):
+        work()
+    return calls
+
+
+class _Operator(NamedTuple):
+    kernel: str
+    function: str
+    formula: str
+    compared: slice
+    selects: list[bool]  # for each argument
+
+
+@functools.cache
+def _operator(operator: Any) -> _Operator | None:
+    schema = operator._schema
+    kernel, aliases = kernel_name(schema.name), [each.alias_info for each in schema.returns]
+    is_view = any(alias and not alias.is_write for alias in aliases)
+    is_random = torch.Tag.nondeterministic_seeded in operator.tags and not exceptions.NOT_RANDOM.fullmatch(kernel)
+    if is_view or is_random or not schema.returns or exceptions.LEFT_OUT.fullmatch(kernel):
+        return None
+    function = f"torch.ops.{operator}"
+    selects = [bool(_SELECTS.search(each.name)) for each in schema.arguments]
+    return _Operator(
+        kernel, function, formulas.source_for(kernel, function), exceptions.compared_results(kernel), selects
+    )
+
+
+def _call(operator: _Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
+    held = [arrays.held(each, is_index) for each, is_index in zip(args, operator.selects)]
+    named = {name: arrays.held(each, bool(_SELECTS.search(name))) for name, each in kwargs.items()}
+    plain = (Array, Symbol, str, bool, int, float, complex, type(None))
+    if not all(isinstance(leaf, plain) for leaf in arrays.leaves([held, named])):
+        raise Unsupported
+    return Call(operator.kernel, operator.function, held, named, operator.formula, compared=operator.compared)

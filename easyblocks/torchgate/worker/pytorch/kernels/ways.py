@@ -1,0 +1,170 @@
+"""The ways in which a call can be computed, in this process or in a helper that has another vector level or torch."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import os
+import re
+import subprocess
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NamedTuple, Optional, Union
+
+import numpy as np
+import torch
+
+from ...contents import without_this_torch
+from . import arrays, formulas
+from .arrays import Array
+from .calls import MOST_ELEMENTS, Call
+
+BOOT = Path(__file__).parents[2] / "boot.py"
+HERE, SCALAR, REFERENCE = "", "default", "reference"  # processes; others have the name of their vector level
+THREADS = 4
+Results = Sequence[Optional[Array]]
+Answer = Union[Results, str]  # or else why there are none
+
+
+class Way(NamedTuple):
+    process: str = HERE
+    dtype: str = ""  # to which the arguments are converted first
+    contiguous: bool = False
+    threads: int = THREADS
+    onednn: bool = True
+    device: str = "cpu"
+    formula: bool = False
+
+
+Job = tuple[Call, Sequence[Way]]
+USUAL = Way()
+PLAIN = Way(SCALAR, contiguous=True, threads=1, onednn=False)  # it has the least in common with the usual one
+
+
+class HelperDied(Exception):
+    pass
+
+
+class Ways:
+    def __init__(self, reference: str) -> None:
+        """The reference is another Python, or empty."""
+        self.level = vector_level()
+        self.lower_levels = ["avx2"] if self.level == "AVX512" else []
+        self.reference = reference
+        self._helpers: dict[str, _Helper] = {}
+
+    def compute(self, jobs: Sequence[Job], is_tested: bool = True) -> list[dict[Way, Answer]]:
+        """Many at once, since each exchange with a helper takes longer than most calls.
+
+        A helper's crash is a failure if its ways are tested, and not only asked for what a GPU should give.
+        """
+        answers: list[dict[Way, Answer]] = [{} for _ in jobs]
+        for process in dict.fromkeys(way.process for _, ways in jobs for way in ways):
+            its = [(call, [way for way in ways if way.process == process]) for call, ways in jobs]
+            for all_of_them, news in zip(answers, self._ask(process, its, is_tested) if process else _answers(its)):
+                all_of_them.update(news)
+        return answers
+
+    def _ask(self, process: str, jobs: Sequence[Job], is_tested: bool) -> list[dict[Way, Answer]]:
+        if process not in self._helpers:
+            self._helpers[process] = self._start(process)
+        helper = self._helpers[process]
+        try:
+            helper.connection.send(jobs)
+            answers: list[dict[Way, Answer]] = helper.connection.recv()
+        except (EOFError, OSError):
+            code = self._helpers.pop(process).end()
+            if process == REFERENCE or not is_tested:
+                return [dict.fromkeys(ways, f"the process ended with {code}") for _, ways in jobs]
+            kernels = ", ".join(dict.fromkeys(call.kernel for call, _ in jobs))
+            raise HelperDied(f"With ATEN_CPU_CAPABILITY={process}, a process ended with {code} in {kernels}") from None
+        return answers
+
+    def _start(self, process: str) -> _Helper:
+        if process == REFERENCE:
+            return _Helper(self.reference, without_this_torch(os.environ))
+        return _Helper(sys.executable, {**os.environ, "ATEN_CPU_CAPABILITY": process})
+
+    def close(self) -> None:
+        while self._helpers:
+            self._helpers.popitem()[1].end()
+
+
+class _Helper:
+    def __init__(self, python: str, env: Mapping[str, str]) -> None:
+        self.connection, its = multiprocessing.Pipe()
+        with its:
+            command = [python, str(BOOT), "--kernel-helper", str(its.fileno())]
+            self._process = subprocess.Popen(command, env=env, pass_fds=[its.fileno()], stdin=subprocess.DEVNULL)
+
+    def end(self) -> int:
+        self.connection.close()
+        return self._process.wait()
+
+
+def serve(fd: int) -> None:
+    """A helper's whole life."""
+    silence()
+    connection = Connection(fd)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            connection.send(_answers(connection.recv()))
+    os._exit(0)
+
+
+def silence() -> None:
+    warnings.simplefilter("ignore")
+    np.seterr(all="ignore")
+
+
+def vector_level() -> str:
+    if hasattr(torch._C, "_get_cpu_capability"):
+        return str(torch._C._get_cpu_capability()).replace("NO AVX", "DEFAULT")
+    return str(re.findall(r"CPU capability usage: (.*)", torch.__config__.show())[0]).replace("NO AVX", "DEFAULT")
+
+
+def prepared(call: Call, way: Way) -> Call:
+    """With the arguments that this way gives it."""
+    if way.contiguous:
+        call = call.with_arguments(lambda value: arrays.each_array(Array.contiguous, value))
+    if way.dtype:
+        dtype = call.dtype
+        call = call.with_arguments(lambda value: arrays.converted(value, dtype, way.dtype))
+    return call
+
+
+def switch_to(way: Way) -> None:
+    if torch.get_num_threads() != way.threads:
+        torch.set_num_threads(way.threads)
+    if way.device != "cpu":
+        torch._C._set_cudnn_allow_tf32(False)
+        torch._C._set_cublas_allow_tf32(False)
+    torch._C._set_mkldnn_enabled(way.onednn)
+
+
+def run(call: Call, way: Way) -> object:
+    call = prepared(call, way)
+    function = formulas.function(call.formula if way.formula else call.function)
+    args, kwargs = arrays.for_torch([call.args, call.kwargs], way.device)
+    switch_to(way)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        torch._C._set_mkldnn_enabled(True)
+
+
+def _answers(jobs: Sequence[Job]) -> list[dict[Way, Answer]]:
+    return [{way: _answer(call, way) for way in ways} for call, ways in jobs]
+
+
+def _answer(call: Call, way: Way) -> Answer:
+    try:
+        results = arrays.results(run(call, way))
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    if any(result and result.values.size > MOST_ELEMENTS for result in results):
+        return "its result is too large"
+    return results[call.compared]
