@@ -29,6 +29,8 @@ NEIGHBOURS = {
     r"v?p(and|or|xor|mullw|mulld)": "dbeb ebef efeb d5fd 403d",
     r"add|sub": "0028 2800 0129 2901 022a 2a02 032b 2b03",
 }
+# Whole registers and the stack mostly hold addresses. A wrong one writes anywhere, and would spoil the other faults.
+ON_ADDRESSES = re.compile(r"(add|sub) +(%r(?!\d+[dwb])\w+,%|.*\(%r[sb]p\))")
 PREFIXES = {0x66, 0xF2, 0xF3, *range(0x40, 0x50)}
 BUILD_SIZE, TRIES = 20, 6
 MEMORY = os.open("/proc/self/mem", os.O_RDONLY)
@@ -113,7 +115,7 @@ def changes_after(place):
         at += 2 if data[at : at + 2] == b"\x0f\x38" else {0xC5: 2, 0xC4: 3, 0x0F: 1}.get(data[at], 0)
         for mnemonics, pairs in NEIGHBOURS.items():
             new = dict(map(bytes.fromhex, pairs.split())).get(data[at]) if at < len(data) else None
-            if new is not None and re.fullmatch(mnemonics, text.split()[0]):
+            if new is not None and re.fullmatch(mnemonics, text.split()[0]) and not ON_ADDRESSES.match(text):
                 yield place + int(offset, 16) + at, new, " ".join(text.split())
 
 

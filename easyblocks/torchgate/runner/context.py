@@ -122,6 +122,8 @@ class RuledSuite:
 
     def allowed_retries(self, test: str) -> int:
         retries, flaky = self.context.settings.retries, self.decisions.get(test, {}).get("flaky")
+        if not self.suite.may_pollute:  # the early retries are only for getting away from other tests
+            retries = min(retries, 1)
         return max(retries, flaky.value) if retries and flaky else retries
 
     def ticket(self, rank: int, alone: bool = False) -> Ticket:

@@ -9,7 +9,8 @@ from typing import Any, Callable
 import numpy as np
 import torch
 
-FLOATS = ("float64", "float32", "float16", "bfloat16")
+HALVES = ("float16", "bfloat16")
+FLOATS = ("float64", "float32", *HALVES)
 COMPLEX = ("complex128", "complex64")
 INTEGERS = ("int64", "int32", "int16", "int8", "uint8")
 INEXACT = (*FLOATS, *COMPLEX)
@@ -136,8 +137,10 @@ def results(value: Any) -> list[Array | None]:
             found.append(of_tensor(leaf))
         elif leaf is None:
             found.append(None)
+        elif (values := np.asarray(leaf)).dtype.name in DTYPES:
+            found.append(Array(values.dtype.name, values))
         else:
-            found.append(Array(np.asarray(leaf).dtype.name, np.asarray(leaf)))
+            raise Unsupported
     return found
 
 

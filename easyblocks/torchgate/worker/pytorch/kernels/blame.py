@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import arrays, calls, differences, exceptions, ways
-from .arrays import Array
+from .arrays import HALVES, Array
 from .calls import Call
 from .differences import Difference, Rules
 from .ways import HERE, PLAIN, REFERENCE, SCALAR, USUAL, Answer, Results, Way, Ways
@@ -30,7 +30,7 @@ WITNESSES = {
 }
 # A dtype must hold the product of two inputs.
 LARGEST_INPUT = {"float32": 1e15, "complex64": 1e15, "bfloat16": 1e15, "float16": 200, "int32": 40_000, "int16": 180}
-HALVES = ("float16", "bfloat16")
+SERIAL = 2048  # elements of a vector, up to which no kernel takes threads
 WIDEST = ("float64", "complex128", "int64", "bool")
 _MAY_USE_ONEDNN = re.compile(r"conv|mm|mv|dot|gelu|linear|attention|relu")
 
@@ -63,7 +63,9 @@ class Case:
         self._answers: dict[Way, Answer] = {}
         self._witnesses = self._find_witnesses()
         self._widest = self._witnesses[0] if self._witnesses and self._dtype not in WIDEST else PLAIN
-        self._formula = self._widest._replace(process=HERE, threads=ways.THREADS, formula=True)
+        self._formula = self._widest._replace(formula=True)
+        if call.formula.startswith("decomposed"):  # a helper would take seconds to import them
+            self._formula = self._formula._replace(process=HERE, threads=ways.THREADS)
         self.was_compared = False
 
     @staticmethod
@@ -93,6 +95,8 @@ class Case:
 
     def _pairs(self) -> Iterator[tuple[Way, Way]]:
         yield USUAL, PLAIN
+        if any(array.values.ndim > 1 or array.values.size > SERIAL for array in self.call.arrays):
+            yield Way(threads=1), PLAIN  # the compiler makes a second copy of a parallel loop for that
         for level in self._machine.lower_levels:
             yield Way(level), PLAIN
         if _MAY_USE_ONEDNN.search(self.call.kernel):
@@ -133,7 +137,7 @@ class Case:
         self.was_compared = True
         dtypes = [one.dtype, other.dtype, *(array.dtype for array in self.call.arrays)]
         if one.formula or other.formula or REFERENCE in (one.process, other.process):
-            dtypes.append("" if self.call.formula.startswith("in_numpy") else "float32")  # as some constants are
+            dtypes.append("" if self.call.formula.startswith("in_numpy") else "float32")  # as some constants have
         precision = differences.coarsest(dtypes)
         is_rough = precision in HALVES and (one.dtype != other.dtype or one.device != other.device)
         rules = Rules(
@@ -159,10 +163,12 @@ class Case:
         """The first is taken to be wrong, unless the other dtypes and the formula side with it."""
         if other.formula and self._formula_has_faulty_parts():
             return None
+        if other.process == REFERENCE:
+            return None if self._reference_is_in_doubt() else self.finding(one, other)
         judges = [PLAIN, *self._witnesses, *([self._formula] if self.call.formula else [])]
         judges = [way for way in judges if way.formula or way.dtype not in (one.dtype, other.dtype)]
         votes = sum(self._agree(one, way) - self._agree(other, way) for way in judges if way != other)
-        if votes > 0 and other.process != REFERENCE and not other.formula:
+        if votes > 0 and not other.formula:
             one, other = other, one
         return self.finding(*self._narrowed(one, other))
 
@@ -175,6 +181,12 @@ class Case:
             if self._agree(closer, right) and self._difference(wrong, closer):
                 return wrong, closer
         return wrong, right
+
+    def _reference_is_in_doubt(self) -> bool:
+        """Whether the formula sides with this build, or the reference disagrees with itself in another dtype."""
+        if self.call.formula and self._agree(USUAL, self._formula):
+            return True
+        return any(self._difference(Way(REFERENCE), Way(REFERENCE, each.dtype)) for each in self._witnesses[:1])
 
     def _formula_has_faulty_parts(self) -> bool:
         parts = calls.record(lambda: ways.run(self.call, self._formula))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any, Callable, NamedTuple
@@ -16,6 +17,7 @@ from . import arrays, exceptions, formulas
 from .arrays import INEXACT, Array, Symbol, Unsupported
 
 MOST_ELEMENTS = 600_000  # in one argument or result
+MOST_CALLS = 200  # of one operator
 _SELECTS = re.compile(r"mask|ind(ex|ices)|condition|offset|target|pivots|sorter|lengths|repeats")
 
 
@@ -54,15 +56,15 @@ class TooLarge(Exception):
     pass
 
 
-def record(work: Callable[[], object]) -> list[Call]:
-    """The calls that can be checked. Raises TooLarge before a call that would take too long."""
-    calls = []
+def record(work: Callable[[], object], is_wanted: Callable[[str, str], bool] = lambda *_: True) -> list[Call]:
+    """The calls that can be checked, and are wanted by their kernel and function. Raises if the work is too large."""
+    calls, count = [], itertools.count()
 
     def see(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        tensors = [leaf for leaf in arrays.leaves(args) if isinstance(leaf, torch.Tensor)]
-        if any(tensor.numel() > MOST_ELEMENTS for tensor in tensors):
+        is_large = any(isinstance(each, torch.Tensor) and each.numel() > MOST_ELEMENTS for each in args)
+        if is_large or next(count) > MOST_CALLS:
             raise TooLarge
-        if known := _operator(operator):
+        if (known := _operator(operator)) and is_wanted(known.kernel, known.function):
             with contextlib.suppress(Unsupported):
                 calls.append(_call(known, args, kwargs))
 
@@ -85,7 +87,9 @@ def _operator(operator: Any) -> _Operator | None:
     kernel, aliases = kernel_name(schema.name), [each.alias_info for each in schema.returns]
     is_view = any(alias and not alias.is_write for alias in aliases)
     is_random = torch.Tag.nondeterministic_seeded in operator.tags and not exceptions.NOT_RANDOM.fullmatch(kernel)
-    if is_view or is_random or not schema.returns or exceptions.LEFT_OUT.fullmatch(kernel):
+    if is_view or is_random or exceptions.LEFT_OUT.fullmatch(kernel):
+        return None
+    if not schema.returns or not schema.name.startswith("aten::"):
         return None
     function = f"torch.ops.{operator}"
     selects = [bool(_SELECTS.search(each.name)) for each in schema.arguments]

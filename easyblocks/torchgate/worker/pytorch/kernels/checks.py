@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import torch
 
@@ -17,8 +18,10 @@ from .operators import Attempts, Operator
 from .samples import Random, Sample
 from .ways import Way, Ways
 
-FEW_CALLS = 12
+MOST_IDLE = 3  # samples in a row with nothing to check, after which a backward test ends
 FRESH_DRAWS = 3  # of which one must show a fault again
+Wanted = Callable[[str, str], bool]
+Work = Callable[[], object]
 
 
 class Check(NamedTuple):
@@ -55,13 +58,18 @@ class Checker:
         return Outcome(compared, [each for each in findings if not self._belongs_elsewhere(each, check)])
 
     def _belongs_elsewhere(self, finding: Finding, check: Check) -> bool:
-        owners = [(operators.load().get(finding.call.kernel), False), (check.operator, check.backward)]
-        for operator, backward in owners:
-            if operator and finding.dtype in operator.dtypes(check.device, backward):
-                if (own := Check(operator, backward, check.device, finding.dtype)) == check:
-                    return False
-                if _kernel(finding) in map(_kernel, self._confirmed(own).findings):
-                    return True
+        """To the test of the kernel itself, or to that of the dtype in which it computes."""
+        kernel, result = finding.call.kernel, finding.actual[finding.difference.result]
+        may_be_promoted = finding.dtype not in INEXACT and result and result.dtype != "bool"
+        dtypes = [result.dtype, finding.dtype] if result and may_be_promoted else [finding.dtype]
+        owners = [(operators.load().get(kernel), False), (check.operator, check.backward)]
+        for dtype, (operator, backward) in itertools.product(dtypes, owners):
+            if not operator or dtype not in operator.dtypes(check.device, backward):
+                continue
+            if (own := Check(operator, backward, check.device, dtype)) == check:
+                return False
+            if any((each.call.kernel, each.dtype) == (kernel, dtype) for each in self._confirmed(own).findings):
+                return True
         return False
 
     def _confirmed(self, check: Check) -> Outcome:
@@ -92,26 +100,25 @@ class Checker:
         return Outcome(sum(case.was_compared for case in cases), list(findings.values()))
 
     def _calls(self, check: Check, draw: int) -> Iterator[Call]:
-        """Kernels that have tests of their own are checked here only once, and a sample with no other is the last."""
         operator, seen = check.operator, set[str]()
         random = operator.random(check.dtype, self._seed, draw)
+
+        def is_wanted(kernel: str, function: str) -> bool:
+            """A kernel that has a test of its own is checked here only once."""
+            is_ours = kernel not in operators.load() or (kernel == operator.name and not check.backward)
+            is_new = function not in seen
+            seen.add(function)
+            return is_ours or is_new
+
         if not check.backward:
             yield from (recipe.call(random, check.dtype) for recipe in operator.recipes if check.dtype in recipe.dtypes)
+        idle = 0
         for attempts in operator.attempts(check.dtype, self._seed, draw):
-            recorded, has_news = _first_accepted(attempts, check, random), False
-            for call in recorded:
-                is_own = call.kernel not in operators.load() or (call.kernel == operator.name and not check.backward)
-                signature = str(call) if is_own else call.function
-                if signature not in seen or (is_own and len(recorded) <= FEW_CALLS):
-                    seen.add(signature)
-                    has_news = True
-                    yield call
-            if check.backward and recorded and not has_news:
+            recorded = _first_accepted(attempts, check, random, is_wanted)
+            yield from recorded
+            idle = 0 if recorded else idle + 1
+            if check.backward and idle == MOST_IDLE and not operator.models:
                 return
-
-
-def _kernel(finding: Finding) -> tuple[str, str]:
-    return finding.call.kernel, finding.dtype
 
 
 def _on_each_gpu(case: Case) -> Finding | None:
@@ -122,38 +129,43 @@ def _on_each_gpu(case: Case) -> Finding | None:
     return None
 
 
-def _first_accepted(attempts: Attempts, check: Check, random: Random) -> list[Call]:
+def _first_accepted(attempts: Attempts, check: Check, random: Random, is_wanted: Wanted) -> list[Call]:
     """A GPU gets only what the CPU has accepted, since a wrong index would spoil it for the rest of the process."""
     ways.switch_to(Way(device=check.device))
     for sample in attempts:
         with contextlib.suppress(Exception):
             if check.device != "cpu":
                 widest = "float64" if check.dtype in INEXACT else "int64"
-                _forward(Sample(sample.function, *arrays.converted(sample[1:], check.dtype, widest)), "cpu")
-            return _backward(sample, check.device, random) if check.backward else _forward(sample, check.device)
+                _forward(Sample(sample.function, *arrays.converted(sample[1:], check.dtype, widest)), "cpu")()
+            work = _backward(sample, check.device, random) if check.backward else _forward(sample, check.device)
+            return calls.record(work, is_wanted)
     return []
 
 
-def _forward(sample: Sample, device: str) -> list[Call]:
+def _forward(sample: Sample, device: str) -> Work:
     args, kwargs = arrays.for_torch([sample.args, sample.kwargs], device)
-    return calls.record(functools.partial(sample.function, *args, **kwargs))
+    return functools.partial(sample.function, *args, **kwargs)
 
 
-def _backward(sample: Sample, device: str, random: Random) -> list[Call]:
+def _backward(sample: Sample, device: str, random: Random) -> Work:
     """The gradients of all arguments, or else, if the operator has none for one of them, that of the first."""
-    for most in (None, 1):
-        args, kwargs = arrays.for_torch([sample.args, sample.kwargs], device)
-        inputs = [each.requires_grad_() for each in _inexact([args, kwargs])[:most]]
-        try:
-            outputs = [each for each in _inexact(sample.function(*args, **kwargs)) if each.requires_grad]
-            if not outputs or any(each.numel() > calls.MOST_ELEMENTS for each in outputs):
-                return []
-            weights = [_gradient_for(each, random) for each in outputs]
-            return calls.record(functools.partial(torch.autograd.grad, outputs, inputs, weights, allow_unused=True))
-        except RuntimeError:
-            if most or len(inputs) < 2:
-                raise
-    return []
+    try:
+        work = _gradients(sample, device, random, None)
+        if sum(array.dtype in INEXACT for array in sample.arrays) > 1:
+            work()
+        return work
+    except RuntimeError:
+        return _gradients(sample, device, random, 1)
+
+
+def _gradients(sample: Sample, device: str, random: Random, most: int | None) -> Work:
+    args, kwargs = arrays.for_torch([sample.args, sample.kwargs], device)
+    inputs = [each.requires_grad_() for each in _inexact([args, kwargs])[:most]]
+    outputs = [each for each in _inexact(sample.function(*args, **kwargs)) if each.requires_grad]
+    if any(each.numel() > calls.MOST_ELEMENTS for each in outputs):
+        raise calls.TooLarge
+    weights = [_gradient_for(each, random) for each in outputs]
+    return functools.partial(torch.autograd.grad, outputs, inputs, weights, retain_graph=True, allow_unused=True)
 
 
 def _inexact(value: Any) -> list[Any]:

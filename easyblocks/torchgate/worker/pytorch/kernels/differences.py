@@ -8,24 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import arrays
-from .arrays import COMPLEX, EPSILON, INEXACT, INTEGERS, Array
+from .arrays import COMPLEX, EPSILON, HALVES, INEXACT, INTEGERS, Array
 from .calls import Call
 from .ways import Results
 
 # As a share of an element's size plus the usual size in its tensor.
-TOLERANCE = {"float64": 1e-8, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+TOLERANCE = {"float64": 1e-8, "float32": 1e-4, "float16": 6e-3, "bfloat16": 3e-2}
 TOLERANCE.update(complex128=TOLERANCE["float64"], complex64=TOLERANCE["float32"])
 # A result may always be off by about one step of the number 1, in the type in which it is computed.
 TINY = {"float64": 1e-15, "complex128": 1e-15, "float16": 1e-4}
 # From here on a result counts as infinite, since its formula may overflow along the way.
 LARGEST = {"float16": 3e4, "bfloat16": 1e30, "float32": 1e30, "complex64": 1e30}
-NUDGE, SPREADS = (
-    2,
-    8,
-)  # an input is moved by so many steps of its dtype; a result may be off by so many times the effect
+SPREADS = 4  # a result may be off by so many times the effect of a rounding error in the inputs
 SHARE, ROUGH_SHARE = 0.01, 0.05  # of the elements
 GROSS = 10  # times what is allowed
-ON_A_GPU = 3  # times the tolerance: its libraries use faster formulas, such as Winograd's
+LENIENT = 3  # times the tolerance, for a half type against a wider one, and for the faster formulas of a GPU
 MOST_NUDGED = 4  # arguments that are moved one at a time
 
 
@@ -55,8 +52,8 @@ def find(actual: Results, expected: Results, rules: Rules, spreads: Sequence[Any
             continue
         if ours.values.size != theirs.values.size:
             return Difference(at, np.True_, np.inf, 0)
-        errors = errors_between(ours, theirs)
-        allowed = _allowed(errors, ours, theirs, rules.precision) * (ON_A_GPU if rules.on_gpu else 1) + rules.slack
+        errors, is_lenient = errors_between(ours, theirs), rules.on_gpu or rules.is_rough
+        allowed = _allowed(errors, ours, theirs, rules.precision) * (LENIENT if is_lenient else 1) + rules.slack
         if spreads:
             allowed = allowed + SPREADS * spreads[at]
         wrong = errors > allowed
@@ -120,7 +117,7 @@ def _usual(sizes: Any) -> float:
 def nudged(call: Call, precision: str) -> Iterator[Call]:
     """With inputs that differ by a rounding error: each argument up and down, and all elements at random."""
     inexact = [array for array in call.arrays if array.dtype in INEXACT]
-    step, random = NUDGE * EPSILON.get(precision, 0), np.random.default_rng(0)
+    step, random = EPSILON.get(precision, 0) * (1 if precision in HALVES else 4), np.random.default_rng(0)
 
     def moved(factors: dict[Array, Any]) -> Call:
         def move(array: Array) -> Array:

@@ -21,7 +21,7 @@ LEFT_OUT = _any_of(
 NOT_RANDOM = _any_of(r"scaled_dot_product_flash_attention_for_cpu.*")  # it has no dropout
 # Entries of op_db
 LEFT_OUT_OPERATORS = _any_of(
-    r"jiterator.*|.*_lowrank|.*dropout.*|rrelu|fractional_max_pool.*|multi_head_attention_forward",
+    r"jiterator.*|.*_lowrank|.*dropout.*|.*_rrelu|.*fractional_max_pool.*|.*multi_head_attention_forward",
     r"(new_)?rand.*|bernoulli|multinomial|normal|uniform|cauchy|exponential|geometric|log_normal",  # see recipes.py
     # They only make views, or move no element.
     r"T|H|mT|mH|t|adjoint|alias|atleast_.d|broadcast_.*|[dhv]split|(unsafe_)?(chunk|split).*|tensor_split|expand.*",
@@ -51,7 +51,9 @@ _COMPARED = {
 _BY_DTYPE = _any_of(
     r"(nextafter|nan_to_num|linalg_pinv|linalg_lstsq|(fused_)?rms_norm.*) .*",
     r"(bitwise_not|.*shift|lcm|arange) (u?int.*|bool)",
+    r"(index|scatter)_reduce u?int.*",  # a mean divides a sum that may have wrapped around
     r"(logcumsumexp|logaddexp) complex.*",  # the angle is open by a whole turn
+    r"grid_sampler.* b?float16",  # it works out positions in the half type
     r"linalg_matrix_exp b?float16",  # its table of degrees is for float32 and float64
 )
 # They cut off the fraction of an inexact number, which may fall on either side of a whole one.

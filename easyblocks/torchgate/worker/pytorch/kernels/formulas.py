@@ -55,7 +55,7 @@ DECOMPOSED = re.compile(
     r"|elu|gelu|glu|hard(sigmoid|swish|tanh)|leaky_relu|mish|sigmoid|silu|softplus|threshold(_backward)?"
     r"|embedding(_dense_backward)?|im2col|col2im|upsample_\w+d|grid_sampler_2d|adaptive_avg_pool2d"
     r"|(reflection|replication)_pad\dd|constant_pad_nd|tri[lu]|roll|var(_mean)?|std(_mean)?|linalg_vector_norm"
-    r"|arange|linspace|eye|lerp|addc(mul|div)|pixel_(un)?shuffle|unfold_backward"
+    r"|arange|eye|lerp|addc(mul|div)|pixel_(un)?shuffle|unfold_backward"
 )
 
 

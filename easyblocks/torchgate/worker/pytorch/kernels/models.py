@@ -91,7 +91,7 @@ def _reductions() -> Iterator[Model]:
         yield Model(name, function, [(FOR_THREADS,)], dtypes)
         for dim, shape in ((1, (9, 4111)), (0, (131, 271))):
             yield Model(name, functools.partial(function, dim=dim), [shape], dtypes)
-    for name in ("softmax", "log_softmax", "cumsum"):
+    for name in ("softmax", "log_softmax", "cumsum", "logcumsumexp"):
         for dim, shape in ((1, ROWS), (1, SMALL_IMAGES), (0, (67, 131))):
             yield Model(name, functools.partial(getattr(torch, name), dim=dim), [shape])
     for order in (1, 3, float("inf")):
@@ -126,7 +126,7 @@ def _losses() -> Iterator[Model]:
 def _norms() -> Iterator[Model]:
     yield Model("layer_norm", lambda x, w, b: F.layer_norm(x, WIDTH, w, b), [ROWS, WIDTH, WIDTH])
     yield Model("layer_norm", lambda x: F.layer_norm(x, [4111]), [(3, 4111)])
-    for groups, shape in ((1, IMAGES), (5, SMALL_IMAGES), (2, (1, 6, 33, 35))):
+    for groups, shape in ((1, IMAGES), (5, SMALL_IMAGES), (2, (1, 6, 53, 59))):
         channels = shape[1:2]
         yield Model("group_norm", lambda x, w, b, n=groups: F.group_norm(x, n, w, b), [shape, channels, channels])
     for shape in (IMAGES, (67, 19), (1, 19, 1, 3)):
@@ -155,6 +155,9 @@ def _images() -> Iterator[Model]:
         channels, window = shape[1], (3,) * dimensions
         for name, weight in ((f"conv{dimensions}d", (7, channels)), (f"conv_transpose{dimensions}d", (channels, 7))):
             yield Model(name, getattr(F, name), [shape, (*weight, *window), (7,)])
+    yield Model("adaptive_max_pool2d", functools.partial(F.adaptive_max_pool2d, output_size=7), [(1, 2, 67, 67)])
+    yield Model("unfold", functools.partial(F.unfold, kernel_size=3, padding=1), [SMALL_IMAGES])
+    yield Model("fold", functools.partial(F.fold, output_size=(9, 10), kernel_size=3, padding=1), [(2, 171, 90)])
     for mode, antialias in (("bicubic", False), ("bicubic", True), ("bilinear", True)):
         resize = functools.partial(F.interpolate, size=(17, 23), mode=mode, antialias=antialias)
         yield Model("interpolate", resize, [(1, 3, 23, 41)])

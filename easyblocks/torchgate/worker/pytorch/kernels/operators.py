@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
+import importlib.util
 import itertools
 import re
 import sys
 import types
-import unittest
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
@@ -87,17 +86,27 @@ def load() -> dict[str, Operator]:
     for recipe in RECIPES:
         named(recipe.name).recipes.append(recipe)
     for entry in map(Entry, _database()):
-        name = re.sub(r"\W+", "_", entry.name.removeprefix("nn.functional.")).strip("_")
+        name = re.sub(r"\W+", "_", entry.name).strip("_")
         if not exceptions.LEFT_OUT_OPERATORS.fullmatch(name) and not exceptions.LEFT_OUT.fullmatch(name):
-            named(name).entries.append(entry)
+            named(name.removeprefix("nn_functional_")).entries.append(entry)
     return found
 
 
+class _Absent(types.ModuleType):
+    """Each of its names is an empty class."""
+
+    def __getattr__(self, name: str) -> type:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return type(name, (), {})
+
+
 def _database() -> Any:
-    """Its module imports two test packages that its samples do not need."""
-    stand_in = types.ModuleType("expecttest")
-    vars(stand_in).update(TestCase=unittest.TestCase, ACCEPT=False)
-    sys.modules.update(expecttest=stand_in, scipy=None)  # type: ignore[call-overload]
+    """Its module imports packages that its samples do not need. SciPy would only cost time."""
+    sys.modules["scipy"] = None  # type: ignore[assignment]
+    for name in ("expecttest", "yaml"):
+        if importlib.util.find_spec(name) is None:
+            sys.modules[name] = _Absent(name)
     with replaced(sys, "argv", sys.argv[:1]):
         return importlib.import_module("torch.testing._internal.common_methods_invocations").op_db
 
@@ -149,7 +158,7 @@ def _with_scalar(sample: Sample, which: Array) -> Sample:
 
 @functools.lru_cache(maxsize=32)
 def _chosen(entry: Entry, dtype: str, seed: int, draw: int) -> list[Sample]:
-    """Samples that differ in their options, and have no empty tensor."""
+    """Samples that differ in their options, and have no empty or huge tensor."""
     info, by_options = entry.info, defaultdict(list)
     torch.manual_seed(seed * 100 + draw)
     with contextlib.suppress(Exception):  # as for a dtype that the entry lacks
@@ -157,7 +166,7 @@ def _chosen(entry: Entry, dtype: str, seed: int, draw: int) -> list[Sample]:
         for each in itertools.islice(made, MOST_LOOKED_AT):
             arguments = [[each.input, *each.args], each.kwargs]
             tensors = [leaf for leaf in arrays.leaves(arguments) if isinstance(leaf, torch.Tensor)]
-            if all(tensor.numel() for tensor in tensors):
+            if all(0 < tensor.numel() <= 4 * samples.MOST_GROWN for tensor in tensors):
                 options = repr(arrays.mapped(_option, arguments))
                 by_options[options].append((sum(tensor.numel() for tensor in tensors), arguments))
     largest = [max(alike, key=lambda each: each[0]) for alike in by_options.values()]

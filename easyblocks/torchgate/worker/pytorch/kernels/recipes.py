@@ -144,24 +144,23 @@ def _random() -> Iterator[Recipe]:
 
 
 def _training() -> Iterator[Recipe]:
-    for name, options in (
-        ("Adam", "weight_decay=0.1, amsgrad=True"),
-        ("AdamW", "weight_decay=0.1"),
-        ("SGD", "weight_decay=0.1, momentum=0.9, nesterov=True"),
-        ("Adagrad", "weight_decay=0.1"),
+    state = [WIDTH, WIDTH, WIDTH, between(0.5, 2, 531)]  # a parameter, its gradient, and two averages
+    tensors, common = "[p], [g], [m], [v], [], [torch.tensor(2.0)]", "lr=0.5, weight_decay=0.1, maximize=False"
+    adam = "{0} - 0.5 * (0.9 * m + 0.1 * {1}) / (1 - 0.9**2) / ((0.8 * v + 0.2 * {1}**2) / (1 - 0.8**2)) ** 0.5"
+    decayed, betas = "(g + 0.1 * p)", "beta1=0.9, beta2=0.8, eps=0.0, amsgrad=False"
+    sgd = "[p], [g], [m], momentum=0.9, dampening=0.0, nesterov=False, is_first_step=False"
+    for name, arguments, formula in (
+        ("adam", f"{tensors}, {betas}", adam.format("p", decayed)),
+        ("adamw", f"{tensors}, {betas}", adam.format("0.95 * p", "g")),
+        ("sgd", sgd, f"p - 0.5 * (0.9 * m + {decayed})"),
     ):
-        steps = "[(setattr(p, 'grad', g), optimizer.step()) for g in (first, second)]"
-        function = (
-            f"lambda p, first, second: (optimizer := torch.optim.{name}([p], 0.5, {options}, {{}})) and {steps} and p"
-        )
-        yield Recipe(
-            f"fused_{name.lower()}", function.format("fused=True"), function.format(""), [WIDTH] * 3, FLOATS[:2]
-        )
+        function = f"lambda p, g, m, v: torch._fused_{name}_({arguments}, {common}) or p"
+        yield Recipe(f"fused_{name}", function, f"in_numpy(lambda p, g, m, v: {formula})", state)
     function = "lambda x, mean, var: (F.batch_norm(x, mean, var, training=True, momentum=0.5), mean, var)[1:]"
     formula = "lambda x, mean, var: ((mean + x.mean((0, 2, 3))) / 2, (var + x.var((0, 2, 3))) / 2)"
     yield Recipe("batch_norm", function, formula, [SMALL_IMAGES, (35,), between(0.5, 2, 35)])
     function = "lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True)"
-    formula = "lambda q, k, v: (q @ k.mT / 4 - 1e9 * torch.ones(35, 35).triu(1)).softmax(-1) @ v"
+    formula = "lambda q, k, v: (q @ k.mT / 4).masked_fill(torch.ones(35, 35).triu(1) > 0, -np.inf).softmax(-1) @ v"
     yield Recipe("scaled_dot_product_attention", function, formula, [(1, 2, 35, 16)] * 3)
     weights = [between(-0.3, 0.3, 76, 19)] * 2
     function = "lambda x, h, *w: torch.lstm(x, (h, h), w, False, 1, 0, False, False, False)[1]"

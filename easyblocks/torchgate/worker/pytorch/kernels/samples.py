@@ -76,10 +76,11 @@ def varied(random: Random, size: int, dtype: str) -> Array:
 def redrawn(random: Random, array: Array, shape: Sequence[int]) -> Array:
     """New values like the old ones, which may be probabilities, labels or indices."""
     old = array.values
-    finite = old.real[np.isfinite(old)]
+    finite = np.sort(old.real[np.isfinite(old)])
     if array.dtype not in INEXACT or finite.size < 2 or (finite == finite.round()).all():
         return Array(array.dtype, random.choice(old.ravel(), shape), is_index=array.is_index)
-    return uniform(random, shape, array.dtype, float(finite.min()), float(finite.max()))
+    outliers = finite.size // 20
+    return uniform(random, shape, array.dtype, float(finite[outliers]), float(finite[-1 - outliers]))
 
 
 def grown(random: Random, sample: Sample, turn: int) -> Iterator[Sample]:

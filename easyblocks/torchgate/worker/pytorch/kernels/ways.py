@@ -44,6 +44,9 @@ USUAL = Way()
 PLAIN = Way(SCALAR, contiguous=True, threads=1, onednn=False)  # it has the least in common with the usual one
 
 
+RELEASE = Call("its imports", "lambda: [int(each) for each in torch.__version__.split('.')[:2]]", [], {})
+
+
 class HelperDied(Exception):
     pass
 
@@ -54,7 +57,26 @@ class Ways:
         self.level = vector_level()
         self.lower_levels = ["avx2"] if self.level == "AVX512" else []
         self.reference = reference
-        self._helpers: dict[str, _Helper] = {}
+        processes = [SCALAR, *self.lower_levels, *([REFERENCE] if reference else [])]
+        self._helpers = {process: self._start(process) for process in processes}
+
+    def wait_for_helpers(self) -> str:
+        """Their imports may take minutes on a shared file system, which no test's time limit is to pay for.
+
+        Returns why the reference cannot be used, if so. Another release has other bugs, and other conventions.
+        """
+        releases = {process: self.compute([(RELEASE, [Way(process)])])[0] for process in list(self._helpers)}
+        if not self.reference:
+            return ""
+        theirs = releases[REFERENCE][Way(REFERENCE)]
+        if isinstance(theirs, str):
+            reason = "it cannot import torch and NumPy"
+        elif [each and each.values for each in theirs] != run(RELEASE, USUAL):
+            reason = "it is another release of PyTorch"
+        else:
+            return ""
+        self.reference = ""
+        return reason
 
     def compute(self, jobs: Sequence[Job], is_tested: bool = True) -> list[dict[Way, Answer]]:
         """Many at once, since each exchange with a helper takes longer than most calls.
@@ -157,7 +179,12 @@ def run(call: Call, way: Way) -> object:
 
 
 def _answers(jobs: Sequence[Job]) -> list[dict[Way, Answer]]:
-    return [{way: _answer(call, way) for way in ways} for call, ways in jobs]
+    """A change in the number of threads is slow, so each number comes once."""
+    answers: list[dict[Way, Answer]] = [{} for _ in jobs]
+    for threads in (1, THREADS):
+        for found, (call, ways) in zip(answers, jobs):
+            found.update({way: _answer(call, way) for way in ways if way.threads == threads})
+    return answers
 
 
 def _answer(call: Call, way: Way) -> Answer:
