@@ -10,13 +10,13 @@ from typing import Any, Callable, NamedTuple
 
 import torch
 
-from . import arrays, calls, operators, samples, ways
+from . import arrays, calls, operators, samples
 from .arrays import INEXACT
 from .blame import Case, Finding
 from .calls import Call
 from .operators import Attempts, Operator
 from .samples import Random, Sample
-from .ways import Way, Ways
+from .ways import Ways
 
 MOST_IDLE = 3  # samples in a row with nothing to check, after which a backward test ends
 FRESH_DRAWS = 3  # of which one must show a fault again
@@ -131,7 +131,6 @@ def _on_each_gpu(case: Case) -> Finding | None:
 
 def _first_accepted(attempts: Attempts, check: Check, random: Random, is_wanted: Wanted) -> list[Call]:
     """A GPU gets only what the CPU has accepted, since a wrong index would spoil it for the rest of the process."""
-    ways.switch_to(Way(device=check.device))
     for sample in attempts:
         with contextlib.suppress(Exception):
             if check.device != "cpu":

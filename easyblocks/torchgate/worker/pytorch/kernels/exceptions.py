@@ -28,14 +28,15 @@ LEFT_OUT_OPERATORS = _any_of(
     r"(un)?flatten|(un)?squeeze|ravel|reshape.*|narrow|select|slice|unbind|unfold|diagonal|linalg_diagonal",
     r"permute|transpose|movedim|real|imag|positive|item|meshgrid|conj|resolve_.*|chalf|contiguous",
     r"(alias|expand|t|permute|transpose|(un)?squeeze|unbind|split_with_sizes)_copy",
-    r"torch_ops_aten.*",  # internals for a GPU, which the public operators reach
+    # Internals, which rely on the layouts that the public operators give them
+    r"torch_ops_aten.*|native_.*|softmax_backward_data|batch_norm_with_update|grid_sampler_.d",
 )
 # Entries whose inputs must keep their structure, or whose indices must not repeat. models.py has larger ones.
 NOT_GROWN = _any_of(
     r"linalg\.(?!vector_norm|cross|vecdot|norm)|cholesky|^lu|svd|eig|qr|det$|_solve|inverse|matrix_exp",
     r"kron|unpool|embedding_bag|ctc_loss|segment_reduce|cartesian|combinations|searchsorted|bucketize",
     r"conv|hist|multilabel_margin",  # they would take long, or add up too many terms for a half type
-    r"^scatter$|index_copy|put|masked_scatter|^_|^native_",
+    r"^scatter$|index_copy|put|masked_scatter|^_",
 )
 # The positions of the results that are compared. The others are not unique, or are scratch space.
 _COMPARED = {
@@ -53,14 +54,14 @@ _BY_DTYPE = _any_of(
     r"(bitwise_not|.*shift|lcm|arange) (u?int.*|bool)",
     r"(index|scatter)_reduce u?int.*",  # a mean divides a sum that may have wrapped around
     r"(logcumsumexp|logaddexp) complex.*",  # the angle is open by a whole turn
-    r"grid_sampler.* b?float16",  # it works out positions in the half type
+    r"(grid_sampler.*|histc) b?float16",  # they work out positions in the half type
     r"linalg_matrix_exp b?float16",  # its table of degrees is for float32 and float64
 )
 # They cut off the fraction of an inexact number, which may fall on either side of a whole one.
 _ROUNDS_TO_INTEGERS = _any_of(r"(linspace|logspace|upsample_(bi|tri)?(linear|cubic).*) u?int.*")
 _TAKES_VALUES = _any_of(r"threshold|clamp|hardtanh|linspace|full|fill|pad")  # a negative one wraps around
-# Unusual values would lie on a pole, or take too long.
-_ORDINARY = _any_of(r".*polynomial.*|mvlgamma|.*polygamma")
+# Unusual values would lie on a pole, take too long, or shift by more than the width.
+_ORDINARY = _any_of(r".*polynomial.*|mvlgamma|.*polygamma|.*shift")
 
 
 def compared_results(kernel: str) -> slice:

@@ -53,7 +53,7 @@ DECOMPOSED = re.compile(
     r"(batch|group|layer)_norm(_backward)?|(log_)?softmax(_backward_data)?|nll_loss.*|(mse|huber|smooth_l1)_loss.*"
     r"|binary_cross_entropy.*|(elu|gelu|glu|hard\w+|leaky_relu|log_sigmoid|mish|sigmoid|silu|softplus|tanh)_backward"
     r"|elu|gelu|glu|hard(sigmoid|swish|tanh)|leaky_relu|mish|sigmoid|silu|softplus|threshold(_backward)?"
-    r"|embedding(_dense_backward)?|im2col|col2im|upsample_\w+d|grid_sampler_2d|adaptive_avg_pool2d"
+    r"|embedding(_dense_backward)?|im2col|col2im|upsample_\w*(linear|cubic)\dd|grid_sampler_2d|adaptive_avg_pool2d"
     r"|(reflection|replication)_pad\dd|constant_pad_nd|tri[lu]|roll|var(_mean)?|std(_mean)?|linalg_vector_norm"
     r"|arange|eye|lerp|addc(mul|div)|pixel_(un)?shuffle|unfold_backward"
 )

@@ -149,7 +149,7 @@ def _images() -> Iterator[Model]:
             yield Model(f"adaptive_{name}", functools.partial(getattr(F, f"adaptive_{name}"), output_size=4), [shape])
         modes = ["nearest", ("linear", "bilinear", "trilinear")[dimensions - 1]]
         for mode in modes:
-            yield Model("interpolate", functools.partial(F.interpolate, scale_factor=1.3, mode=mode), [shape])
+            yield Model("interpolate", functools.partial(F.interpolate, scale_factor=1.3137, mode=mode), [shape])
         for mode in ("reflect", "replicate"):
             yield Model("pad", functools.partial(F.pad, pad=[2, 1] * dimensions, mode=mode), [shape])
         channels, window = shape[1], (3,) * dimensions

@@ -31,7 +31,6 @@ def run(channel: Channel) -> None:
 
 def main(names: Sequence[str], results: str = "") -> None:
     """Runs the tests that are named, or all. Reproducers go into the folder of the results."""
-    ways.silence()
     machine = ways.Ways(os.environ.get(REFERENCE_VARIABLE, ""))
     atexit.register(machine.close)
     checker = Checker(machine, int(os.environ.get(SEED_VARIABLE, 0)))

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple, Optional, Union
@@ -57,6 +58,7 @@ class Ways:
         self.level = vector_level()
         self.lower_levels = ["avx2"] if self.level == "AVX512" else []
         self.reference = reference
+        self._computer = _Computer()
         processes = [SCALAR, *self.lower_levels, *([REFERENCE] if reference else [])]
         self._helpers = {process: self._start(process) for process in processes}
 
@@ -86,8 +88,9 @@ class Ways:
         answers: list[dict[Way, Answer]] = [{} for _ in jobs]
         for process in dict.fromkeys(way.process for _, ways in jobs for way in ways):
             its = [(call, [way for way in ways if way.process == process]) for call, ways in jobs]
-            for all_of_them, news in zip(answers, self._ask(process, its, is_tested) if process else _answers(its)):
-                all_of_them.update(news)
+            news = self._ask(process, its, is_tested) if process else self._computer.answers(its)
+            for all_of_them, new in zip(answers, news):
+                all_of_them.update(new)
         return answers
 
     def _ask(self, process: str, jobs: Sequence[Job], is_tested: bool) -> list[dict[Way, Answer]]:
@@ -129,17 +132,11 @@ class _Helper:
 
 def serve(fd: int) -> None:
     """A helper's whole life."""
-    silence()
-    connection = Connection(fd)
+    connection, computer = Connection(fd), _Computer()
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            connection.send(_answers(connection.recv()))
+            connection.send(computer.answers(connection.recv()))
     os._exit(0)
-
-
-def silence() -> None:
-    warnings.simplefilter("ignore")
-    np.seterr(all="ignore")
 
 
 def vector_level() -> str:
@@ -158,33 +155,45 @@ def prepared(call: Call, way: Way) -> Call:
     return call
 
 
-def switch_to(way: Way) -> None:
-    if torch.get_num_threads() != way.threads:
-        torch.set_num_threads(way.threads)
-    if way.device != "cpu":
-        torch._C._set_cudnn_allow_tf32(False)
-        torch._C._set_cublas_allow_tf32(False)
-    torch._C._set_mkldnn_enabled(way.onednn)
-
-
 def run(call: Call, way: Way) -> object:
+    """With the number of threads that the calling thread has."""
     call = prepared(call, way)
     function = formulas.function(call.formula if way.formula else call.function)
     args, kwargs = arrays.for_torch([call.args, call.kwargs], way.device)
-    switch_to(way)
+    torch._C._set_mkldnn_enabled(way.onednn)
     try:
         return function(*args, **kwargs)
     finally:
         torch._C._set_mkldnn_enabled(True)
 
 
-def _answers(jobs: Sequence[Job]) -> list[dict[Way, Answer]]:
-    """A change in the number of threads is slow, so each number comes once."""
-    answers: list[dict[Way, Answer]] = [{} for _ in jobs]
-    for threads in (1, THREADS):
-        for found, (call, ways) in zip(answers, jobs):
-            found.update({way: _answer(call, way) for way in ways if way.threads == threads})
-    return answers
+class _Computer:
+    """Changing the number of threads takes milliseconds. But each Python thread keeps a number of its own."""
+
+    def __init__(self) -> None:
+        self._serial = ThreadPoolExecutor(1)
+        self._serial.submit(_set_up_thread, 1).result()
+        _set_up_thread(THREADS)
+        torch._C._set_cudnn_allow_tf32(False)
+        torch._C._set_cublas_allow_tf32(False)
+
+    def answers(self, jobs: Sequence[Job]) -> list[dict[Way, Answer]]:
+        answers: list[dict[Way, Answer]] = [{} for _ in jobs]
+
+        def add(threads: int) -> None:
+            for found, (call, ways) in zip(answers, jobs):
+                found.update({way: _answer(call, way) for way in ways if way.threads == threads})
+
+        self._serial.submit(add, 1).result()
+        add(THREADS)
+        return answers
+
+
+def _set_up_thread(threads: int) -> None:
+    torch.set_num_threads(threads)
+    torch.get_num_threads()  # which fixes the number for this thread
+    warnings.simplefilter("ignore")
+    np.seterr(all="ignore")
 
 
 def _answer(call: Call, way: Way) -> Answer:
