@@ -3,7 +3,7 @@ WORK ?= work
 SUITE ?= forky
 BIN = .venv/bin
 
-.PHONY: demo lint quick test wheels generated slurm real gpu source benchmark seeded survey
+.PHONY: demo lint quick test wheels generated slurm real gpu source benchmark faults survey
 
 demo: .venv/eb
 	PYTHON=$(PYTHON) scripts/demo.sh $(WORK)/demo $(WORK)/releases/archives
@@ -58,10 +58,11 @@ benchmark: .venv/test
 	scripts/offline.sh $(BIN)/python -m benchmarks.cpu_profile $(WORK)/releases/2.6.0
 	scripts/offline.sh $(BIN)/python -m benchmarks.speed $(WORK)/releases/2.6.0
 
-seeded: .venv/test
-	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0 2.7.1 2.8.0
-	scripts/offline.sh $(BIN)/python -m benchmarks.seeded $(WORK)/seeded --spoil $(WORK)/releases/2.8.0 \
-	    --sound $(addprefix $(WORK)/releases/,2.6.0 2.7.1 2.8.0) $(ARGS)
+faults: .venv/test
+	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.8.0
+	scripts/offline.sh $(BIN)/python -m benchmarks.miscompile $(WORK)/releases/2.8.0 $(WORK)/miscompile $(ARGS)
+	scripts/offline.sh $(BIN)/python -m benchmarks.seeded $(WORK)/releases/2.8.0
+	$(WORK)/releases/2.8.0/env/bin/python benchmarks/kernel_coverage.py
 
 survey: .venv/test
 	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0 2.8.0

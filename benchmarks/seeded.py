@@ -1,8 +1,7 @@
-"""Whether the verdict and the summary point at seeded faults, and leave sound builds alone.
+"""Whether the kernel check notices faults in SLEEF, BLAS, LAPACK and libm, each in the tests of its operators.
 
-The faults of seeded.c need an x86-64 CPU with AVX2, a C compiler, and a PyTorch that links SLEEF and LAPACK
-dynamically, as conda-forge's generic builds do. Options after -- go to torchgate run, in place of the default suites
-and limits, as in: -- --budget 5m
+It needs an x86-64 CPU with AVX2, a C compiler, and a PyTorch that links those dynamically, as conda-forge's generic
+builds do.
 """
 
 import argparse
@@ -12,110 +11,39 @@ import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.faults import FAULTS, environment
 from benchmarks.peers import Release
 
-USUAL = ["sin", "log2", "erfc", "expm1", "atan2", "hypot", "cholesky", "qr"]
-UNTOUCHED = ["tanh", "abs"]
-SUITES = ["test_unary_ufuncs", "test_binary_ufuncs", "test_linalg", "test_ops", "test_reductions", "test_spectral_ops"]
+HERE = Path(__file__).parent
+FAULTS = re.findall(r'^FAULT\((\w+),\s+"([^"]*)",\s+"([^"]*)"', (HERE / "seeded_faults.h").read_text(), re.MULTILINE)
 
 
-def environment_of(release):
-    return {**release.env, "CONDA_PREFIX": str(Path(release.python).parents[1])}  # conda-forge's test_ops needs it
-
-
-def run(release, out, options, faults=()):
-    """By default the count is no limit here, so that only wrong results reject."""
-    env = environment_of(release)
-    chosen = [f"--suite={suite}" for suite in options.suite or ([] if options.own else SUITES)]
-    operators = [operator for name in faults for operator in FAULTS[name].operators.split("|")]
-    narrow = [f"*_{name}_*cpu*" for name in (*operators, *UNTOUCHED)] if options.narrow and faults else []
-    chosen += [f"--test={test}" for test in options.test or narrow]
-    limits = options.own or ["--max-wrong=0", "--max-failed-tests=1000000", "--retries=1"]
-    with tempfile.TemporaryDirectory() as scratch:
-        if faults:
-            env.update(environment(Path(scratch), faults))
-        command = release.command("run", f"--out={out}", "--overwrite", f"--jobs={options.jobs}", *chosen, *limits)
-        if subprocess.run(command, env=env, stdout=subprocess.DEVNULL).returncode > 1:
-            sys.exit("torchgate run gave no verdict")
-    return json.loads((out / "results.json").read_text())
-
-
-def prove(release):
-    with tempfile.TemporaryDirectory() as scratch:
-        env = environment_of(release) | environment(Path(scratch))
-        return not subprocess.run([release.python, Path(__file__).with_name("faults.py")], env=env).returncode
-
-
-def wrong_causes(results):
-    return [cause for cause in results["causes"] if cause["kind"] == "wrong"]
-
-
-def headline(results):
-    counts = f"{results['total']} tests, {results['failed']} failed, {results['wrong']} wrong"
-    return f"{results['verdict']}; {counts}, {results['near_misses']} near misses"
-
-
-def seeded(release, out, options, faults):
-    """Returns whether max_wrong rejected the run, and each fault's operator is among the wrong results.
-
-    With options of the user's own, any rejection will do.
-    """
-    results = run(release, out / "+".join(faults), options, faults)
-    causes = wrong_causes(results)
-    print(f"{', '.join(faults)}: {headline(results)}")
-    operators = list(enumerate(cause["operator"] for cause in causes))
-    places = {name: [at for at, operator in operators if re.search(FAULTS[name].pattern, operator)] for name in faults}
-    for name, found in places.items():
-        shown = [f"line {at + 1}, {causes[at]['size']} tests: {causes[at]['line']}" for at in found]
-        print(f"  {name} ({FAULTS[name].what}): {'; '.join(shown) or 'NO WRONG RESULT under its name'}")
-    named = {at for found in places.values() for at in found}
-    if others := [operator for at, operator in operators if at not in named]:
-        print(f"  also called wrong: {', '.join(others)}")
-    if options.own:
-        return results["verdict"] == "rejected"
-    return any("more than max_wrong" in reason for reason in results["reasons"]) and all(places.values())
-
-
-def sound(release, out, options):
-    results = run(release, out, options)
-    print(f"sound {results['facts']['pytorch']}: {headline(results)}")
-    for line in [*results["reasons"], *(f"{each['line']}: {each['example']}" for each in wrong_causes(results))]:
-        print(f"  {line}")
-    return results["verdict"] == "accepted"
+def findings(release, scratch, fault, operators):
+    """The library replaces SLEEF's functions for AVX2, so torch must not use wider ones."""
+    env = {**release.env, "LD_PRELOAD": f"{scratch}/seeded.so", "ATEN_CPU_CAPABILITY": "avx2", "SEEDED_FAULT": fault}
+    command = [sys.executable, "-m", "torchgate", "run", "--python", release.python, "--out", f"{scratch}/{fault}"]
+    command += ["--jobs=1", "--retries=0", *(f"--test=Kernels.test*_{name}_*" for name in operators.split("|"))]
+    subprocess.run(command, env=env, capture_output=True)
+    return [cause["line"] for cause in json.loads(Path(scratch, fault, "results.json").read_text())["causes"]]
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.seeded", description=__doc__)
-    parser.add_argument("out", type=Path, help="a folder for the results")
-    parser.add_argument("--spoil", type=Path, metavar="RELEASE", help="the release that gets the faults")
-    parser.add_argument(
-        "--sound", type=Path, metavar="RELEASE", nargs="+", default=[], help="releases to run as they are"
-    )
-    parser.add_argument("--fault", action="append", metavar="NAME", help=f"default: {' '.join(USUAL)}")
-    parser.add_argument("--prove", action="store_true", help="only show that each fault changes a result")
-    parser.add_argument("--together", action="store_true", help="seed all the faults in one run")
-    parser.add_argument(
-        "--narrow", action="store_true", help="only the tests of the faults' operators, and of two more"
-    )
-    parser.add_argument("--suite", action="append", help=f"default: {' '.join(SUITES)}")
-    parser.add_argument("--test", action="append", metavar="GLOB")
-    parser.add_argument("--jobs", default=len(os.sched_getaffinity(0)))
-    end = [*sys.argv, "--"].index("--")
-    options = parser.parse_args(sys.argv[1:end], argparse.Namespace(own=sys.argv[end + 1 :]))
-    faults, out = options.fault or USUAL, options.out.absolute()
-    if unknown := set(faults) - set(FAULTS):
-        parser.error(f"no such fault: {', '.join(sorted(unknown))}; see seeded_open.h")
-    if options.prove:
-        return not prove(Release(options.spoil.absolute())) if options.spoil else parser.error("--prove needs --spoil")
-    runs = [] if not options.spoil else [faults] if options.together else [[name] for name in faults]
-    good = [seeded(Release(options.spoil.absolute()), out, options, each) for each in runs]
-    good += [sound(Release(each.absolute()), out / f"sound-{each.name}", options) for each in options.sound]
-    return not all(good)
+    parser.add_argument("release", type=Path, help="a folder with env")
+    parser.add_argument("--fault", action="append", choices=[fault[0] for fault in FAULTS], help="default: all")
+    options = parser.parse_args()
+    release, noticed = Release(options.release.absolute()), 0
+    faults = [fault for fault in FAULTS if not options.fault or fault[0] in options.fault]
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        flags = ["-shared", "-fPIC", "-O1", "-mavx2", "-fno-builtin"]
+        subprocess.run(["cc", *flags, HERE / "seeded.c", "-o", f"{scratch}/seeded.so", "-ldl", "-lm"], check=True)
+        for (name, _, what), lines in zip(faults, pool.map(lambda each: findings(release, scratch, *each[:2]), faults)):
+            noticed += bool(lines)
+            print(f"{name} ({what}): {lines[0] if lines else 'MISSED'}", flush=True)
+    print(f"noticed {noticed} of {len(faults)}")
 
 
 if __name__ == "__main__":
-    sys.stdout.reconfigure(line_buffering=True)
-    sys.exit(main())
+    main()

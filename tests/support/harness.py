@@ -93,6 +93,7 @@ class Run:
 
 class Tree:
     prefix = ()  # of each command
+    selection = ()
 
     def __init__(self, folder, framework="unittest", python=None):
         self.folder, self.root, self.state = folder, folder / "tree", folder / "state"
@@ -103,6 +104,7 @@ class Tree:
         if python:
             (self.root / "version.txt").unlink()
             self.env = with_all_plugins(self.env)
+            self.selection = ("--suite", "test_*")  # without the kernel check, which takes a minute
         else:
             self.env.update(PYTHONPATH=str(STANDIN / "site"), STANDIN_IMPORTS=str(folder / "imports"))
         self._runs = 0
@@ -127,7 +129,20 @@ class Tree:
     def arguments(self, *args):
         self._runs += 1
         self.out = self.folder / f"out{self._runs}"
-        return ["run", "--source", self.root, "--python", self.python, "--out", self.out, "--jobs", 2, *args]
+        selection = () if "--suite" in args else self.selection
+        return [
+            "run",
+            "--source",
+            self.root,
+            "--python",
+            self.python,
+            "--out",
+            self.out,
+            "--jobs",
+            2,
+            *selection,
+            *args,
+        ]
 
     def run(self, *args, **env):
         return Run(torchgate(*self.arguments(*args), env={**self.env, **env}, prefix=self.prefix), self.out)

@@ -26,7 +26,7 @@ testinstall = False
 def test_the_suite_list_is_run_tests(release):
     plan = json.loads(subprocess.check_output(release("2.6.0").command("plan", "--json")))
     ours = {suite["name"] for suite in plan["suites"] if "run_test.py leaves it out" not in suite["reason"]}
-    assert ours == release("2.6.0").selected_by_run_test()
+    assert ours == {*release("2.6.0").selected_by_run_test(), "torchgate/kernels"}
     assert len(ours) > 600
 
 
@@ -51,5 +51,6 @@ def test_eb_tests_the_wheel_with_the_source_archive(release, site):
     results = json.loads(path.read_text())
     statuses = {suite["name"]: suite["status"] for suite in results["suites"]}
     assert [statuses[name] for name in ("test_complex", "test_type_info", "test_futures")] == ["ran", "ran", "excluded"]
+    assert statuses["torchgate/kernels"] == "excluded"  # by --include
     assert (results["verdict"], results["failed"], results["facts"]["toolkit"]) == ("accepted", 0, "12.4")
     assert results["total"] > 15

@@ -61,6 +61,7 @@ class Case:
     def __init__(self, call: Call, machine: Ways) -> None:
         self.call, self._machine, self._dtype = call, machine, call.dtype
         self._answers: dict[Way, Answer] = {}
+        self._differences: dict[tuple[Way, Way], Difference | None] = {}
         self._witnesses = self._find_witnesses()
         self._widest = self._witnesses[0] if self._witnesses and self._dtype not in WIDEST else PLAIN
         self._formula = self._widest._replace(formula=True)
@@ -130,30 +131,32 @@ class Case:
         return bool(self._results(one) and self._results(other)) and not self._difference(one, other)
 
     def _difference(self, one: Way, other: Way) -> Difference | None:
+        if (one, other) not in self._differences:
+            self._differences[one, other] = self._compare(one, other)
+        return self._differences[one, other]
+
+    def _compare(self, one: Way, other: Way) -> Difference | None:
         """A way that refuses the call, as for a dtype that it lacks, differs from none."""
         actual, expected = self._results(one), self._results(other)
         if not actual or not expected:
             return None
         self.was_compared = True
-        dtypes = [one.dtype, other.dtype, *(array.dtype for array in self.call.arrays)]
-        if one.formula or other.formula or REFERENCE in (one.process, other.process):
-            dtypes.append("" if self.call.formula.startswith("in_numpy") else "float32")  # as some constants have
-        precision = differences.coarsest(dtypes)
-        is_rough = precision in HALVES and (one.dtype != other.dtype or one.device != other.device)
-        rules = Rules(
-            precision,
-            self.call.slack + exceptions.slack(self.call.kernel, self._dtype),
-            is_rough,
-            one.device != other.device,
-        )
+        rules = self._rules(one, other)
         if not differences.find(actual, expected, rules):
             return None
-        dtypes += [result.dtype for result in (*actual, *expected) if result]
-        nudged = list(differences.nudged(self.call, differences.coarsest([precision, *dtypes])))
+        dtypes = [result.dtype for result in (*actual, *expected) if result]
+        nudged = list(differences.nudged(self.call, differences.coarsest([rules.precision, *dtypes])))
         # The smaller of the two, since a faulty kernel may be far too sensitive.
         both = zip(self._spreads(one, actual, nudged), self._spreads(other, expected, nudged))
-        spreads = [_smaller(*pair) for pair in both]
-        return differences.find(actual, expected, rules, spreads)
+        return differences.find(actual, expected, rules, [_smaller(*pair) for pair in both])
+
+    def _rules(self, one: Way, other: Way) -> Rules:
+        dtypes = [one.dtype, other.dtype, *(array.dtype for array in self.call.arrays)]
+        if other.formula and not self.call.formula.startswith("in_numpy"):
+            dtypes.append("float32")  # some kernels have constants of that type
+        precision, on_gpu = differences.coarsest(dtypes), one.device != other.device
+        is_rough = precision in HALVES and (one.dtype != other.dtype or on_gpu)
+        return Rules(precision, self.call.slack + exceptions.slack(self.call.kernel, self._dtype), is_rough, on_gpu)
 
     def _spreads(self, way: Way, results: Results, nudged: list[Call]) -> list[object]:
         answers = [each[way] for each in self._machine.compute([(call, [way]) for call in nudged])]
@@ -200,6 +203,6 @@ class Case:
 
 
 def _smaller(one: object, other: object) -> object:
-    if one is None or other is None or np.shape(one) != np.shape(other):
-        return None if one is None or other is None else one
-    return np.minimum(one, other)
+    if one is None or other is None:
+        return None
+    return np.minimum(one, other) if np.shape(one) == np.shape(other) else one

@@ -89,7 +89,7 @@ class Checker:
         return Outcome(compared, confirmed)
 
     def _look(self, check: Check, draw: int, only: set[str] | None = None) -> Outcome:
-        cases = [Case(call, self.machine) for call in self._calls(check, draw) if not only or call.kernel in only]
+        cases = [Case(call, self.machine) for call in self.calls(check, draw) if not only or call.kernel in only]
         Case.prepare(cases, self.machine, check.device)
         findings: dict[str, Finding] = {}
         for case in cases:
@@ -99,7 +99,7 @@ class Checker:
                 findings[case.call.kernel] = finding
         return Outcome(sum(case.was_compared for case in cases), list(findings.values()))
 
-    def _calls(self, check: Check, draw: int) -> Iterator[Call]:
+    def calls(self, check: Check, draw: int) -> Iterator[Call]:
         operator, seen = check.operator, set[str]()
         random = operator.random(check.dtype, self._seed, draw)
 

@@ -22,7 +22,6 @@ LARGEST = {"float16": 3e4, "bfloat16": 1e30, "float32": 1e30, "complex64": 1e30}
 SPREADS = 4  # a result may be off by so many times the effect of a rounding error in the inputs
 SHARE, ROUGH_SHARE = 0.01, 0.05  # of the elements
 GROSS = 10  # times what is allowed
-LENIENT = 3  # times the tolerance, for a half type against a wider one, and for the faster formulas of a GPU
 MOST_NUDGED = 4  # arguments that are moved one at a time
 
 
@@ -31,6 +30,11 @@ class Rules(NamedTuple):
     slack: float
     is_rough: bool  # whether a half type is held against a wider one, so that a few elements or an overflow say nothing
     on_gpu: bool
+
+    @property
+    def lenience(self) -> int:
+        """Times the tolerance. A GPU has faster formulas, and may add up in a half type."""
+        return 10 if self.on_gpu else 3 if self.is_rough else 1
 
 
 class Difference(NamedTuple):
@@ -52,8 +56,8 @@ def find(actual: Results, expected: Results, rules: Rules, spreads: Sequence[Any
             continue
         if ours.values.size != theirs.values.size:
             return Difference(at, np.True_, np.inf, 0)
-        errors, is_lenient = errors_between(ours, theirs), rules.on_gpu or rules.is_rough
-        allowed = _allowed(errors, ours, theirs, rules.precision) * (LENIENT if is_lenient else 1) + rules.slack
+        errors = errors_between(ours, theirs)
+        allowed = _allowed(errors, ours, theirs, rules.precision) * rules.lenience + rules.slack
         if spreads:
             allowed = allowed + SPREADS * spreads[at]
         wrong = errors > allowed

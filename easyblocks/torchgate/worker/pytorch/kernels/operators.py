@@ -20,13 +20,21 @@ import torch
 
 from ...patching import replaced
 from . import arrays, exceptions, samples
-from .arrays import COMPLEX, DTYPES, FLOATS, INEXACT, Array
+from .arrays import COMPLEX, DTYPES, FLOATS, INEXACT, INTEGERS, Array
 from .models import MODELS, Model
 from .recipes import RECIPES, Recipe
 from .samples import Random, Sample
 
 MOST_LOOKED_AT, MOST_TAKEN = 120, 8  # of the samples that the database has for one entry
 ELEMENTWISE_SIZE = 541
+# The database's samples are made in these, and converted. No tensor of indices is of int16.
+BASE_DTYPES = {
+    **dict.fromkeys(FLOATS, "float64"),
+    **dict.fromkeys(COMPLEX, "complex128"),
+    **dict.fromkeys(INTEGERS, "int16"),
+    "bool": "bool",
+}
+LAYOUTS = (Array.contiguous, samples.permuted, Array.contiguous, samples.strided, samples.permuted)  # in turns
 Attempts = Iterator[Sample]  # of which the first that the operator accepts is used
 
 
@@ -112,9 +120,7 @@ def _database() -> Any:
 
 
 def _of_entry(entry: Entry, dtype: str, random: Random, seed: int, draw: int) -> Iterator[Attempts]:
-    base = (
-        "float64" if dtype in FLOATS else "complex128" if dtype in COMPLEX else "bool" if dtype == "bool" else "int16"
-    )
+    base = BASE_DTYPES[dtype]
     chosen = _chosen(entry, base, seed, draw)
     if entry.is_elementwise:
         yield from _elementwise(entry, [_as_dtype(sample, base, dtype) for sample in chosen], dtype, random)
@@ -122,7 +128,7 @@ def _of_entry(entry: Entry, dtype: str, random: Random, seed: int, draw: int) ->
     for turn, sample in enumerate(chosen):
         sample = _as_dtype(sample, base, dtype)
         larger = () if exceptions.NOT_GROWN.search(entry.name) else samples.grown(random, sample, turn)
-        layout = (Array.contiguous, samples.permuted, Array.contiguous, samples.strided, samples.permuted)[turn % 5]
+        layout = LAYOUTS[turn % len(LAYOUTS)]
         yield (each.with_arrays(layout) for each in itertools.chain(larger, [sample]))
 
 
@@ -138,7 +144,7 @@ def _as_dtype(sample: Sample, base: str, dtype: str) -> Sample:
 
 def _elementwise(entry: Entry, chosen: list[Sample], dtype: str, random: Random) -> Iterator[Attempts]:
     """The shapes matter little here, and the values a lot."""
-    by_options = {repr([arrays.each_array(lambda _: ..., each.args), each.kwargs]): each for each in chosen}  # type: ignore
+    by_options = {repr(arrays.mapped(_without_shape, sample[1:])): sample for sample in chosen}
     for turn, sample in enumerate(by_options.values()):
         ordinary = sample.with_arrays(lambda array: samples.redrawn(random, array, [ELEMENTWISE_SIZE]))
         unusual = sample.with_arrays(lambda array: samples.varied(random, ELEMENTWISE_SIZE, array.dtype))
@@ -149,6 +155,10 @@ def _elementwise(entry: Entry, chosen: list[Sample], dtype: str, random: Random)
             yield iter([ordinary.with_arrays(samples.strided)])
             for array in ordinary.arrays if len(ordinary.arrays) > 1 else ():
                 yield iter([_with_scalar(ordinary, array)])
+
+
+def _without_shape(leaf: Any) -> Any:
+    return leaf.dtype if isinstance(leaf, Array) else leaf
 
 
 def _with_scalar(sample: Sample, which: Array) -> Sample:

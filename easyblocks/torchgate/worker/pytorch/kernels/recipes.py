@@ -7,10 +7,20 @@ from typing import NamedTuple
 
 from .arrays import FLOATS, INTEGERS
 from .calls import Call
-from .models import LAPACK, SMALL_IMAGES, WIDTH, Input, between, definite, made, regular
+from .models import LAPACK, SMALL_IMAGES, WIDTH, Input, Shape, between, definite, made, regular
 from .samples import FOR_THREADS, Random
 
 STEP = 2**-5  # of the quantised types. Inputs are whole steps, so that quantising them loses nothing.
+QUANTISED = "torch.ops.quantized"
+# These take a quantised tensor as they take any other.
+_FOR_EITHER_TYPE = {
+    **{name: f"torch.{name}({{}})" for name in ("relu", "sigmoid", "tanh")},
+    **{name: f"F.{name}({{}})" for name in ("leaky_relu", "hardsigmoid", "gelu")},
+    **{name: f"F.{name}({{}}, 3)" for name in ("max_pool2d", "avg_pool2d", "adaptive_avg_pool2d")},
+    "clamp": "torch.clamp({}, -1, 1)",
+    "mean": "torch.mean({}, (2, 3))",
+    "interpolate": "F.interpolate({}, (13, 7), mode='bilinear')",
+}
 
 
 class Recipe(NamedTuple):
@@ -28,47 +38,41 @@ class Recipe(NamedTuple):
 
 def _factorisations() -> Iterator[Recipe]:
     """Their vectors are not unique, but they must give the matrix back."""
-    same = "lambda a: a"
     for size in (5, 35):
-        eigh = "lambda a: (lambda w, v: v * w @ v.mH)(*torch.linalg.eigh(a))"
-        yield Recipe("linalg_eigh", eigh, same, [definite(size)], LAPACK)
-        eig = "lambda a: (lambda w, v: v * w @ v.inverse())(*torch.linalg.eig(a))"
-        yield Recipe("linalg_eig", eig, same, [regular(size)], LAPACK)
-        for shape in ((size, size + 4), (3 * size, size)):
-            svd = "lambda a: (lambda u, s, vh: u * s @ vh)(*torch.linalg.svd(a, full_matrices=False))"
-            yield Recipe("linalg_svd", svd, same, [shape], LAPACK)
-            yield Recipe("linalg_qr", "lambda a: torch.mm(*torch.linalg.qr(a))", same, [shape], LAPACK)
-        yield Recipe(
-            "linalg_solve",
-            "lambda a, b: a @ torch.linalg.solve(a, b)",
-            "lambda a, b: b",
-            [regular(size), (size, 3)],
-            LAPACK,
-        )
-        yield Recipe("linalg_pinv", "lambda a: a @ torch.linalg.pinv(a) @ a", same, [regular(size)], LAPACK)
-        lstsq = "lambda a, b: a @ torch.linalg.lstsq(a, b, driver='gels').solution"
-        yield Recipe("linalg_lstsq", lstsq, "lambda a, b: b", [regular(size), (size, 3)], LAPACK)
-    # Which of equal elements they choose is open, but it must be one of those.
+        square, wide, tall = regular(size), (size, size + 4), (3 * size, size)
+        for name, matrices, expression in (
+            ("eigh", [definite(size)], "(lambda w, v: v * w @ v.mH)(*torch.linalg.eigh(a))"),
+            ("eig", [square], "(lambda w, v: v * w @ v.inverse())(*torch.linalg.eig(a))"),
+            ("svd", [wide, tall], "(lambda u, s, vh: u * s @ vh)(*torch.linalg.svd(a, full_matrices=False))"),
+            ("qr", [wide, tall], "torch.mm(*torch.linalg.qr(a))"),
+            ("solve", [square], "a.mT @ torch.linalg.solve(a.mT, a)"),
+            ("pinv", [square], "a @ torch.linalg.pinv(a) @ a"),
+            ("lstsq", [square], "a.mT @ torch.linalg.lstsq(a.mT, a, driver='gels').solution"),
+        ):
+            for matrix in matrices:
+                yield Recipe(f"linalg_{name}", f"lambda a: {expression}", "lambda a: a", [matrix], LAPACK)
+
+
+def _choices() -> Iterator[Recipe]:
+    """Which of equal elements they choose is open, but it must be one of those."""
     for name, call in (("sort", "x.sort()"), ("topk", "x.topk(19)"), ("kthvalue", "x.kthvalue(9, keepdim=True)")):
         function, formula = f"lambda x: x.gather(1, {call}.indices)", f"lambda x: {call}.values"
         yield Recipe(name, function, formula, [(9, 531)], (*FLOATS, *INTEGERS))
 
 
 def _sparse() -> Iterator[Recipe]:
+    inputs = [(35, 35), (35, 35)]
     for layout in ("to_sparse", "to_sparse_csr"):
         a, b = f"a.triu().{layout}()", f"b.tril().{layout}()"
         for name, function, formula in (
             ("mm", f"{a} @ b", "a.triu() @ b"),
+            ("mm", f"torch.smm({a}, b).to_dense()", "a.triu() @ b"),
             ("mm", f"torch.sparse.mm({a}, {b}).to_dense()", "a.triu() @ b.tril()"),
             ("add", f"({a} + {b}).to_dense()", "a.triu() + b.tril()"),
             ("add", f"b + {a}", "b + a.triu()"),
             ("mul", f"({a} * {b}).to_dense()", "a.triu() * b.tril()"),
         ):
-            yield Recipe(
-                f"sparse_{name}", f"lambda a, b: {function}", f"lambda a, b: {formula}", [(35, 35)] * 2, LAPACK
-            )
-    function = "lambda a, b: torch.smm(a.triu().to_sparse(), b).to_dense()"
-    yield Recipe("sparse_mm", function, "lambda a, b: a.triu() @ b", [(35, 35)] * 2, LAPACK)
+            yield Recipe(f"sparse_{name}", f"lambda a, b: {function}", f"lambda a, b: {formula}", inputs, LAPACK)
 
 
 def _steps(*shape: int) -> Input:
@@ -79,54 +83,57 @@ def _steps(*shape: int) -> Input:
     return make
 
 
-def _quantised() -> Iterator[Recipe]:
-    """A result may be one step off."""
-    result, ops = f"{STEP}, 128", "torch.ops.quantized"
+def _quantised(values: str, zero: int, dtype: str = "quint8") -> str:
+    return f"torch.quantize_per_tensor({values}, {STEP}, {zero}, torch.{dtype})"
+
+
+def _in_steps(name: str, function: str, formula: str, shapes: Sequence[Shape], slack: float) -> Recipe:
+    """The two expressions are of x and y."""
+    inputs = [_steps(*shape) for shape in shapes]
+    return Recipe(name, f"lambda x, y: {function}.dequantize()", f"lambda x, y: {formula}", inputs, ["float32"], slack)
+
+
+def _quantised_operators() -> Iterator[Recipe]:
+    """A result may be one of its steps off."""
+    shapes, slack = [SMALL_IMAGES, SMALL_IMAGES], 2.1 * STEP
     for dtype, zero in (("quint8", 100), ("qint8", -9)):
-        x, y = (f"torch.quantize_per_tensor({name}, {STEP}, {zero}, torch.{dtype})" for name in "xy")
-        result = f"{STEP}, {zero + 20}"
-        functions = {
-            "add": (f"{ops}.add({x}, {y}, {2 * STEP}, {zero})", "x + y"),
-            "add_relu": (f"{ops}.add_relu({x}, {y}, {2 * STEP}, {zero})", "(x + y).relu()"),
-            "mul": (f"{ops}.mul({x}, {y}, {2 * STEP}, {zero})", "x * y"),
-            "cat": (f"{ops}.cat([{x}, {y}], 1, {result})", "torch.cat([x, y], 1)"),
-            "hardswish": (f"{ops}.hardswish({x}, {result})", "F.hardswish(x)"),
-            "layer_norm": (f"{ops}.layer_norm({x}, [9, 10], None, None, 1e-5, {result})", "F.layer_norm(x, [9, 10])"),
-        }
-        for call in (
-            *("torch.relu({})", "torch.sigmoid({})", "torch.tanh({})", "torch.clamp({}, -1, 1)", "F.leaky_relu({})"),
-            *("F.hardsigmoid({})", "F.gelu({})", "torch.mean({}, (2, 3))", "F.max_pool2d({}, 3)"),
-            *("F.avg_pool2d({}, 3)", "F.adaptive_avg_pool2d({}, 4)", "F.interpolate({}, (13, 7), mode='bilinear')"),
+        x, y, result = _quantised("x", zero, dtype), _quantised("y", zero, dtype), f"{2 * STEP}, {zero}"
+        for name, arguments, formula in (
+            ("add", f"{x}, {y}", "x + y"),
+            ("add_relu", f"{x}, {y}", "(x + y).relu()"),
+            ("mul", f"{x}, {y}", "x * y"),
+            ("cat", f"[{x}, {y}], 1", "torch.cat([x, y], 1)"),
+            ("hardswish", x, "F.hardswish(x)"),
+            ("layer_norm", f"{x}, [9, 10], None, None, 1e-5", "F.layer_norm(x, [9, 10])"),
         ):
-            functions[call.partition(".")[2].partition("(")[0]] = call.format(x), call.format("x")
-        for name, (function, formula) in functions.items():
-            function, formula = f"lambda x, y: {function}.dequantize()", f"lambda x, y: {formula}"
-            for last in (
-                ("", ".contiguous(memory_format=torch.channels_last)") if "pool" in name or "interp" in name else ("",)
-            ):
-                laid_out = function.replace("(x, ", f"(x{last}, ")
-                yield Recipe(
-                    f"quantized_{name}", laid_out, formula, [_steps(*SMALL_IMAGES)] * 2, ["float32"], 2.1 * STEP
-                )
-        function = f"lambda x: {x}.dequantize()"
-        yield Recipe("quantize_per_tensor", function, "lambda x: x", [_steps(FOR_THREADS)], ["float32"])
-        scales = f"torch.full([19], {STEP}), torch.full([19], {zero}, dtype=torch.int32), 0"
-        function = f"lambda x: torch.quantize_per_channel(x, {scales}, torch.{dtype}).dequantize()"
-        yield Recipe("quantize_per_channel", function, "lambda x: x", [_steps(19, 67)], ["float32"])
-    for name, parameters in (("tensor", f"{STEP}, 9"), ("channel", scales.replace("-9", "9"))):
-        function = f"lambda x: torch.fake_quantize_per_{name}_affine(x, {parameters}, -40, 50)"
-        formula = f"lambda x: x.clamp(-49 * {STEP}, 41 * {STEP})"
-        yield Recipe(f"fake_quantize_per_{name}_affine", function, formula, [_steps(19, 67)], ["float32"])
-    # Small weights, since the x86 kernels add pairs of products in 16 bits.
-    x = f"torch.quantize_per_tensor(x, {STEP}, 64, torch.quint8)"
-    w = f"torch.quantize_per_tensor(w, {STEP}, 0, torch.qint8)"
-    function = f"lambda x, w: {ops}.linear({x}, {ops}.linear_prepack({w}, None), 1.0, 128).dequantize()"
-    yield Recipe("quantized_linear", function, "F.linear", [_steps(19, 131), _steps(35, 131)], ["float32"], 1.1)
-    packed = f"{ops}.conv2d_prepack({w}, None, [1, 1], [0, 0], [1, 1], 1)"
-    function = f"lambda x, w: {ops}.conv2d({x}, {packed}, 1.0, 128).dequantize()"
-    yield Recipe(
-        "quantized_conv2d", function, "F.conv2d", [_steps(*SMALL_IMAGES), _steps(7, 35, 2, 2)], ["float32"], 1.1
-    )
+            yield _in_steps(f"quantized_{name}", f"{QUANTISED}.{name}({arguments}, {result})", formula, shapes, slack)
+        channels_last = _quantised("x.contiguous(memory_format=torch.channels_last)", zero, dtype)
+        for name, call in _FOR_EITHER_TYPE.items():
+            for operand in (x, channels_last):
+                yield _in_steps(f"quantized_{name}", call.format(operand), call.format("x"), shapes, slack)
+
+
+def _quantised_layers() -> Iterator[Recipe]:
+    """The numbers are small, since the kernels for x86 add pairs of products in 16 bits."""
+    x, weight = _quantised("x", 64), _quantised("y", 0, "qint8")
+    for name, options, shapes in (
+        ("linear", "None", [(19, 131), (35, 131)]),
+        ("conv2d", "None, [1, 1], [0, 0], [1, 1], 1", [SMALL_IMAGES, (7, 35, 2, 2)]),
+    ):
+        function = f"{QUANTISED}.{name}({x}, {QUANTISED}.{name}_prepack({weight}, {options}), 1.0, 128)"
+        yield _in_steps(f"quantized_{name}", function, f"F.{name}(x, y)", shapes, 1.1)
+
+
+def _quantising() -> Iterator[Recipe]:
+    per_channel = f"torch.full([19], {STEP}), torch.full([19], {{}}, dtype=torch.int32), 0"
+    for dtype, zero in (("quint8", 100), ("qint8", -9)):
+        yield _in_steps("quantize_per_tensor", _quantised("x", zero, dtype), "x", [(FOR_THREADS,), ()], 0)
+        function = f"torch.quantize_per_channel(x, {per_channel.format(zero)}, torch.{dtype})"
+        yield _in_steps("quantize_per_channel", function, "x", [(19, 67), ()], 0)
+    for each, parameters in (("tensor", f"{STEP}, 9"), ("channel", per_channel.format(9))):
+        name = f"fake_quantize_per_{each}_affine"
+        formula = f"x.clamp(-49 * {STEP}, 41 * {STEP})"
+        yield _in_steps(name, f"torch.{name}(x, {parameters}, -40, 50)", formula, [(19, 67), ()], 0)
 
 
 def _random() -> Iterator[Recipe]:
@@ -168,4 +175,5 @@ def _training() -> Iterator[Recipe]:
     yield Recipe("lstm", function, formula, [(2, 9, 19), (1, 9, 19), *weights], FLOATS[:2])
 
 
-RECIPES = [recipe for group in (_factorisations, _sparse, _quantised, _random, _training) for recipe in group()]
+GROUPS = (_factorisations, _choices, _sparse, _quantised_operators, _quantised_layers, _quantising, _random, _training)
+RECIPES = [recipe for group in GROUPS for recipe in group()]

@@ -113,7 +113,9 @@ def _with_shapes(random: Random, sample: Sample, shapes: list[tuple[int, ...]]) 
 
 
 def _with_number(sample: Sample, old: int, new: int) -> Sample:
-    change = lambda leaf: new if type(leaf) is int and leaf == old else leaf  # noqa: E731
+    def change(leaf: Any) -> Any:
+        return new if type(leaf) is int and leaf == old else leaf
+
     return Sample(sample.function, *arrays.mapped(change, [sample.args, sample.kwargs]))
 
 

@@ -49,7 +49,7 @@ def _as_test(check: Check, checker: Checker, results: str) -> Callable[[unittest
     def test(self: unittest.TestCase) -> None:
         compared, findings = checker.run(check)
         if not compared:
-            self.skipTest("The kernel check has nothing to compare, as for an operator that only makes views")
+            self.skipTest("It computes nothing that can be compared, or the build lacks it for this dtype")
         faults = [wording.fault(finding, checker.machine.level) for finding in findings]
         for finding, fault in zip(findings, faults) if results else ():
             _write(Path(results, fault.kernel.reproducer), reproducer.script(finding, fault, checker.machine))
