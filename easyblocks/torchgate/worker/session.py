@@ -51,6 +51,7 @@ class Session:
         self.run_elsewhere: Callable[[str], list[tuple[str, str]]] | None = None  # gives outcomes and messages
         self.trace: Callable[[set[str]], AbstractContextManager[None]] | None = None  # adds the kernels that are called
         self._tracing, self._kernels = contextlib.ExitStack(), set[str]()
+        self.may_pollute = True  # whether a failure can make a later test skip
         self.listed = False
         self.stopped = False
         self._channel = channel
@@ -160,7 +161,7 @@ class Session:
         case = f"{_digest(test.parameters)}/{self.skipped_subtests}" if failed or self.batch.is_retry else ""
         if self.batch.is_retry and self._left_early and outcome == "xfailed":
             case = "left early"  # which is not what failed
-        again = self._has_failed and self._left_early and outcome in ("skipped", "xfailed")
+        again = self.may_pollute and self._has_failed and self._left_early and outcome in ("skipped", "xfailed")
         keeper.flush()
         if (failed and not self._has_failed) or monotonic() > self._told_at + TELL_EVERY:
             self._tell_loaded()  # in case the process does not get to its exit

@@ -10,12 +10,12 @@ from tests.support.harness import Run, torchgate
 SPOILER = """
 import os, torch
 library = torch.library.Library("aten", "IMPL")
-is_vector = os.environ.get("ATEN_CPU_CAPABILITY") != "default"
 
 def spoilt(x):
+    is_vector = os.environ.get("ATEN_CPU_CAPABILITY") != "default"
     result = torch.empty_like(x if x.is_floating_point() or x.is_complex() else x.float())
     torch.{name}(x, out=result)
-    return result.add_(0.5) if {when} else result
+    return result.mul_(2) if {when} else result
 
 library.impl("{name}", spoilt, "CPU")
 """

@@ -17,11 +17,10 @@ from .differences import Difference, Rules
 from .ways import HERE, PLAIN, REFERENCE, SCALAR, USUAL, Answer, Results, Way, Ways
 
 # The dtypes whose copies of a kernel can stand in for each other. The first is asked first.
+# The half types compute in float32, so they are no second opinion on it.
 WITNESSES = {
-    "float64": ("float32", "float16", "bfloat16"),
-    "float32": ("float64", "float16", "bfloat16"),
-    "float16": ("float64", "float32"),
-    "bfloat16": ("float64", "float32"),
+    "float64": ("float32",),
+    **dict.fromkeys(["float32", *HALVES], ("float64",)),
     "complex128": ("complex64",),
     "complex64": ("complex128",),
     "int64": ("int32", "int16"),
@@ -29,7 +28,7 @@ WITNESSES = {
     **dict.fromkeys(["int16", "int8", "uint8", "bool"], ("int64", "int32")),
 }
 # A dtype must hold the product of two inputs.
-LARGEST_INPUT = {"float32": 1e15, "complex64": 1e15, "bfloat16": 1e15, "float16": 200, "int32": 40_000, "int16": 180}
+LARGEST_INPUT = {"float32": 1e15, "complex64": 1e15, "int32": 40_000, "int16": 180}
 SERIAL = 2048  # elements of a vector, up to which no kernel takes threads
 WIDEST = ("float64", "complex128", "int64", "bool")
 _MAY_USE_ONEDNN = re.compile(r"conv|mm|mv|dot|gelu|linear|attention|relu")

@@ -144,7 +144,9 @@ def spreads(results: Results, others: Sequence[Results]) -> list[Any]:
         if not result or any(each.values.size != result.values.size for each in moved):
             found.append(None)
             continue
-        spread = np.max([np.zeros(result.values.size), *(errors_between(each, result) for each in moved)], axis=0)
+        spread = np.zeros(result.values.size)
+        for each in moved:  # NaN only says that an input has left the domain, as a whole exponent does
+            spread = np.maximum(spread, np.where(np.isnan(each.values.ravel()), 0, errors_between(each, result)))
         if result.dtype in INEXACT:
             found.append(spread + (np.median(spread) if spread.size else 0))
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Callable, NamedTuple
 
@@ -208,7 +209,9 @@ def _products() -> Iterator[Model]:
         name, heads = "scaled_dot_product_attention", (1, 2, 67, 35)
         yield Model(name, functools.partial(attention, is_causal=True), [heads] * 3)
         yield Model(name, lambda *args: attention(*args[:3], args[3].detach()), [*[heads] * 3, (67, 67)])
-        yield Model(name, attention, [(1, 1, 35, 19), (1, 1, 531, 19), (1, 1, 531, 19)])
+        # There is a copy of the kernel for up to 191 queries, one for up to 767, and one for more.
+        for queries, keys in ((35, 531), (199, 531), (769, 67)):
+            yield Model(name, attention, [(1, 1, queries, 19), (1, 1, keys, 19), (1, 1, keys, 19)])
 
 
 def _linear_algebra() -> Iterator[Model]:
@@ -219,8 +222,10 @@ def _linear_algebra() -> Iterator[Model]:
     yield Model("linalg_eigvalsh", linalg.eigvalsh, [definite(size)], LAPACK)
     yield Model("linalg_solve", linalg.solve, [regular(size), (size, 19)], LAPACK)
     yield Model("linalg_matrix_exp", linalg.matrix_exp, [between(-0.3, 0.3, 19, 19)], LAPACK)
-    solve = functools.partial(linalg.solve_triangular, upper=True)
-    yield Model("linalg_solve_triangular", solve, [definite(size), (size, 19)], LAPACK)
+    for upper, left, is_unit in itertools.product((True, False), repeat=3):
+        solve = functools.partial(linalg.solve_triangular, upper=upper, left=left, unitriangular=is_unit)
+        matrix = between(-0.1, 0.1, 35, 35) if is_unit else definite(35)
+        yield Model("linalg_solve_triangular", solve, [matrix, (35, 35)], LAPACK)
 
 
 GROUPS = (_elementwise, _reductions, _products, _norms, _images, _losses, _indexing, _linear_algebra)

@@ -180,9 +180,10 @@ def _chosen(entry: Entry, dtype: str, seed: int, draw: int) -> list[Sample]:
                 options = repr(arrays.mapped(_option, arguments))
                 by_options[options].append((sum(tensor.numel() for tensor in tensors), arguments))
     largest = [max(alike, key=lambda each: each[0]) for alike in by_options.values()]
+    most = 3 * MOST_TAKEN if entry.name.startswith("linalg.") else MOST_TAKEN  # which are small, with many options
     order = np.random.default_rng(seed).permutation(len(largest))
     # Those whose tensors have one element each come last.
-    taken = sorted((largest[at] for at in order), key=lambda each: each[0] < 4)[:MOST_TAKEN]
+    taken = sorted((largest[at] for at in order), key=lambda each: each[0] < 4)[:most]
     found = []
     for _, arguments in taken:
         with contextlib.suppress(arrays.Unsupported):

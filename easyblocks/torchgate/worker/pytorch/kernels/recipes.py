@@ -50,7 +50,7 @@ def _factorisations() -> Iterator[Recipe]:
             ("lstsq", [square], "a.mT @ torch.linalg.lstsq(a.mT, a, driver='gels').solution"),
         ):
             for matrix in matrices:
-                yield Recipe(f"linalg_{name}", f"lambda a: {expression}", "lambda a: a", [matrix], LAPACK)
+                yield Recipe(f"linalg_{name}", f"lambda a: {expression}", "in_numpy(lambda a: a)", [matrix], LAPACK)
 
 
 def _choices() -> Iterator[Recipe]:

@@ -25,6 +25,7 @@ __unittest = True  # which keeps this module's frames out of a failure's message
 
 def run(channel: Channel) -> None:
     session = Session(channel)
+    session.may_pollute = False
     with_unittest.hook(session)
     main([], session.command.results)
 
