@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import re
@@ -191,8 +192,12 @@ class Case:
         return any(self._difference(Way(REFERENCE), Way(REFERENCE, each.dtype)) for each in self._witnesses[:1])
 
     def _formula_has_faulty_parts(self) -> bool:
-        parts = calls.record(lambda: ways.run(self.call, self._formula))
-        return any(Case(part, self._machine).check() for part in parts if part.kernel != self.call.kernel)
+        work = functools.partial(ways.run, self.call, self._formula)
+        try:
+            parts = calls.record(work, lambda kernel, _: kernel != self.call.kernel, most=math.inf)
+        except calls.TooLarge:
+            return True
+        return any(Case(part, self._machine).check() for part in parts)
 
     def finding(self, wrong: Way, right: Way) -> Finding | None:
         actual, expected, difference = self._results(wrong), self._results(right), self._difference(wrong, right)

@@ -57,13 +57,13 @@ class TooLarge(Exception):
     pass
 
 
-def record(work: Callable[[], object], is_wanted: Callable[[str, str], bool] = lambda *_: True) -> list[Call]:
+def record(work: Callable[[], object], is_wanted: Callable[[str, str], bool], most: float = MOST_CALLS) -> list[Call]:
     """The calls that can be checked, and are wanted by their kernel and function. Raises if the work is too large."""
     calls, count = [], itertools.count()
 
     def see(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         is_large = any(isinstance(each, torch.Tensor) and each.numel() > MOST_ELEMENTS for each in args)
-        if is_large or next(count) > MOST_CALLS:
+        if is_large or next(count) > most:
             raise TooLarge
         if (known := _operator(operator)) and is_wanted(known.kernel, known.function):
             with contextlib.suppress(Unsupported):

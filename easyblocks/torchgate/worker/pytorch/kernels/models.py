@@ -175,7 +175,7 @@ def _indexing() -> Iterator[Model]:
     table, rows, elements = (67, 131), indices(67, 271), indices(67, 67, 131)
     yield Model("embedding", lambda w, at: F.embedding(at, w, padding_idx=3), [table, rows])
     for mode in ("sum", "mean", "max"):
-        yield Model("embedding_bag", lambda w, at, m=mode: F.embedding_bag(at, w, mode=m), [table, indices(67, 19, 7)])
+        yield Model("embedding_bag", functools.partial(_bags, mode=mode), [table, indices(67, 19, 7)])
     yield Model("index_select", lambda x, at: (x.index_select(0, at), x.index_select(1, at)), [table, rows], DTYPES)
     yield Model("index_add", lambda x, at, y: x.index_add(0, at, y), [table, rows, (271, 131)], DTYPES)
     yield Model("index_put", lambda x, at, y: x.index_put([at], y, accumulate=True), [table, rows, (271, 131)], DTYPES)
@@ -187,6 +187,16 @@ def _indexing() -> Iterator[Model]:
     yield Model("sort", torch.sort, [(FOR_THREADS,)], DTYPES)
     yield Model("topk", lambda x: (x.topk(5), x.topk(67, largest=False)), [(9, 531)], DTYPES)
     yield Model("cat", lambda x, y: (torch.cat([x, y]), torch.cat([x, y], 1)), [(9, 531), (9, 531)], DTYPES)
+
+
+def _bags(table: Any, rows: Any, mode: str) -> Any:
+    """Training has another kernel than inference."""
+    return F.embedding_bag(rows, table, mode=mode), F.embedding_bag(rows, table.requires_grad_(), mode=mode)
+
+
+def _self_attention(x: Any, *weights: Any) -> Any:
+    """What nn.MultiheadAttention calls for inference."""
+    return torch._native_multi_head_attention(x, x, x, 36, 2, *weights)
 
 
 def _add_rows(table: Any, rows: Any, values: Any) -> Any:
@@ -203,6 +213,10 @@ def _products() -> Iterator[Model]:
     yield Model("mv", lambda a, x: (a @ x[::2], a @ x[:131], a.t() @ x[:67]), [left, (262,)], DTYPES)
     yield Model("dot", torch.dot, [(4111,), (4111,)], DTYPES)
     yield Model("vdot", torch.vdot, [(4111,), (4111,)], COMPLEX)
+    yield Model("int_mm", lambda a, b: torch._int_mm(a, b), [(67, 136), (136, 40)], ["int8"])
+    yield Model("linear", lambda x, w, b: torch._addmm_activation(b, x, w), [left, right, (35,)])
+    weights = [between(-0.2, 0.2, 108, 36), (108,), between(-0.2, 0.2, 36, 36), (36,)]
+    yield Model("multi_head_attention", _self_attention, [(2, 35, 36), *weights])
     for order in (1, 2, 3):
         yield Model("cdist", functools.partial(torch.cdist, p=order), [(19, 67), (23, 67)], LAPACK[:2])
     if attention := getattr(F, "scaled_dot_product_attention", None):

@@ -144,6 +144,8 @@ def _random() -> Iterator[Recipe]:
         ("bernoulli", "x.bernoulli_(0.3)", (0.3, 0.458)),
         ("exponential", "x.exponential_(2)", (0.5, 0.5)),
         ("random", "x.random_(2, 5)", (3.0, 0.816)),
+        ("multinomial", "torch.multinomial(torch.tensor([1.0, 3.0]).to(x), len(x), True)", (0.75, 0.433)),
+        ("randperm", "torch.randperm(2 * len(x))[: len(x)] / len(x)", (1.0, 0.577)),
         ("dropout", "F.dropout(torch.ones_like(x), 0.3)", (1.0, 0.655)),
     ):
         function = f"lambda x: torch.std_mean({call}.double())[::-1]"
