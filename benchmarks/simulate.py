@@ -106,6 +106,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:  # shipped timings only
         request = Request(release.tree, release.python, {**os.environ, "XDG_CACHE_HOME": cache}, files.catalogue())
         planned = [replace(suite, start=launch(suite.name)) for suite in gate.plan(request).suites]
+    planned = [suite for suite in planned if suite.name != "torchgate/kernels"]  # which run_test.py lacks
     print(f"SIMULATION of {len(planned)} suites; model of run_test.py: {model_of_run_test(planned, durations):.0f} s")
     for machine in MACHINES:
         suites = with_urgency(planned, machine.gpus)

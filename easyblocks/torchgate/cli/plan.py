@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> int:
-    if not options.source and not options.easyconfig:
+    if not options.source and not options.easyconfig and not options.python:
         raise UsageError("plan needs an easyconfig, or --source and --python, or both")
     assumed = conditions.assumptions(options.assume)
     recipe = common.read_easyconfig(eb_setup.find(options.easyconfig))[0] if options.easyconfig else None
@@ -28,7 +28,7 @@ def main(options: Namespace) -> int:
     configuration = recipe.add_to(configuration) if recipe else configuration
     if recipe:
         options.assume[:0] = [f"{key}={value}" for key, value in recipe.identity.items()]
-    plan = gate.plan(common.request(options, configuration)) if options.source else None
+    plan = gate.plan(common.request(options, configuration)) if options.source or not recipe else None
     view = plan_report.view(configuration, plan, recipe, assumed)
     sys.stdout.writelines([json.dumps(view, indent=1), "\n"] if options.json else plan_report.as_text(view))
     return common.ACCEPTED

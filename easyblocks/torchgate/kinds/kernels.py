@@ -27,6 +27,8 @@ TIMINGS = Path(__file__).with_name("pytorch-timings.json")
 MEMORY = 3 << 29  # of a worker with its helpers
 # The C library would give each freed array back to the kernel, which takes a fifth of the time.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 27), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
+# The first would hide vector levels from the check. With the others, oneDNN waits for ever for threads that it lacks.
+HIDDEN = ("ATEN_CPU_CAPABILITY", "OMP_DYNAMIC", "OMP_THREAD_LIMIT")
 
 
 class Kernels(Kind):
@@ -56,7 +58,7 @@ class Kernels(Kind):
 
 def suite(project: Project, timings: Timings, after: float = 0) -> Suite:
     """It is more urgent than those that come after it."""
-    env = {**project.command.env, **KEEP_MEMORY}
+    env = {name: value for name, value in project.command.env.items() if name not in HIDDEN} | KEEP_MEMORY
     command = replace(project.command, script=str(BOOT), args=["--kernels"], env=env)
     seconds = timings.get(KERNELS, NOT_TIMED).seconds
     return Suite(

@@ -60,7 +60,7 @@ def find(results: Results) -> Iterator[Miss]:
             if result.message and (diagnosis := diagnose(test, result)).kind is Kind.WRONG:
                 evidence = _evidence(results, suite, test, test in passed_before)
                 kernels = faults.behind(suite, test)
-                if kernels and result.outcome.counts:
+                if (kernels or diagnosis.faults) and result.outcome.counts:
                     evidence = Evidence.KERNEL
                 yield Miss(suite, test, diagnosis, evidence, kernels if evidence.confirms else ())
 

@@ -29,6 +29,7 @@ from torchgate.store import fingerprint, folder, timings
 from torchgate.store.folder import Mode
 from torchgate.store.pulse import Pulse
 from torchgate.util.errors import UsageError
+from torchgate.worker.kernel_faults import KERNELS
 
 SYSTEM = {"os": "the operating system", "kernel": "the kernel", "libc": "the C library", "gpu_driver": "the GPU driver"}
 
@@ -145,7 +146,8 @@ class Local(Backend):
             await run_suites(context, plan.suites)
         context.note_fallbacks()
         rules = self.request.configuration.rules if self.run.kind.is_pytorch else ()
-        suites = (suite for suite in self.journal.results.suites.values() if suite.done and not suite.is_partial)
+        whole = (suite for suite in self.journal.results.suites.values() if suite.done and not suite.is_partial)
+        suites = (suite for suite in whole if suite.name != KERNELS)  # its rules end where a fault was mended
         for remark in [*plan.remarks(), *lapsed.notes(rules, plan.facts, suites)]:
             self.journal.note(remark)
         if not self.request.tests:

@@ -153,7 +153,7 @@ def _wanted(request: Request, settings: Settings, found: Suites, names: list[str
     kind = KINDS[request.kind]
     profile = kind.profile(settings.profile, found)
     wanted = set(names) if profile is None else profile.intersection(names)
-    chooses_tests = request.tests or kind.filters_tests(request.args)
+    chooses_tests = any(request.tests) or kind.filters_tests(request.args)
     if chooses_tests and names != [KERNELS] and KERNELS not in request.args and not kernels.is_named(request.tests):
         wanted.discard(KERNELS)
     return wanted

@@ -54,8 +54,11 @@ class Sharding:
         self._pace = 0.75 * self._pace + 0.25 * seconds
 
     def is_worth_splitting(self, tests: int, mean: float, silence: float, cost: float) -> bool:
-        """Slow tests come in runs, and one that is still running is enough. The cost is that of a new process."""
-        return self.is_allowed and tests > 1 and tests * max(mean, self._pace, silence) > 3 * cost
+        """Slow tests come in runs, and one that is still running is enough. The cost is that of a new process.
+
+        A process is silent while it starts too, which says nothing about its tests.
+        """
+        return self.is_allowed and tests > 1 and tests * max(mean, self._pace, silence - 2 * cost) > 3 * cost
 
     def ends_process(self, last: str, following: str, seconds: float, cost: float) -> bool:
         is_time = self.is_allowed and seconds > max(PROCESS_SECONDS, 50 * cost)

@@ -20,12 +20,14 @@ from torchgate.runner import confirm, shards
 from torchgate.runner.batch import BatchRun, Orders
 from torchgate.runner.clock import CLOCK
 from torchgate.runner.context import RuledSuite
-from torchgate.runner.model import Candidates
+from torchgate.runner.model import Candidates, Deadline
 from torchgate.runner.pool import BEGUN, NEW, SPARE, Ticket
 from torchgate.runner.schedule import Grant
 from torchgate.runner.shards import Shard, Sharding
 from torchgate.runner.spawner import CutOff, Listing, Spawner
 from torchgate.runner.tasks import Tasks
+from torchgate.worker import kernel_faults
+from torchgate.worker.kernel_faults import KERNELS
 from torchgate.worker.protocol import Declined, Listed
 
 MOST_FALSE_STARTS = 2
@@ -267,6 +269,9 @@ class SuiteRun:
         is_late = attempt.outcome is Outcome.TIMEOUT and self._time.left <= 0
         if is_late and before.attempts:
             return  # the time for retries is over, so its last outcome stands
+        owners = kernel_faults.owners(attempt.message) if record.name == KERNELS else ()
+        if owners and all(map(self._is_answered_for, owners)):  # blame a kernel, and not its callers
+            attempt = attempt._replace(outcome=Outcome.PASSED, message="")
         decision = self._suite.decisions.get(test, {})
         if "xfail" in decision and not (before.attempts and before.outcome.counts):
             attempt = overrule(decision, attempt)
@@ -286,6 +291,13 @@ class SuiteRun:
         self._sharding.count(attempt.seconds)
         self._last_result = time.monotonic()
         self._context.progress[record.name] = min(1, self._sharding.finished / len(record.tests))
+
+    def _is_answered_for(self, test: str) -> bool:
+        """Whether a rule accepts its failure, or else the run is sure to have its result."""
+        if self._suite.decisions.get(test, {}).keys() & {"skip", "xfail"}:
+            return True
+        result = self._record.tests.get(test)
+        return result is not None and (result.attempts > 0 or self._deadline == Deadline())
 
     def _record_exit(self, within: Round, run: BatchRun) -> None:
         journal, record, end, exits = self._journal, self._record, run.bad_end, self._retries.exits

@@ -23,6 +23,7 @@ from torchgate.pipeline import gate
 from torchgate.tools import gaps
 from torchgate.tools.upgrade import fit
 from torchgate.util.errors import UsageError, unknown
+from torchgate.worker.kernel_faults import KERNELS
 
 SUITE_NAME = re.compile(r"[\w*?/-]+")
 
@@ -56,7 +57,7 @@ def suite_names(folder: Path) -> list[str]:
     suites = [str(path.relative_to(folder))[:-3] for path in folder.rglob("test_*.py")]
     for path in filter(Path.exists, [folder / "run_test.py", folder.parent / "tools/testing/discover_tests.py"]):
         suites += re.findall(r"""["']([\w/]*test[\w/]*)["']""", path.read_text(errors="replace"))
-    return suites
+    return [*suites, KERNELS]
 
 
 def _unknown_suites(rules: Iterable[Rule], folder: Path) -> Iterator[str]:

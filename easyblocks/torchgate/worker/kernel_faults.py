@@ -13,7 +13,7 @@ _FAULT = re.compile(
     r"Device: (\w+)\nCall: ([^\n]*)\nValues: ([^\n]*)\nIt calls: ([\w, ]*)$",
     re.MULTILINE,
 )
-NOTHING = "nothing else"
+NOTHING, OWNER = "nothing else", "The test of this kernel: "
 
 
 class Kernel(NamedTuple):
@@ -54,6 +54,11 @@ def read(message: str) -> list[Fault]:
         names = () if callees == NOTHING else tuple(callees.split(", "))
         faults.append(Fault(Kernel(name, device, dtype), where, size, evidence, call, values, names))
     return faults
+
+
+def owners(message: str) -> list[str]:
+    """The other tests whose faults these are, if the test has none of its own."""
+    return re.findall(rf"^{OWNER}(\S+)$", message, re.MULTILINE)
 
 
 def kernel_name(operator: str) -> str:

@@ -96,6 +96,26 @@ def test_the_copy_that_is_wrong_is_the_one_that_is_named(tree, check, when, line
 
 
 @pytest.mark.parametrize("version", ["2.6.0"])
+def test_a_caller_fails_if_the_kernels_own_test_is_left_out_whatever_the_sites_variables_are(tree, check):
+    fault, site = (
+        spoil(tree, f"is_vector and {IN_FLOAT32}"),
+        {"ATEN_CPU_CAPABILITY": "default", "OMP_THREAD_LIMIT": "1"},
+    )
+    tests = ["logsumexp_backward_cpu_float32", "conv2d_cpu_float32"]
+    run = check(*(f"--test=Kernels.test_{test}" for test in tests), "--retries", 0, **fault, **site)
+    assert (run.json["reasons"], run.notes) == (["the kernel check failed: exp for float32"], [])
+    assert run.tally("torchgate/kernels") == {"failed": 1, "passed": 1}
+    assert torchgate("report", run.out / "logs/torchgate/kernels.log").returncode == 1
+
+
+@pytest.mark.parametrize("version", ["2.6.0"])
+def test_an_error_that_only_the_vector_copy_raises_rejects(tree, check):
+    fault = spoil(tree, "is_vector and x.numel() > 16 and x.view(7, -1, 0).any()")
+    run = check("--test", "Kernels.test_exp_cpu_float32", "--retries", 0, **fault)
+    assert run.code == 1 and "works only on the scalar path" in run.json["causes"][0]["line"]
+
+
+@pytest.mark.parametrize("version", ["2.6.0"])
 def test_only_the_reference_shows_a_fault_that_all_copies_share(tree, check):
     fault, selection = spoil(tree, "True", "erf"), ["--test", "Kernels.test_erf_cpu_float32", "--retries", 0]
     assert check(*selection, **fault).code == 0

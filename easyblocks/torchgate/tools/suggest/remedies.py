@@ -84,7 +84,7 @@ def broken(results: Results) -> Iterator[SuiteResult]:
 def _remedy(cause: causes.Group, message: str, operator_is_wrong: bool) -> Remedy:
     if cause.kind is Kind.TIMEOUT:
         return _more_time(cause.line, message)
-    reason = f"{cause.line}: at worst {cause.worst}" if cause.worst else cause.line
+    reason = f"{cause.line}: at worst {cause.worst}" if cause.worst and not cause.reproducer else cause.line
     if cause.kind is Kind.NEAR:
         objection = f"WARNING: {cause.operator} has wrong results too, which may well have the same cause"
         return Remedy("xfail", reason, objection if operator_is_wrong else "")

@@ -60,7 +60,8 @@ def by_running(rules: Sequence[Rule], request: Request, out: Path) -> tuple[list
     named: dict[Rule, list[str]] = {rule: [] for rule in rules}
     for name in sorted(plan.names):
         for each in plan.policy.for_suite(name).rules:
-            named[rules[each.value]].append(name)
+            if each.action == "flaky":  # the kernel check has a rule of its own
+                named[rules[each.value]].append(name)
     chosen = set(plan.wanted)
     here = {rule: [name for name in named[rule] if name in chosen] for rule in rules if _is_for(rule, plan.facts)}
     here = {rule: names for rule, names in here.items() if names and (rule.tests or rule.action in HIDING)}

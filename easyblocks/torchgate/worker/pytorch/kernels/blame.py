@@ -195,7 +195,7 @@ class Case:
         work = functools.partial(ways.run, self.call, self._formula)
         try:
             parts = calls.record(work, lambda kernel, _: kernel != self.call.kernel, most=math.inf)
-        except calls.TooLarge:
+        except (calls.TooLarge, calls.Refused):
             return True
         return any(Case(part, self._machine).check() for part in parts)
 

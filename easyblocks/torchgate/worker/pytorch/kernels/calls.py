@@ -30,6 +30,7 @@ class Call(NamedTuple):
     formula: str = ""  # a second function that gives the same results
     slack: float = 0.0  # by how much a result may differ beyond rounding, as by a step of a quantised type
     compared: slice = slice(None)  # which of its results
+    was_refused: bool = False  # whether it raised an error when it was recorded
 
     def __str__(self) -> str:
         words = [*map(repr, self.args), *(f"{name}={value!r}" for name, value in self.kwargs.items())]
@@ -57,6 +58,11 @@ class TooLarge(Exception):
     pass
 
 
+class Refused(Exception):
+    def __init__(self, call: Call) -> None:
+        self.call = call._replace(was_refused=True)
+
+
 def record(work: Callable[[], object], is_wanted: Callable[[str, str], bool], most: float = MOST_CALLS) -> list[Call]:
     """The calls that can be checked, and are wanted by their kernel and function. Raises if the work is too large."""
     calls, count = [], itertools.count()
@@ -69,8 +75,13 @@ def record(work: Callable[[], object], is_wanted: Callable[[str, str], bool], mo
             with contextlib.suppress(Unsupported):
                 calls.append(_call(known, args, kwargs))
 
-    with Watcher(see):
-        work()
+    try:
+        with Watcher(see):
+            work()
+    except RuntimeError as error:
+        if calls:
+            raise Refused(calls[-1]) from error
+        raise
     return calls
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from .blame import Case, Finding
 from .calls import Call
 from .operators import Attempts, Operator
 from .samples import Random, Sample
-from .ways import Ways
+from .ways import SCALAR, USUAL, Way, Ways
 
 MOST_IDLE = 3  # samples in a row with nothing to check, after which a backward test ends
 FRESH_DRAWS = 3  # of which one must show a fault again
@@ -52,27 +51,21 @@ class Checker:
         self.machine, self._seed = machine, seed
         self._faulty: dict[Check, Outcome] = {}
 
-    def run(self, check: Check) -> Outcome:
-        """Without the faults that a kernel's own test has too."""
-        compared, findings = self._confirmed(check)
-        return Outcome(compared, [each for each in findings if not self._belongs_elsewhere(each, check)])
-
-    def _belongs_elsewhere(self, finding: Finding, check: Check) -> bool:
-        """To the test of the kernel itself, or to that of the dtype in which it computes."""
+    def owner(self, finding: Finding, check: Check) -> tuple[Check, Finding]:
+        """The test of the kernel itself, or of the dtype in which it computes, if that has the fault too."""
         kernel, result = finding.call.kernel, finding.actual[finding.difference.result]
         may_be_promoted = finding.dtype not in INEXACT and result and result.dtype != "bool"
         dtypes = [result.dtype, finding.dtype] if result and may_be_promoted else [finding.dtype]
         owners = [(operators.load().get(kernel), False), (check.operator, check.backward)]
         for dtype, (operator, backward) in itertools.product(dtypes, owners):
-            if not operator or dtype not in operator.dtypes(check.device, backward):
-                continue
-            if (own := Check(operator, backward, check.device, dtype)) == check:
-                return False
-            if any((each.call.kernel, each.dtype) == (kernel, dtype) for each in self._confirmed(own).findings):
-                return True
-        return False
+            if operator and dtype in operator.dtypes(check.device, backward):
+                own = Check(operator, backward, check.device, dtype)
+                for each in self.run(own).findings:
+                    if (each.call.kernel, each.dtype) == (kernel, dtype):
+                        return own, each
+        return check, finding
 
-    def _confirmed(self, check: Check) -> Outcome:
+    def run(self, check: Check) -> Outcome:
         """A fault counts if it shows on other values too."""
         if check in self._faulty:
             return self._faulty[check]
@@ -89,7 +82,10 @@ class Checker:
         return Outcome(compared, confirmed)
 
     def _look(self, check: Check, draw: int, only: set[str] | None = None) -> Outcome:
-        cases = [Case(call, self.machine) for call in self.calls(check, draw) if not only or call.kernel in only]
+        wanted = [call for call in self.calls(check, draw) if not only or call.kernel in only]
+        if check.device == "cpu":
+            self._check_refusals([call for call in wanted if call.was_refused])
+        cases = [Case(call, self.machine) for call in wanted if not call.was_refused]
         Case.prepare(cases, self.machine, check.device)
         findings: dict[str, Finding] = {}
         for case in cases:
@@ -98,6 +94,15 @@ class Checker:
             if finding := case.check() if check.device == "cpu" else _on_each_gpu(case):
                 findings[case.call.kernel] = finding
         return Outcome(sum(case.was_compared for case in cases), list(findings.values()))
+
+    def _check_refusals(self, refused: list[Call]) -> None:
+        """Most are for inputs that do not fit the operator, and then the scalar copy refuses them too."""
+        scalar = Way(SCALAR)
+        for call, answers in zip(refused, self.machine.compute([(call, [scalar]) for call in refused])):
+            if not isinstance(answers[scalar], str):
+                (again,) = self.machine.compute([(call, [USUAL])])
+                if isinstance(again[USUAL], str):
+                    raise AssertionError(f"{call} works only on the scalar path. Otherwise it raises {again[USUAL]}")
 
     def calls(self, check: Check, draw: int) -> Iterator[Call]:
         operator, seen = check.operator, set[str]()
@@ -130,15 +135,23 @@ def _on_each_gpu(case: Case) -> Finding | None:
 
 
 def _first_accepted(attempts: Attempts, check: Check, random: Random, is_wanted: Wanted) -> list[Call]:
-    """A GPU gets only what the CPU has accepted, since a wrong index would spoil it for the rest of the process."""
+    """Its calls, after those at which the earlier attempts were refused.
+
+    A GPU gets only what the CPU has accepted, since a wrong index would spoil it for the rest of the process.
+    """
+    refused = []
     for sample in attempts:
-        with contextlib.suppress(Exception):
+        try:
             if check.device != "cpu":
                 widest = "float64" if check.dtype in INEXACT else "int64"
                 _forward(Sample(sample.function, *arrays.converted(sample[1:], check.dtype, widest)), "cpu")()
             work = _backward(sample, check.device, random) if check.backward else _forward(sample, check.device)
-            return calls.record(work, is_wanted)
-    return []
+            return [*refused, *calls.record(work, is_wanted)]
+        except calls.Refused as refusal:
+            refused.append(refusal.call)
+        except Exception:
+            continue
+    return refused
 
 
 def _forward(sample: Sample, device: str) -> Work:

@@ -30,7 +30,7 @@ def script(finding: Finding, fault: Fault, machine: Ways) -> str:
     head = [fault.line, *_build(), "It exits with 1 while the fault is there."]
     body = [*_setting(finding.wrong), *_computation(finding), *_comparison(finding)]
     imports = ["import torch", "import torch.nn.functional as F"][: 2 if "F." in finding.call.function else 1]
-    modules = [name for name in ("base64", "cmath", "os", "sys") if any(f"{name}." in line for line in body)]
+    modules = [name for name in ("base64", "sys") if any(f"{name}." in line for line in body)]
     level = [f'os.environ["ATEN_CPU_CAPABILITY"] = "{finding.wrong.process}"'] if finding.wrong.process else []
     modules = sorted({*modules, "os"}) if level else modules
     return "\n".join([*(f"# {line}" for line in head), f"import {', '.join(modules)}", *level, *imports, "", *body, ""])
@@ -159,5 +159,5 @@ def _comparison(finding: Finding) -> Iterator[str]:
     allowed = float(np.broadcast_to(finding.difference.allowed, actual.shape)[places[0]])
     yield f"is_right = abs(actual[0] - expected[0]) <= {allowed:.2g}"
     if not np.isfinite(expected[places[0]]):
-        yield "is_right = is_right or not (cmath.isfinite(actual[0]) or cmath.isfinite(expected[0]))"
+        yield "is_right = is_right or str(actual[0]) == str(expected[0])"
     yield "sys.exit(0 if is_right else 1)"

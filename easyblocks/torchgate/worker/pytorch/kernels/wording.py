@@ -10,6 +10,7 @@ import torch
 from ...kernel_faults import Fault, Kernel, kernel_name
 from . import arrays, exceptions, formulas, ways
 from .blame import Finding
+from .differences import LARGEST
 from .ways import HERE, REFERENCE, SCALAR, Way
 
 SHOWN = 3  # elements
@@ -60,10 +61,10 @@ def _size(finding: Finding) -> str:
 
 
 def worst_elements(finding: Finding) -> list[int]:
-    """Those that should be finite come first."""
+    """Those that are far from an overflow come first."""
     difference, expected = finding.difference, finding.pair[1]
     excess = np.where(difference.wrong, np.minimum(difference.errors / (difference.allowed + 1e-300), 1e300), 0)
-    order = np.lexsort((-excess, ~np.isfinite(expected), ~difference.wrong))
+    order = np.lexsort((-excess, ~(np.abs(expected * 1.0) < min(LARGEST.values())), ~difference.wrong))
     return [int(at) for at in order[:SHOWN] if difference.wrong[at]]
 
 
