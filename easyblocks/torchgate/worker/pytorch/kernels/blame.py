@@ -31,6 +31,7 @@ WITNESSES = {
 # A dtype must hold the product of two inputs.
 LARGEST_INPUT = {"float32": 1e15, "complex64": 1e15, "int32": 40_000, "int16": 180}
 SERIAL = 2048  # elements of a vector, up to which no kernel takes threads
+MOST_FOR_FORMULAS = 9_000  # elements; on larger inputs they are slow, and are asked only to settle a difference
 WIDEST = ("float64", "complex128", "int64", "bool")
 _MAY_USE_ONEDNN = re.compile(r"conv|mm|mv|dot|gelu|linear|attention|relu")
 
@@ -105,7 +106,8 @@ class Case:
         for witness in self._witnesses[:1]:
             yield PLAIN, witness
         is_recipe = self.call.function.startswith("lambda")
-        if self.call.formula and (self._dtype in WIDEST or is_recipe):
+        is_small = all(array.values.size <= MOST_FOR_FORMULAS for array in self.call.arrays)
+        if is_recipe or (self.call.formula and is_small and self._dtype in WIDEST):
             yield PLAIN, self._formula
         if self._machine.reference:
             yield USUAL, Way(REFERENCE)

@@ -17,7 +17,6 @@ from . import arrays, exceptions, formulas
 from .arrays import INEXACT, Array, Symbol, Unsupported
 
 MOST_ELEMENTS = 600_000  # in one argument or result
-MOST_FOR_FORMULAS = 9_000  # which are slow
 MOST_CALLS = 200  # of one operator
 _SELECTS = re.compile(r"mask|ind(ex|ices)|condition|offset|target|pivots|sorter|lengths|repeats")
 
@@ -116,6 +115,4 @@ def _call(operator: _Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> C
     plain = (Array, Symbol, str, bool, int, float, complex, type(None))
     if not all(isinstance(leaf, plain) for leaf in arrays.leaves([held, named])):
         raise Unsupported
-    is_small = all(array.values.size <= MOST_FOR_FORMULAS for array in arrays.arrays_in(held))
-    formula = operator.formula if is_small else ""
-    return Call(operator.kernel, operator.function, held, named, formula, compared=operator.compared)
+    return Call(operator.kernel, operator.function, held, named, operator.formula, compared=operator.compared)

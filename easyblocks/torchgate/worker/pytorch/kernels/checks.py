@@ -139,7 +139,7 @@ def _first_accepted(attempts: Attempts, check: Check, random: Random, is_wanted:
 
     A GPU gets only what the CPU has accepted, since a wrong index would spoil it for the rest of the process.
     """
-    refused = []
+    refused: list[Call] = []
     for sample in attempts:
         try:
             if check.device != "cpu":
