@@ -222,6 +222,9 @@ def test_every_catalogue_rule_has_a_range_and_a_source():
     assert len(rules) > 100
     assert all(each.sources and each.when.unknowns(Facts(pytorch="1.10")) is None for each in rules)
     endless = [each.suites for each in rules if each.when.unknowns(Facts(pytorch="2.10")) is not None]
+    mended = [each for each in rules if each.suites == ("torchgate/kernels",)]
+    assert all(each.when.unknowns(Facts(pytorch="2.14.1")) is None for each in mended)
+    endless = [suites for suites in endless if suites != ("torchgate/kernels",)]
     assert endless == [("test_ci_sanity_check_fail",), ("test_hub",)]  # which fail and download by design
 
 

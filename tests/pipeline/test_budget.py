@@ -49,7 +49,7 @@ def of_operator(run, op):
 def test_a_sample_has_every_operator_before_any_twice_and_follows_from_its_seed(operators):
     first, again, other = (operators.run("--budget=100", f"--seed={seed}") for seed in (0, 0, 1))
     assert first.code == 0 and first.tally() == {"passed": 15}
-    assert {test.split("_")[3] for test in first.tests() if test.endswith("float32")} == {f"op{n}" for n in range(10)}
+    assert sorted(len(of_operator(first, f"op{n}")) for n in range(10)) == [1] * 5 + [2] * 5
     assert list(first.tests()) == list(again.tests()) and set(first.tests()) != set(other.tests())
     assert first.json["total"] == 15
     assert first.json["sample"].items() >= {"tests": 15, "of": 80, "budget": 100, "seed": 0}.items()
@@ -100,7 +100,7 @@ def test_a_failure_pulls_in_its_operator_and_a_flaky_test_does_not(operators):
 
 def test_what_failed_at_the_site_or_in_the_baseline_is_in_the_sample(operators):
     whole = operators.run("--test=*op7_cpu_uint8", "--test=*op1_cpu_float32", BAD="op7")
-    assert "uint8" not in " ".join(operators.run("--budget=100").tests())
+    assert "op7_cpu_uint8" not in " ".join(operators.run("--budget=100").tests())
     assert "op7_cpu_uint8" in " ".join(operators.run("--budget=100", "--baseline", whole.out).tests())
     operators.run("--budget=100", BAD="op4")
     assert of_operator(operators.run("--budget=100", "--seed=5"), "op4") == ["passed"] * 8

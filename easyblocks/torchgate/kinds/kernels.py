@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,6 +25,7 @@ from torchgate.worker.protocol import Table
 
 SOURCE = BOOT.parent / "pytorch" / "kernels"
 TIMINGS = Path(__file__).with_name("pytorch-timings.json")
+CPU_TIMEOUT = 60  # seconds for a test, which takes three at most
 MEMORY = 3 << 29  # of a worker with its helpers
 # The C library would give each freed array back to the kernel, which takes a fifth of the time.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 27), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
@@ -71,10 +73,15 @@ def suite(project: Project, timings: Timings, after: float = 0) -> Suite:
     )
 
 
-def variables(settings: Settings) -> Rule:
-    """As a rule, so that a resume sees a change and rerun repeats them."""
+def own_rules(settings: Settings) -> list[Rule]:
+    """Its settings travel in a rule, so that a resume sees a change and rerun repeats them."""
+    rule = functools.partial(Rule, Layer.CATALOGUE, "the kernel check", (KERNELS,))
     values = {SEED_VARIABLE: str(settings.seed), REFERENCE_VARIABLE: settings.reference or ""}
-    return Rule(Layer.CATALOGUE, "the kernel check", (KERNELS,), "env", "It takes these settings", value=values)
+    hangs = "A kernel that writes out of bounds can hang its process"
+    return [
+        rule("env", "It takes these settings", value=values),
+        rule("timeout", hangs, (f"{CLASS}.test_*_cpu_*",), value=min(CPU_TIMEOUT, settings.test_timeout)),
+    ]
 
 
 def is_named(tests: Sequence[str]) -> bool:

@@ -140,7 +140,7 @@ def _timings_file(request: Request, facts: host.Facts, folder: Path) -> Path:
 def _policy(request: Request, settings: Settings, facts: host.Facts, found: Suites, names: list[str]) -> Policy:
     kind, held = KINDS[request.kind], request.configuration.rules_for(facts)
     labelled = {suite["name"]: suite.get("labels", {}) for suite in found.suites}
-    rules = [kernels.variables(settings)] if KERNELS in names else []
+    rules = kernels.own_rules(settings) if KERNELS in names else []
     rules += [each for rule in filter(kind.takes, held) for each in by_name(rule, labelled)]
     rules = rules if found.excludes_by_prefix else list(map(excludes.exact, rules))
     return Policy(rules, names, kind.disabled(kind.folder(request.source), found))

@@ -46,6 +46,7 @@ def exit_codes(tree, script, fault):
     return [(done.returncode, b"Traceback" in done.stderr) for done in runs]
 
 
+@pytest.mark.parametrize("version", ["newest"])  # test_tree.py runs it on the other, under eb
 def test_a_sound_wheel_is_accepted(check):
     run = check()
     assert (run.code, run.notes, [suite["name"] for suite in run.json["suites"]]) == (0, [], ["torchgate/kernels"])

@@ -14,7 +14,7 @@ EASYCONFIG = """
 sources = ['{archive}']
 dependencies += [('cuda/12', EXTERNAL_MODULE)]
 runtest = 'cd test && %(python)s run_test.py --continue-through-error --verbose %(excluded_tests)s'
-testopts = '--include test_complex test_type_info test_futures'
+testopts = '--include test_complex test_type_info test_futures torchgate/kernels'
 excluded_tests = {{'': ['test_futures']}}
 expect_features = ['cudnn', 'nccl', 'magma', 'lapack', 'sm_80']
 shipped_skip_patches = True
@@ -51,6 +51,8 @@ def test_eb_tests_the_wheel_with_the_source_archive(release, site):
     results = json.loads(path.read_text())
     statuses = {suite["name"]: suite["status"] for suite in results["suites"]}
     assert [statuses[name] for name in ("test_complex", "test_type_info", "test_futures")] == ["ran", "ran", "excluded"]
-    assert statuses["torchgate/kernels"] == "excluded"  # by --include
+    events = map(json.loads, path.with_name("journal.jsonl").read_text().splitlines())
+    starts = [(each["span"][0], each["suite"][0]) for each in events if each["record"] == "ProcessEnded"]
+    assert min(starts)[1] == "torchgate/kernels"
     assert (results["verdict"], results["failed"], results["facts"]["toolkit"]) == ("accepted", 0, "12.4")
-    assert results["total"] > 15
+    assert results["total"] > 6000
