@@ -105,9 +105,8 @@ class Case:
             yield Way(onednn=False), PLAIN
         for witness in self._witnesses[:1]:
             yield PLAIN, witness
-        is_recipe = self.call.function.startswith("lambda")
         is_small = all(array.values.size <= MOST_FOR_FORMULAS for array in self.call.arrays)
-        if is_recipe or (self.call.formula and is_small and self._dtype in WIDEST):
+        if self.call.is_recipe or (self.call.formula and is_small and self._dtype in WIDEST):
             yield PLAIN, self._formula
         if self._machine.reference:
             yield USUAL, Way(REFERENCE)

@@ -33,8 +33,12 @@ class Call(NamedTuple):
 
     def __str__(self) -> str:
         words = [*map(repr, self.args), *(f"{name}={value!r}" for name, value in self.kwargs.items())]
-        function = f"({self.function})" if self.function.startswith("lambda") else self.function
+        function = f"({self.function})" if self.is_recipe else self.function
         return f"{function}({', '.join(words)})"
+
+    @property
+    def is_recipe(self) -> bool:
+        return self.function.startswith("lambda")
 
     @property
     def arrays(self) -> list[Array]:

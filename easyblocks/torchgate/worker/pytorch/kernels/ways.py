@@ -196,11 +196,18 @@ def _set_up_thread(threads: int) -> None:
     np.seterr(all="ignore")
 
 
+def _state_of_generator() -> bytes:
+    return bytes(torch.default_generator.get_state().numpy().tobytes())
+
+
 def _answer(call: Call, way: Way) -> Answer:
+    generator = _state_of_generator()
     try:
         results = arrays.results(run(call, way))
     except Exception as error:
         return f"{type(error).__name__}: {error}"
+    if _state_of_generator() != generator and not call.is_recipe:
+        return "it is random"  # old releases do not tag every such operator
     if any(result and result.values.size > MOST_ELEMENTS for result in results):
         return "its result is too large"
     return results[call.compared]
