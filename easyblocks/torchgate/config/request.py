@@ -12,8 +12,9 @@ from torchgate.config.host import Facts
 from torchgate.config.rules.files import Configuration
 from torchgate.config.rules.model import Override, Rule
 from torchgate.config.settings import Settings
-from torchgate.model.results import PYTORCH_KINDS
 from torchgate.util.secrets import Secrets, find
+
+PYTORCH_KINDS = ("pytorch", "kernels")  # with a source tree, and without
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,9 @@ from torchgate.worker.protocol import Table
 
 SOURCE = BOOT.parent / "pytorch" / "kernels"
 TIMINGS = Path(__file__).with_name("pytorch-timings.json")
-CPU_TIMEOUT = 60  # seconds for a test, which takes three at most
+CPU_TIMEOUT = 60  # seconds for a test, which takes a few at most
 MEMORY = 3 << 29  # of a worker with its helpers
-# The C library would give each freed array back to the kernel, which takes a fifth of the time.
+# Or else the C library gives each large array back to the system, and has to get the memory again for the next.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 27), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
 # The first would hide vector levels from the check. With the others, oneDNN waits for ever for threads that it lacks.
 HIDDEN = ("ATEN_CPU_CAPABILITY", "OMP_DYNAMIC", "OMP_THREAD_LIMIT")

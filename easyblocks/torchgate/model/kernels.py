@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchgate.model.failures import diagnose
 from torchgate.model.results import Results, SuiteResult
-from torchgate.worker.kernel_faults import KERNELS, Fault, Kernel
+from torchgate.worker.kernel_faults import Fault, Kernel
 
 # Besides its own dtype, a kernel may call another in these.
 _WORKS_IN = {"float16": "float32", "bfloat16": "float32", "complex64": "float32", "complex128": "float64"}
@@ -13,7 +13,7 @@ _WORKS_IN = {"float16": "float32", "bfloat16": "float32", "complex64": "float32"
 class Faults:
     def __init__(self, results: Results) -> None:
         self._all: dict[Kernel, Fault] = {}
-        check = results.suites.get((KERNELS, None))
+        check = results.kernel_check
         for test, result in check.tests.items() if check else ():
             is_certain = result.outcome.counts or result.evidence.confirms
             for fault in diagnose(test, result).faults if is_certain else ():

@@ -11,10 +11,11 @@ from enum import Enum
 from operator import attrgetter
 from typing import Any, NamedTuple, Optional, TypedDict
 
+from torchgate.worker.kernel_faults import KERNELS
+
 EXIT, LISTING = "<exit>", "<listing>"
 FIRST_VERSION, SECOND_VERSION = "0.1.0", "0.2.0"  # the releases that did not record theirs
 ARGUMENTS = "the arguments of the tests"  # a key of Fingerprint.environment
-PYTORCH_KINDS = ("pytorch", "kernels")  # with a source tree, and without
 Key = tuple[str, Optional[str]]  # a suite's name and variant
 
 
@@ -353,6 +354,10 @@ class Results:
     @property
     def is_going(self) -> bool:
         return self.state in (State.GOING, State.WAS_GOING)
+
+    @property
+    def kernel_check(self) -> SuiteResult | None:
+        return self.suites.get((KERNELS, None))
 
     def end(self, stop_reason: str = "") -> None:
         self.state = State.STOPPED if stop_reason else State.ENDED

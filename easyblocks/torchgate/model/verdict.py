@@ -102,7 +102,7 @@ def _judge(results: Results) -> Verdict:
 
 def _faulty_kernels(results: Results) -> Iterator[str]:
     """Tests that have yet to run are left to the reason for an unfinished run."""
-    if not (check := results.suites.get((KERNELS, None))):
+    if not (check := results.kernel_check):
         return
     failed = {test: result for test, result in check.failures().items() if result.attempts}
     if len(failed) <= (check.max_failed or 0):

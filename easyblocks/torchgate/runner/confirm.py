@@ -77,7 +77,7 @@ class Confirmation:
     async def _trace(self, tests: Sequence[str]) -> None:
         """Learn which kernels they call, if the kernel check has failed or still may."""
         journal, key = self.suite.context.journal, self.suite.record.key
-        check = journal.results.suites.get((KERNELS, None))
+        check = journal.results.kernel_check
         if not tests or not check or (check.done and not check.failed):
             return
         spawner = Spawner(self.suite, is_plain=True)
