@@ -7,7 +7,7 @@ import docutils.core
 import docutils.nodes
 import pytest
 from torchgate import cli
-from torchgate.tools import smoke
+from torchgate.pipeline import smoke
 
 from tests.support.eb import EASYCONFIG, passed
 from tests.support.harness import ROOT, torchgate

@@ -11,7 +11,17 @@ def bundle(site, **specs):
     site.easyconfig()
     specs = {"sources": ["pytorch.tar.gz"], "start_dir": "pytorch", "runtest": RUNTEST, **specs}
     specs |= {"shipped_skip_patches": False, "sanity_pip_check": False, "test_retries": 0, "max_failed_tests": 0}
-    specs["skip_smoke_checks"] = ["libraries", "versions", "linalg", "a*", "compile", "torch*"]
+    specs["skip_smoke_checks"] = [
+        "libraries",
+        "versions",
+        "linalg",
+        "a*",
+        "compile",
+        "t*",
+        "blas",
+        "floats",
+        "extension",
+    ]
     python = site.python_module().splitlines()[0]
     text = f"{python}\ndependencies += [('blas/1', EXTERNAL_MODULE)]\ncomponents = [('PyTorch', '2.6.0', {specs})]\n"
     return site.other("stack", "Bundle", text)

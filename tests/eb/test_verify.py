@@ -93,6 +93,16 @@ def test_a_regression_and_a_lost_test_reject_and_can_be_debugged(installed, tmp_
     assert with_module(installed, "rerun", run.out, "test_driver", NEW_DRIVER="1").returncode == 1
 
 
+def test_verify_repeats_the_smoke_checks_that_the_installation_had(installed, tmp_path):
+    assert {check["detail"] for check in verify(installed, tmp_path / "a").json["smoke"]} == {"switched off"}
+    run = verify(installed, tmp_path / "b", "--skip", "blas,threads,floats,l*,a*,extension,numpy,speed")
+    assert (run.code, run.json["reasons"]) == (1, ["1 failed smoke check: conv2d:cpu"])
+    assert "failed smoke check" not in verify(installed, tmp_path / "c", "--suite", "test_a", "--skip", "blas").stdout
+    done = torchgate("compare", installed.kept, run.out)
+    assert done.returncode == 1 and "smoke check conv2d:cpu: did not run there -> failed" in done.stdout
+    installed.calls()
+
+
 def test_rerun_takes_the_kept_tests_once_the_build_folder_is_gone(installed):
     assert f"torchgate rerun {installed.kept} test_a::T.test_known" in (installed.kept / "summary.txt").read_text()
     installed.calls()

@@ -3,12 +3,14 @@
 import subprocess
 
 import pytest
+from torchgate.pipeline.smoke import CHECKS
 
 from tests.support.harness import smoke
 
 CPU_CHECKS = [
     *["import", "libraries", "versions", "conv2d:cpu", "linalg:cpu", "autograd:cpu", "compile:cpu", "all-reduce:cpu"],
     *["shipped", "numpy", "torchvision", "torchaudio", "jax:before-torch", "jax:after-torch"],
+    *["blas", "threads", "floats", "extension:setuptools", "speed:cpu", "speed:threads"],
 ]
 # C functions for LD_PRELOAD
 WRONG_BLAS = "void dgemm_() {}"
@@ -87,7 +89,22 @@ def test_an_older_library_from_elsewhere_is_named(installation):
 def test_a_blas_that_computes_nothing_is_caught(installation):
     installation.library(installation.folder / "libblas.so", WRONG_BLAS)
     installation.env["LD_PRELOAD"] = str(installation.folder / "libblas.so")
-    assert "float64 gave" in installation.check("conv2d:cpu", "linalg:cpu")
+    assert "mm for float64 is wrong" in installation.check("conv2d:cpu", "linalg:cpu")
+
+
+def test_an_installation_that_nothing_can_be_built_against_gets_a_warning(installation):
+    (installation.packages / "torch/include/torch/extension.h").unlink()
+    assert "torch/extension.h" in installation.check("extension:setuptools", state="warning")
+    (installation.packages / "torch/share/cmake/Torch/TorchConfig.cmake").unlink()
+    assert "lacks Torch/TorchConfig.cmake" in installation.check("extension:cmake", state="warning")
+
+
+def test_a_cmake_project_builds_against_a_build_for_the_cpu(release):
+    build = release("2.1.2")
+    _, found = smoke(
+        build.python, "--skip", f"{','.join(set(CHECKS) - {'extension'})},extension:setuptools", env=build.env
+    )
+    assert found["extension:cmake"] == ("passed", "a CMake project builds and runs")
 
 
 def test_wrong_gradients_sums_and_compiled_code_are_caught(installation):

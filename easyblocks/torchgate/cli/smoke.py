@@ -1,11 +1,15 @@
-"""Check that an installed PyTorch works."""
+"""Check that an installed PyTorch works, and how fast it is."""
 
+import asyncio
 import os
 import sys
 from argparse import ArgumentParser, Namespace
 
 from torchgate.cli import common
-from torchgate.tools import smoke
+from torchgate.config.host import Facts
+from torchgate.formats.reports import text
+from torchgate.model.smoke import failed
+from torchgate.pipeline import baseline, smoke
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,6 +18,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> int:
-    findings = smoke.run(common.find_python(options.python), os.environ, common.configuration(options))
-    sys.stdout.writelines(smoke.render(findings))
-    return common.REJECTED if smoke.failures(findings) else common.ACCEPTED
+    python, configuration = common.find_python(options.python), common.configuration(options)
+    known = Facts(software="PyTorch")
+    path = configuration.settings_for(known).baseline
+    earlier = baseline.read(path) if path else None
+    checks = asyncio.run(smoke.check(python, os.environ, configuration, known, earlier))
+    sys.stdout.writelines(text.smoke_checks(checks))
+    return common.REJECTED if failed(checks) else common.ACCEPTED

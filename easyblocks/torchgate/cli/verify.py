@@ -18,6 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--rules", action="append", default=[], type=Path, metavar="FILE", help="more rules")
     parser.add_argument("--out", type=Path, metavar="DIR", help="a new folder for results (default: a temporary one)")
     run.add_options(parser)
+    common.add_settings(parser, "verify")
 
 
 def main(options: Namespace) -> int:
@@ -29,4 +30,6 @@ def main(options: Namespace) -> int:
         request = kept_tests.request(archive, tree, python, os.environ, today)
         options.out = options.out or Path(tempfile.mkdtemp(prefix="torchgate-verify-"))
         print(f"torchgate: testing with {archive}; results and logs are in {options.out}", file=sys.stderr)
-        return run.start(replace(request, suites=options.suite), options)
+        if options.suite or options.test:
+            request = replace(request, suites=options.suite, with_smoke_checks=False)
+        return run.start(request, options)

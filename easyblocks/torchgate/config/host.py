@@ -48,6 +48,11 @@ class Facts:
     kernel: str | None = None
     libc: str | None = None
     gpu_driver: str | None = None
+    blas: str | None = None  # with its version and kernel
+    openmp: str | None = None
+    vector_level: str | None = None
+    compiler: str | None = None
+    compiler_flags: list[str] | None = None
     # What is being installed
     software: str | None = None
     toolchain: str | None = None  # as foss/2024a

@@ -34,6 +34,7 @@ class Request:
     temporary: Sequence[Path] = ()  # folders on this node that the tests need, and that have other names next time
     promises: Mapping[str, str] | None = None  # features that an easyconfig asks for, and what in it does
     known: Facts = Facts()  # the facts that are known before the tested Python is probed
+    with_smoke_checks: bool = False  # after the tests, on this node
 
     @property
     def software(self) -> str | None:
@@ -45,8 +46,12 @@ class Request:
         return find(self.environ, given, [self.command or ""], self.args)
 
     @property
+    def early_facts(self) -> Facts:
+        return replace(self.known, software=self.software)
+
+    @property
     def early_settings(self) -> Settings:
-        return self.configuration.settings_for(replace(self.known, software=self.software))
+        return self.configuration.settings_for(self.early_facts)
 
     def to_json(self) -> str:
         """Without the environment."""

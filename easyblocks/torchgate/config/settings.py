@@ -188,7 +188,12 @@ class Settings:
         limit="max_wrong",
     )
     baseline: str | None = _setting(
-        path, None, "RESULTS", "results of an earlier, good run", commands=["run", "report"], parameter="test_baseline"
+        path,
+        None,
+        "RESULTS",
+        "results of an earlier, good run",
+        commands=["run", "report", "smoke"],
+        parameter="test_baseline",
     )
     max_lost: int | None = _setting(
         count,
@@ -261,8 +266,8 @@ class Settings:
         program,
         None,
         "PYTHON",
-        "try the failures on this Python's PyTorch too",
-        commands=["run"],
+        "another PyTorch's Python, to try the failures on and to compare kernels and speed with",
+        commands=["run", "smoke"],
         parameter="test_reference",
         needs_runner=True,
     )
@@ -278,7 +283,7 @@ class Settings:
         "CHECK",
         "names or globs of smoke checks to leave out",
         option="--skip",
-        commands=["smoke"],
+        commands=["smoke", "verify"],
         repeatable=True,
         parameter="skip_smoke_checks",
         pytorch_only=True,
@@ -289,7 +294,7 @@ class Settings:
         "NAME",
         "packages that must work beside torch, each as jax or jax=MODULE",
         option="--neighbour",
-        commands=["smoke"],
+        commands=["smoke", "verify"],
         repeatable=True,
         parameter="smoke_neighbours",
         pytorch_only=True,

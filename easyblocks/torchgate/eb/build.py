@@ -17,8 +17,8 @@ from torchgate.config.settings import Settings
 from torchgate.eb import source, stock
 from torchgate.eb.gated import Gated
 from torchgate.eb.output import errors_for_easybuild
+from torchgate.pipeline import smoke
 from torchgate.store import cache
-from torchgate.tools import smoke
 from torchgate.tools.upgrade import fit
 
 STEPS = ("extract", "patch", "configure", "build", "test", "install")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from typing import Any
 
@@ -10,7 +11,9 @@ from easybuild.tools.config import build_option
 from easybuild.tools.environment import restore_env
 
 from torchgate.eb.step import TestStep
-from torchgate.tools import smoke
+from torchgate.formats.reports.wording import printable
+from torchgate.model.smoke import failed
+from torchgate.pipeline import smoke
 
 
 def check(block: Any, tests: TestStep) -> None:
@@ -22,13 +25,14 @@ def check(block: Any, tests: TestStep) -> None:
     if block.python_cmd is None:
         block.prepare_python()
     modules = [module for module in smoke.neighbours(tests.settings).values() if module]
-    findings = smoke.run(block.python_cmd, _with_modules(block, modules), tests.configuration, tests.recipe.facts)
-    tests.say("smoke checks\n" + "".join(smoke.render(findings)))
-    for failure in smoke.failures(findings):
+    environ, baseline = _with_modules(block, modules), tests.baseline_for_speed()
+    checks = asyncio.run(smoke.check(block.python_cmd, environ, tests.configuration, tests.recipe.facts, baseline))
+    for check in failed(tests.add_smoke_checks(checks)):
+        failure = printable(f"smoke check {check['name']}: {check['detail']}")
         if build_option("ignore_test_failure"):
-            tests.warn(f"ignoring the failed smoke check {failure}")
+            tests.warn(f"ignoring the failed {failure}")
         else:
-            block.sanity_check_fail_msgs.append(f"smoke check {failure}")
+            block.sanity_check_fail_msgs.append(failure)
 
 
 def check_component(block: Any, tests: TestStep) -> None:

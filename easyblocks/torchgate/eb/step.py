@@ -26,7 +26,8 @@ from torchgate.config.rules import excludes, files
 from torchgate.config.rules.model import Layer, Override
 from torchgate.eb import failed_logs, output, parameters, runtest, stock, testreport
 from torchgate.formats.reports import text
-from torchgate.model.results import Results
+from torchgate.model.events import SmokeChecked
+from torchgate.model.results import Results, SmokeCheck
 from torchgate.model.verdict import judge
 from torchgate.pipeline import baseline, gate
 from torchgate.pipeline.run import Interrupted
@@ -48,6 +49,8 @@ class TestStep:
             raise UsageError(f"EasyBuild {easyblocks.VERSION} is too old; upgrade to {OLDEST_EASYBUILD} or newer")
         self._block, self._kind, self.parent = block, kind, parent
         self.folder: Path | None = None
+        self._kept: Path | None = None  # its copy in the installation
+        self._has_results = False
         self.read()
 
     def read(self) -> None:
@@ -179,6 +182,7 @@ class TestStep:
 
     def _report(self, results: Results) -> list[str]:
         """The end of a failed build's log is published with its test report, so it gets no more than that report."""
+        self._has_results = True
         public = testreport.public(results, self._slurm_details())
         summary = list(text.render(public))
         self.say(f"summary of {self._block.name}'s tests\n" + "".join(summary))
@@ -192,12 +196,36 @@ class TestStep:
         addresses = [option.rpartition("=")[2] for option in self.settings.slurm_options if "@" in option]
         return list(filter(None, [self.settings.slurm_account, *addresses]))
 
+    def baseline_for_speed(self) -> Results | None:
+        """Under --sanity-check-only it is the installation's own run, unless another is set."""
+        if self.settings.baseline:
+            return baseline.read(self.settings.baseline)
+        with contextlib.suppress(UsageError, OSError):
+            return None if self.folder else folder.load(self._place_in(self._block.installdir))
+        return None
+
+    def add_smoke_checks(self, checks: list[SmokeCheck]) -> list[SmokeCheck]:
+        """Put them into the log, the test report, and the results of this run. Returns them as they were published."""
+        results = Results(smoke=checks)
+        for path in filter(None, (self.folder, self._kept) if self._has_results else ()):
+            try:
+                results = folder.amend(path, SmokeChecked(checks))
+            except (UsageError, OSError) as error:
+                self.warn(f"the smoke checks could not be added to the results in {path}: {error}")
+        public = testreport.public(results, self._slurm_details())
+        self.say("smoke checks\n" + "".join(text.smoke_checks(public.smoke)))
+        testreport.add(self.parent.full_mod_name, self._block.name, public)
+        return public.smoke
+
+    def _place_in(self, root: str) -> Path:
+        """Where EasyBuild moves its log."""
+        is_whole = self._block.name == self.parent.name and not hasattr(self._block, "master")
+        name = "torchgate" if is_whole else f"torchgate-{self._block.name}"
+        return Path(root, config.log_path(ec=self.parent.cfg), name)
+
     def keep(self, root: str, with_tests: bool = False) -> None:
-        """Where EasyBuild is about to move its log."""
         if self.folder and self.folder.exists():
-            is_whole = self._block.name == self.parent.name and not hasattr(self._block, "master")
-            name = "torchgate" if is_whole else f"torchgate-{self._block.name}"
-            kept = Path(root, config.log_path(ec=self.parent.cfg), name)
+            kept = self._kept = self._place_in(root)
             shutil.rmtree(kept, ignore_errors=True)
             folder.copy(self.folder, kept)
             self.say(f"results and logs are kept in {kept}")

@@ -73,6 +73,10 @@ def _summaries(modules: list[str]) -> str:
         if module in modules
     }
     return "\n".join(
-        f"#### Tests of {markdown.code(title)}\n\n{''.join(markdown.render(results, ROOM // len(tested)))}"
+        f"#### Tests of {markdown.code(title)}\n\n{_summary(results, ROOM // len(tested))}"
         for title, results in tested.items()
     )
+
+
+def _summary(results: Results, room: int) -> str:
+    return "".join(markdown.render(results, room)) if results.origin.version else markdown.smoke_checks(results)

@@ -19,6 +19,7 @@ HIDDEN_PREFIXES = ("SLURM", "SRUN_", "SBATCH_", "PMI_", "PMIX_", PREFIX)
 HIDDEN = ("CI", "IN_CI", "PYTEST_CURRENT_TEST")
 # With these, each worker would bind its threads to the same first cores of the job.
 BINDINGS = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY", "KMP_HW_SUBSET", "KMP_PLACE_THREADS")
+THREAD_LIMITS = ("OMP_DYNAMIC", "OMP_THREAD_LIMIT")  # with these, oneDNN waits for ever for threads that it lacks
 SHARED_CACHES = (
     *("TRITON_CACHE_DIR", "TRITON_DUMP_DIR", "TRITON_OVERRIDE_DIR", "TORCH_HOME", "TORCH_EXTENSIONS_DIR"),
     *("PYTORCH_KERNEL_CACHE_PATH", "CUDA_CACHE_PATH", "XDG_CONFIG_HOME", "XDG_DATA_HOME"),

@@ -26,6 +26,7 @@ from torchgate.model.results import (
     Results,
     Sample,
     Selection,
+    SmokeCheck,
     Span,
     State,
     Status,
@@ -69,6 +70,7 @@ class Began(Event):
         results.gpu_error = self.gpu_error
         results.state = State.KILLED
         results.baseline = None
+        results.smoke = []
         results.notes = []
 
 
@@ -130,6 +132,14 @@ class ComparedWithBaseline(Event):
 
     def apply(self, results: Results) -> None:
         results.baseline = self.baseline
+
+
+@dataclass
+class SmokeChecked(Event):
+    checks: list[SmokeCheck]
+
+    def apply(self, results: Results) -> None:
+        results.smoke = self.checks
 
 
 @dataclass

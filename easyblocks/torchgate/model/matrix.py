@@ -11,9 +11,10 @@ from torchgate.model.results import EXIT, LISTING, Outcome, Result, Results, Sta
 # In the order in which they are offered as the reason for a difference.
 FACTS = (
     *("pytorch", "accelerator", "cpu_arch", "gpu_arch", "gpu_model", "gpus", "features", "toolkit", "cpu_vendor"),
-    *("cpu_microarch", "python", "cpu_features", "packages", "gpu_driver", "os", "libc", "kernel"),
+    *("vector_level", "blas", "cpu_microarch", "compiler", "python", "cpu_features", "packages", "compiler_flags"),
+    *("openmp", "gpu_driver", "os", "libc", "kernel"),
 )
-SETS = ("features", "cpu_features", "packages")  # each of their members is a trait
+SETS = ("features", "cpu_features", "packages", "compiler_flags")  # each of their members is a trait
 ABSENT, UNNAMED = (
     Result(Outcome.NOT_RUN),
     Result(Outcome.NOT_RUN, message="It may be among those that are only counted."),

@@ -239,6 +239,13 @@ class Sample(TypedDict, total=False):
     cut_off: dict[str, float]  # the tests and listings that its end stopped, with their seconds
 
 
+class SmokeCheck(TypedDict):
+    name: str  # a check, and what it is on: conv2d:gpu0
+    state: str  # one of the four in model/smoke.py
+    detail: str
+    speeds: dict[str, float]
+
+
 class GpuCount(NamedTuple):
     """Of the GPU variants of device-generic tests."""
 
@@ -337,6 +344,7 @@ class Results:
     missing: list[str] = field(default_factory=list)  # features that the build should have
     baseline: Baseline | None = None
     sample: Sample | None = None
+    smoke: list[SmokeCheck] = field(default_factory=list)  # of the installed module
     reference: str = ""  # the version of the PyTorch on which failures were tried too
     reference_has_other_libraries: bool = False  # whether its NumPy or SciPy is another release
     inexact: list[str] = field(default_factory=list)  # why counts that were read from other output are lower bounds

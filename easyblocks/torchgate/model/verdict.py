@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from torchgate.model import failures, wrong
+from torchgate.model import failures, smoke, wrong
 from torchgate.model.kernels import Faults
 from torchgate.model.operators import is_gpu_variant
 from torchgate.model.results import (
@@ -70,6 +70,8 @@ def _judge(results: Results) -> Verdict:
     uncounted = f"{plural(len(broken), 'broken suite')} {HIDES_FAILURES}: {some(broken)}"
 
     reasons = [*_cannot_start(results), *_faulty_kernels(results), *_too_wrong(results)]
+    if checks := [check["name"] for check in smoke.failed(results.smoke)]:
+        reasons.append(f"{plural(len(checks), 'failed smoke check')}: {some(checks)}")
     if results.interrupted and not results.is_going:
         reasons.append(INTERRUPTED + results.interrupted)
     if failed > results.limits.max_failed_tests:

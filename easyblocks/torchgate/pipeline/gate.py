@@ -12,7 +12,7 @@ from torchgate.config.rules.names import Names
 from torchgate.kinds.registry import KINDS
 from torchgate.model import events
 from torchgate.model.results import Results
-from torchgate.pipeline import baseline, watch
+from torchgate.pipeline import baseline, smoke, watch
 from torchgate.pipeline import plan as planning
 from torchgate.pipeline.command import AsWritten
 from torchgate.pipeline.local import Local
@@ -22,6 +22,7 @@ from torchgate.runner.tasks import Tasks
 from torchgate.runner.workers import Workers
 from torchgate.store import fingerprint
 from torchgate.store.folder import Mode
+from torchgate.store.pulse import Pulse
 
 BACKENDS = {"local": Local, "slurm": Slurm}
 
@@ -74,6 +75,10 @@ async def _work(run: Run) -> None:
     if settings.baseline and journal.results.suites:
         old = old if old and settings.baseline == early.baseline else baseline.read(settings.baseline)
         journal.add(events.ComparedWithBaseline(baseline.compare(old, journal.results, settings.baseline)))
+    if request.with_smoke_checks:
+        run.show(Pulse(doing="running the smoke checks"))
+        checks = await smoke.check(request.python, request.environ, request.configuration, request.early_facts, old)
+        journal.add(events.SmokeChecked(checks))
     listed = Names(test for suite in journal.results.suites.values() for test in suite.tests if any(request.tests))
     for glob in filter(None, request.tests):
         if not listed.select(glob) and not journal.results.sample:

@@ -21,7 +21,10 @@ from torchgate.util.errors import UsageError
 from torchgate.util.secrets import Secrets, has_mark, restore
 
 # The settings that belong to the build, rather than to the machine or the occasion.
-SETTINGS = (*settings.LIMITS, "profile", "expect", "test_timeout", "suite_timeout", "retries", "fork")
+SETTINGS = (
+    *settings.LIMITS,
+    *("profile", "expect", "test_timeout", "suite_timeout", "retries", "fork", "skip_smoke", "neighbours"),
+)
 CHOOSE_TESTS = re.compile(r"SANDCASTLE|TEST_CONFIG|PYTORCH_TEST\w*|PYTEST_ADDOPTS|PYTHONHASHSEED")
 MODULE_PATHS = ("PATH", "PYTHONPATH", "EBPYTHONPREFIXES")
 READ_BY_LIBRARIES = re.compile(

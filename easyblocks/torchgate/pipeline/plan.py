@@ -26,7 +26,7 @@ from torchgate.runner.workers import Workers
 from torchgate.store import fingerprint, timings
 from torchgate.util.errors import UsageError, unknown
 from torchgate.worker.kernel_faults import KERNELS
-from torchgate.worker.protocol import Command, Suites, Table
+from torchgate.worker.protocol import Command, Devices, Suites, Table
 
 VERSION = "torchgate's version"  # a key of the surroundings
 
@@ -120,9 +120,9 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
 
 async def _facts(request: Request, probe: Probe, build: Table, command: Command) -> host.Facts:
     """Raises if the build is not for these tests, lacks a feature or cannot use its GPUs."""
-    KINDS[request.kind].check(Path(command.cwd), facts_from(build, []))
+    KINDS[request.kind].check(Path(command.cwd), facts_from(build, Devices([])))
     devices = await probe.devices(build["accelerator"])
-    real = replace(facts_from(build, devices.gpus), software=request.software, toolchain=request.known.toolchain)
+    real = replace(facts_from(build, devices), software=request.software, toolchain=request.known.toolchain)
     facts = replace(real, **request.assumed)
     expect = request.configuration.settings_for(facts).expect
     missing = promises.missing(request.promises or {}, expect, real, command.env)

@@ -36,7 +36,7 @@ class Probe:
         if not isinstance(answer, Devices):
             return Devices([], f"the driver did not answer within {host.DRIVER_PATIENCE} s")
         unusable = not answer.gpus and host.gpu_is_visible(accelerator, self._command.env)
-        return Devices(answer.gpus, (answer.error or "it finds none") if unusable else "")
+        return Devices(answer.gpus, (answer.error or "it finds none") if unusable else "", answer.facts)
 
     async def suites(self, command: Command) -> Suites:
         self._process.send(command)
@@ -53,9 +53,8 @@ class Probe:
         raise UsageError(f"{failure}: no answer within {IMPORT_PATIENCE} s")
 
 
-def facts_from(build: Table, gpus: list[Table]) -> host.Facts:
+def facts_from(build: Table, devices: Devices) -> host.Facts:
     packages = {canonicalize_name(name): version for name, version in build["packages"].items() if name}
-    present = {f"gpu_{key}": sorted({gpu[key] for gpu in gpus}) for key in ("arch", "model")}
-    return host.Facts(
-        **{**build, **host.cpu_facts(), **host.system_facts(), **present, "packages": packages, "gpus": len(gpus)}
-    )
+    present = {f"gpu_{key}": sorted({gpu[key] for gpu in devices.gpus}) for key in ("arch", "model")}
+    machine = {**host.cpu_facts(), **host.system_facts(), **present, "gpus": len(devices.gpus)}
+    return host.Facts(**{**build, **devices.facts, **machine, "packages": packages})

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from torchgate.formats.reports import json_report, text
 from torchgate.model import kernels, unfinished
+from torchgate.model.events import Event
 from torchgate.model.parts import joined
 from torchgate.model.results import Results, State
 from torchgate.store import journal, pulse
@@ -76,6 +77,15 @@ def save(out: Path, results: Results, names: Iterable[str] = (RESULTS, SUMMARY))
         with draft.open("w", encoding="utf-8") as file:
             file.writelines((json_report if name == RESULTS else text).render(results))
         draft.replace(out / name)
+
+
+def amend(out: Path, event: Event) -> Results:
+    """Add to the results of a run that has ended."""
+    with journal.Journal(out) as opened:
+        opened.load()
+        opened.add(event)
+    save(out, results := load(out))
+    return results
 
 
 def tidy_reproducers(out: Path, results: Results) -> None:

@@ -106,4 +106,5 @@ def request(archive: Path, tree: Path, python: str, environ: Mapping[str, str], 
     made = invocation.request(
         replace(then, python=python, inherited=inherited), results.origin.kind, tree, environ, today
     )
-    return replace(made, kept_tests=str(archive))
+    # Before 0.3.0, an installation did not record which smoke checks it had switched off.
+    return replace(made, kept_tests=str(archive), with_smoke_checks="skip_smoke" in then.settings)

@@ -122,6 +122,7 @@ class Build(Message):
 class Devices(Message):
     gpus: list[Table]
     error: str = ""
+    facts: Table = field(default_factory=dict)  # those that torch tells only with its driver started
 
 
 @dataclass
@@ -225,6 +226,7 @@ class Handled(Message):
 class Check(Message):
     name: str
     gpus: list[int]
+    cores: int  # in the job's affinity mask
 
 
 @dataclass

@@ -11,7 +11,9 @@ from typing import Callable
 
 from torchgate.formats.importers import own
 from torchgate.formats.reports import compare, text, wording
-from torchgate.model.results import Results, Sample, State
+from torchgate.model import smoke
+from torchgate.model.results import Results, Sample, SmokeCheck, State
+from torchgate.model.verdict import judge
 from torchgate.util.errors import UsageError
 
 _EB_LINE = re.compile(r"== (?:[0-9-]+ \S+ \S+ INFO )?torchgate: (?:summary of |results and logs are (kept )?in (.*))")
@@ -19,6 +21,8 @@ _COUNT_LINE = re.compile(r"torchgate: (\w+): (?:at least )?([0-9]+) failed tests
 _GPU_LINE = re.compile(r"GPU variants, counted apart: .* limit ([0-9]+)$")
 _WORDS = {word: outcome.value for outcome, words in wording.NOUNS.items() for word in words}
 _COUNTS = re.compile(rf"([0-9]+) (?:test )?({'|'.join(_WORDS)}|passed|skipped|xfailed|flaky)\b")
+_SMOKE_TITLE = re.compile(r"== (?:[0-9-]+ \S+ \S+ INFO )?torchgate: smoke checks$")
+_SMOKE_LINE = re.compile(r"(passed|FAILED|WARNING|skipped) +(\S+) *(.*)")
 ONLY_SUMMARY = "Only the summary is at hand. It names some of the failures, and counts the other tests."
 
 
@@ -27,13 +31,17 @@ class Summaries:
         self.announced = 0  # runs in a log of EasyBuild's
         self._folders: list[Path] = []
         self._found: list[list[str]] = []
+        self._smoke: list[str] = []
 
     def watch(self, lines: Iterable[str]) -> Iterator[str]:
         """Passes on all but the summaries, whose messages may look like the output of tests."""
-        taking = False
+        taking = in_smoke = False
         for number, line in enumerate(lines):
             said = _EB_LINE.match(line)
-            if said and said[2]:
+            in_smoke = bool(_SMOKE_TITLE.match(line) or (in_smoke and _SMOKE_LINE.match(line)))
+            if in_smoke:
+                self._smoke.append(line)
+            elif said and said[2]:
                 self.announced += not said[1]
                 self._folders.append(Path(said[2]))
             elif said or (not number and re.match("ACCEPTED$|REJECTED: |UNFINISHED: ", line)):
@@ -54,6 +62,7 @@ class Summaries:
             return None
         lines = max(reversed(whole), key=lambda lines: not lines[-1].startswith("torchgate: accepted"))
         results = _kept([*sorted(log.parent.glob("*torchgate*")), *self._folders], lines, load) or _parse(lines)
+        results.smoke = _smoke_checks(self._smoke) or results.smoke  # which come after the summary
         if len(whole) > 1:
             results.notes.append(f"The log has {len(whole)} runs of tests, and this is one of them.")
         return results
@@ -64,7 +73,8 @@ def _kept(folders: list[Path], lines: list[str], load: Callable[[Path], Results]
     for path in folders:
         with contextlib.suppress(UsageError, OSError):
             results = load(path)
-            if list(text.render(results, brief=True))[-1].rstrip() == lines[-1]:
+            counts = wording.against_limit(results, judge(results))
+            if lines[-1].endswith(f": {counts}"):
                 return results
     return None
 
@@ -100,9 +110,14 @@ def _document(lines: list[str]) -> own.Document:
         "total": int(head[3]),
         "max_failed_tests": int(head[4]),
         "sample": _sample(sections["Sample:"]),
+        "smoke": _smoke_checks(sections[f"{text.SMOKE}:"]),
         "inexact": sections["Why the count is not exact:"],
         "suites": [*suites, {**own.empty_suite(compare.OTHERS), "unnamed": +rest}],
     }
+
+
+def _smoke_checks(lines: list[str]) -> list[SmokeCheck]:
+    return [smoke.outcome(found[2], found[1].lower(), found[3]) for found in map(_SMOKE_LINE.match, lines) if found]
 
 
 def _sample(lines: list[str]) -> Sample | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from torchgate.formats.reports import differences, text, wording
-from torchgate.model import causes
+from torchgate.model import causes, smoke
 from torchgate.model.results import EXIT, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import judge
 
@@ -22,6 +22,7 @@ NEW, BROKEN, FIXED, PERSISTENT, SKIPPED, VANISHED, BEGAN, UNNAMED, UNCHOSEN = KI
     "Failures that a log does not name",
     "Left out by a budget",
 )
+_SMOKE_CHANGES = {smoke.FAILED: NEW, smoke.SKIPPED: SKIPPED}
 OTHERS = "<others>"  # the suite of all the tests that a summary only counts
 MOST_NAMED = 20  # of one suite's tests that began or ceased to run; a failure always is
 Changes = dict[str, list[tuple[int, str]]]  # for each kind, lines and the number of tests in each
@@ -32,6 +33,12 @@ def changes(old: Results, new: Results) -> Changes:
     for key in sorted(old.suites.keys() | new.suites.keys(), key=str):
         for kind, count, line in _suite_changes(_suite(old, key), _suite(new, key)):
             found[kind].append((count, line))
+    before = {check["name"]: check["state"] for check in old.smoke}
+    for check in new.smoke:
+        then, now = before.get(check["name"], "did not run there"), check["state"]
+        if smoke.FAILED in (then, now):
+            kind = PERSISTENT if then == now else _SMOKE_CHANGES.get(now, FIXED)
+            found[kind].append((1, f"smoke check {check['name']}: {then} -> {now}: {check['detail']}"))
     return dict(found)
 
 

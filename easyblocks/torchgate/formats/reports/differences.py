@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from torchgate.model.matrix import FACTS, Trait
+from torchgate.model.matrix import FACTS, SETS, Trait
 from torchgate.model.results import Fingerprint, Limits, Results
 from torchgate.model.verdict import some
 from torchgate.worker.contents import PACKAGE
+from torchgate.worker.speeds import OPERATIONS
 
-MACHINE, BUILD, PACKAGES, RULES, SELECTION = TOPICS = ("Machine", "Build", "Packages", "Rules", "Selection")
-OF_BUILD = ("pytorch", "python", "accelerator", "toolkit", "features")
+TOPICS = ("Machine", "Build", "Speed", "Packages", "Rules", "Selection")
+MACHINE, BUILD, SPEED, PACKAGES, RULES, SELECTION = TOPICS
+OF_BUILD = ("pytorch", "python", "accelerator", "toolkit", "features", "blas", "openmp", "compiler", "compiler_flags")
 UNKNOWN = "not recorded"
+NOISE = 1.3  # times, in a speed
 
 
 class Difference(NamedTuple):
@@ -56,11 +59,12 @@ def _values(runs: Sequence[Results]) -> Iterator[tuple[str, str, list[Any]]]:
     """None stands for what a run does not record."""
     for fact in (fact for fact in FACTS if fact != "packages"):
         values = [run.origin.facts.get(fact) for run in runs]
-        as_sets = [None if value is None else set(value) for value in values] if "features" in fact else values
+        as_sets = [None if value is None else set(value) for value in values] if fact in SETS else values
         yield BUILD if fact in OF_BUILD else MACHINE, fact, as_sets
     # Digests can be compared only if one release has made them.
     prints = [run.fingerprint if run.origin.version == runs[0].origin.version else Fingerprint() for run in runs]
     yield BUILD, "the digest of torch's files", [each.build[:12] or None for each in prints]
+    yield from _speeds(runs)
     yield from _members(PACKAGES, [run.origin.facts.get("packages") for run in runs], "absent")
     yield from _members(
         RULES, [None if run.origin.rules is None else dict.fromkeys(run.origin.rules, "yes") for run in runs], "no"
@@ -78,6 +82,17 @@ def _values(runs: Sequence[Results]) -> Iterator[tuple[str, str, list[Any]]]:
     yield _digests(SELECTION, "test files", [set(run.fingerprint.files.items()) for run in runs])
     others = [{item for item in each.environment.items() if not item[0].startswith(PACKAGE)} for each in prints]
     yield _digests(MACHINE, "variables and the like", others)
+
+
+def _speeds(runs: Sequence[Results]) -> Iterator[tuple[str, str, list[Any]]]:
+    """Only those that differ by more than noise."""
+    tables = [
+        {(name, check["name"]): rate for check in run.smoke for name, rate in check["speeds"].items()} for run in runs
+    ]
+    for key in dict.fromkeys(key for table in tables for key in table):
+        rates = [table[key] for table in tables if key in table]
+        if key[0] in OPERATIONS and max(rates) > NOISE * min(rates):
+            yield SPEED, " in ".join(key), [table.get(key) for table in tables]
 
 
 def _digests(topic: str, what: str, sets: list[set[tuple[str, str]]]) -> tuple[str, str, list[Any]]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from torchgate.formats.reports import commands, wording
-from torchgate.model import causes, untested
+from torchgate.model import causes, smoke, untested
 from torchgate.model.results import LISTING, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import judge, plural, regressions, short
 
@@ -66,6 +66,7 @@ def render(results: Results) -> Iterator[str]:
         causes=list(enumerate(groups)),
         regressions=regressed,
         not_tested=not_tested,
+        smoke=smoke.noteworthy(results.smoke),
         lists=lists,
         bars=_timeline(results),
         failing={suite.label for suite in suites if suite.failed or suite.status is Status.BROKEN},

@@ -34,7 +34,7 @@ def render(results: Results) -> Iterator[str]:
         "gpu_variants": verdict.gpu and verdict.gpu._asdict(),
         **limits.reported(),
         **some_fields(origin, "rules", "started", "facts", "folder"),
-        **some_fields(results, "notes", "inexact", "seconds", "reference", "missing", "baseline"),
+        **some_fields(results, "notes", "inexact", "seconds", "reference", "missing", "baseline", "smoke"),
         **({"sample": results.sample} if results.sample else {}),
         "selection": results.selection.reported(),
         "not_tested": [each._asdict() for each in untested.reasons(results, most=20)],

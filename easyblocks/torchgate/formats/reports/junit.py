@@ -29,7 +29,7 @@ def render(results: Results) -> Iterator[str]:
             "reasons": reasons,
             **results.limits.reported(),
             **some_fields(results.origin, "version", "kind", "sandcastle", "facts", "folder"),
-            **some_fields(results, "inexact", "missing", "baseline", "sample", "unlisted", "waiting"),
+            **some_fields(results, "inexact", "missing", "baseline", "sample", "unlisted", "waiting", "smoke"),
             "selection": results.selection.reported(),
         }
     }

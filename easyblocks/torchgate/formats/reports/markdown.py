@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from torchgate.formats.reports import commands, wording
-from torchgate.model import causes
+from torchgate.model import causes, smoke
 from torchgate.model.failures import Kind
 from torchgate.model.results import Outcome, Results, Status, SuiteResult
 from torchgate.model.verdict import judge, plural, regressions
@@ -14,6 +14,7 @@ from torchgate.model.verdict import judge, plural, regressions
 ROOM = 60_000  # bytes; a comment on GitHub has 65,536
 LONGEST_CELL, LONGEST_REASON = 400, 200
 Row = tuple[int, list[str]]  # how many tests or suites it stands for, and its cells
+Table = tuple[list[str], str, list[Row]]  # its titles, the noun for what its rows count, and those
 
 
 def render(results: Results, room: int = ROOM) -> Iterator[str]:
@@ -25,6 +26,18 @@ def render(results: Results, room: int = ROOM) -> Iterator[str]:
         if len(text.encode()) <= room:
             break
     yield text + _tests(results, groups, room - len(text.encode()))
+
+
+def smoke_checks(results: Results) -> str:
+    """For an installation whose tests did not run."""
+    head = f"**Smoke checks: {smoke.word(results.smoke)}.** {wording.smoke_counts(results.smoke)}"
+    return _joined([head, *_table(*_smoke(results), most=20)])
+
+
+def _smoke(results: Results) -> Table:
+    checks = smoke.noteworthy(results.smoke)
+    rows = [(1, [code(each["name"]), code(each["state"]), code(each["detail"])]) for each in checks]
+    return ["Smoke check", "Outcome", "Details"], "check", rows
 
 
 def _joined(lines: Iterable[str]) -> str:
@@ -45,13 +58,15 @@ def _head(results: Results) -> Iterator[str]:
     yield from (f"- {verdict.word.capitalize()}: {code(reason)}" for reason in verdict.reasons[:5])
     yield f"- {wording.against_limit(results, verdict)}"
     yield from (f"- {code(line)}" for line in wording.comparisons(results, verdict))
+    if results.smoke:
+        yield f"- Smoke checks: {wording.smoke_counts(results.smoke)}"
     if machine := wording.machine(results):
         yield f"- Machine: {code(machine)}"
     for command in commands.for_all(results, results.suites.values())[:1]:
         yield f"- To repeat a failure: {code(command)}"
 
 
-def _tables(results: Results, groups: list[causes.Group]) -> list[tuple[list[str], str, list[Row]]]:
+def _tables(results: Results, groups: list[causes.Group]) -> list[Table]:
     suites = sorted(results.suites.values(), key=lambda suite: (-suite.failed, suite.label))
     remarks = [(1, [code(text)]) for text in (*results.inexact, *judge(results).warnings)]
     broken = [(1, [code(s.label), code(wording.why_broken(s))]) for s in suites if s.status is Status.BROKEN]
@@ -63,6 +78,7 @@ def _tables(results: Results, groups: list[causes.Group]) -> list[tuple[list[str
     return [
         (["Faulty kernel", "Tests", "Reproducer", "Consequences"], "failed test", kernels),
         (["Wrong result", "Tests", "At worst", "Example", "Evidence"], "failed test", wrong),
+        _smoke(results),
         (["Warning"], "warning", remarks),
         (["No longer run"], "group", [(1, [code(text)]) for text in wording.losses(results)]),
         (["Regression"], "regression", [(1, [code(text)]) for text in regressions(results)]),

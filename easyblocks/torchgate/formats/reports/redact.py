@@ -41,6 +41,7 @@ def without(results: Results, secrets: Secrets) -> Results:
         origin=replace(results.origin, facts=fact(results.origin.facts), folder=hide(results.origin.folder)),
         selection=replace(selection, filter=hide(selection.filter), tests=fact(selection.tests)),
         baseline=fact(results.baseline),
+        smoke=[{**check, "detail": hide(check["detail"])} for check in results.smoke],
         missing=fact(results.missing),
         gpu_error=hide(results.gpu_error),
         notes=list(map(hide, results.notes)),

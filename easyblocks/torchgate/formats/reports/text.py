@@ -5,18 +5,25 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from torchgate.formats.reports import commands, wording
-from torchgate.model import causes
+from torchgate.model import causes, smoke
 from torchgate.model.failures import Kind, diagnose
-from torchgate.model.results import LISTING, Key, Outcome, Results, Status, SuiteResult
+from torchgate.model.results import LISTING, Key, Outcome, Results, SmokeCheck, Status, SuiteResult
 from torchgate.model.verdict import judge, plural, regressions, short
 
 MOST_LINES, BRIEF_LINES, MOST_CAUSES = 100, 20, 10  # in each list; the JSON report has the rest
 LONGEST_REASON = 240
+SMOKE = "Smoke checks of the installed module"
 Explained = Collection[tuple[Key, str]]  # the tests that are folded beneath a faulty kernel
 
 
 def render(results: Results, brief: bool = False) -> Iterator[str]:
     return (wording.printable(line) + "\n" for line in _lines(results, brief))
+
+
+def smoke_checks(checks: Sequence[SmokeCheck]) -> Iterator[str]:
+    """All of them, by themselves."""
+    yield from (wording.printable(wording.smoke_line(check)) + "\n" for check in checks)
+    yield f"torchgate: smoke checks {smoke.word(checks)}: {wording.smoke_counts(checks)}\n"
 
 
 def _lines(results: Results, brief: bool) -> Iterator[str]:
@@ -34,6 +41,8 @@ def _lines(results: Results, brief: bool) -> Iterator[str]:
     if verdict.warnings and any(cause.kind is Kind.WRONG for cause in groups):
         yield ""
     yield from (f"WARNING: {warning}" for warning in verdict.warnings[:most])
+    checks = list(map(wording.smoke_line, smoke.noteworthy(results.smoke)))
+    yield from section(SMOKE, [wording.smoke_counts(results.smoke), *checks] if results.smoke else [], MOST_LINES)
     yield from section("Sample", wording.coverage(results), most)
     yield from section("Tests of the baseline that no longer ran", wording.losses(results), min(most, BRIEF_LINES))
     yield from section("Regressions, which pass in the baseline or on the reference", regressions(results), most)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
-from torchgate.model import causes, untested, wrong
+from torchgate.model import causes, smoke, untested, wrong
 from torchgate.model.failures import Kind
-from torchgate.model.results import REPORTED, Outcome, Results, SuiteResult, Verdict
+from torchgate.model.results import REPORTED, Outcome, Results, SmokeCheck, SuiteResult, Verdict
 from torchgate.model.verdict import plural, short, some
 from torchgate.worker.kernel_faults import KERNELS
 
@@ -140,6 +141,15 @@ def against_baseline(results: Results) -> str:
     return f"Tests of the baseline, {baseline['source']}, that no longer ran: {lost} of {baseline['ran']}"
 
 
+def smoke_line(check: SmokeCheck) -> str:
+    state = check["state"].upper() if check["state"] in (smoke.FAILED, smoke.WARNING) else check["state"]
+    return f"{state:8}{check['name']:24} {check['detail']}".rstrip()
+
+
+def smoke_counts(checks: Sequence[SmokeCheck]) -> str:
+    return ", ".join(f"{sum(each['state'] == state for each in checks)} {state}" for state in smoke.STATES)
+
+
 def _at_least(results: Results) -> str:
     return "at least " if results.inexact else ""
 
@@ -166,6 +176,8 @@ def machine(results: Results) -> str:
         facts.get("python") and f"Python {facts['python']}",
         facts.get("accelerator") and f"built for {facts['accelerator']} {facts.get('toolkit') or ''}".strip(),
         facts.get("cpu_arch") and f"{facts['cpu_arch']} ({facts.get('cpu_microarch')})",
+        facts.get("vector_level") and f"kernels for {facts['vector_level']}",
+        facts.get("blas") and f"BLAS: {facts['blas']}",
         "no GPU" if gpus == 0 else gpus,
     ]
     return ", ".join(filter(None, parts))

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..probe import of_python
 from ..protocol import Devices, Table
+from . import configuration
 
 # Where torch tells of each. The GPU's driver is needed for none.
 FEATURES = {
@@ -73,13 +74,9 @@ def _has(torch: Any, feature: str) -> bool | None:
 
 
 def _uses_level(torch: Any, level: str) -> bool | None:
-    if hasattr(torch._C, "_get_cpu_capability"):
-        used = torch._C._get_cpu_capability()
-    elif _toolkit(torch):
+    if _toolkit(torch) and not hasattr(torch._C, "_get_cpu_capability"):
         return None  # before 2.1 only the text of the configuration tells, for which a GPU build starts the driver
-    else:
-        used = torch.__config__.show().split("CPU capability usage:")[1].splitlines()[0]
-    return level in used.lower().replace("avx512", "avx2 avx512")
+    return level in configuration.vector_level().lower().replace("avx512", "avx2 avx512")
 
 
 def _has_magma(torch: Any) -> bool:
@@ -122,12 +119,13 @@ def devices(compute: bool = False) -> Devices:
     import torch
 
     try:
-        if not _toolkit(torch):
-            return Devices([])
-        torch.cuda.init()
-        return Devices([_gpu(torch, index, compute) for index in range(torch.cuda.device_count())])
+        gpus = []
+        if _toolkit(torch):
+            torch.cuda.init()
+            gpus = [_gpu(torch, index, compute) for index in range(torch.cuda.device_count())]
+        return Devices(gpus, "", configuration.facts())
     except Exception as error:
-        return Devices([], f"{type(error).__name__}: {error}")
+        return Devices([], f"{type(error).__name__}: {error}", configuration.facts())
 
 
 def _gpu(torch: Any, index: int, compute: bool) -> Table:

@@ -36,9 +36,9 @@ class Recipe(NamedTuple):
         return Call(self.name, self.function, args, {}, self.formula, self.slack)
 
 
-def _factorisations() -> Iterator[Recipe]:
+def factorisations(sizes: Sequence[int] = (5, 35)) -> Iterator[Recipe]:
     """Their vectors are not unique, but they must give the matrix back."""
-    for size in (5, 35):
+    for size in sizes:
         square, wide, tall = regular(size), (size, size + 4), (3 * size, size)
         for name, matrices, expression in (
             ("eigh", [definite(size)], "(lambda w, v: v * w @ v.mH)(*torch.linalg.eigh(a))"),
@@ -177,5 +177,5 @@ def _training() -> Iterator[Recipe]:
     yield Recipe("lstm", function, formula, [(2, 9, 19), (1, 9, 19), *weights], FLOATS[:2])
 
 
-GROUPS = (_factorisations, _choices, _sparse, _quantised_operators, _quantised_layers, _quantising, _random, _training)
+GROUPS = (factorisations, _choices, _sparse, _quantised_operators, _quantised_layers, _quantising, _random, _training)
 RECIPES = [recipe for group in GROUPS for recipe in group()]

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from ...kernel_faults import Fault
+from .. import configuration
 from . import arrays, ways, wording
 from .arrays import INEXACT, Array, Symbol
 from .blame import Case, Finding
@@ -58,10 +59,9 @@ def _cut(call: Call, part: slice) -> Call:
 
 
 def _build() -> Iterator[str]:
-    configuration, cpu = torch.__config__.show(), Path("/proc/cpuinfo").read_text(errors="replace")
-    compilers = re.findall(r"^ *- ((?:GCC|clang|MSVC|Intel\(R\) C|CUDA Runtime|HIP Runtime).*)", configuration, re.M)
-    yield f"PyTorch {torch.__version__}, built with {', '.join(compilers) or 'an unknown compiler'}"
-    yield "Flags: " + "".join(re.findall(r"CXX_FLAGS=(.*?), [A-Z_]+=", configuration)[:1]).strip()
+    cpu = Path("/proc/cpuinfo").read_text(errors="replace")
+    yield f"PyTorch {torch.__version__}, built with {configuration.compiler() or 'an unknown compiler'}"
+    yield f"Flags: {' '.join(configuration.compiler_flags())}"
     yield "CPU: " + [*re.findall(r"^model name\s*: (.*)", cpu, re.M), platform.machine()][0]
 
 

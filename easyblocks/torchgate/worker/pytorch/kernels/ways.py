@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import os
-import re
 import subprocess
 import sys
 import warnings
@@ -19,6 +18,7 @@ import numpy as np
 import torch
 
 from ...contents import without_this_torch
+from ..configuration import vector_level
 from . import arrays, formulas
 from .arrays import Array
 from .calls import MOST_ELEMENTS, Call
@@ -137,12 +137,6 @@ def serve(fd: int) -> None:
         while True:
             connection.send(computer.answers(connection.recv()))
     os._exit(0)
-
-
-def vector_level() -> str:
-    if hasattr(torch._C, "_get_cpu_capability"):
-        return str(torch._C._get_cpu_capability()).replace("NO AVX", "DEFAULT")
-    return str(re.findall(r"CPU capability usage: (.*)", torch.__config__.show())[0]).replace("NO AVX", "DEFAULT")
 
 
 def prepared(call: Call, way: Way) -> Call:

@@ -21,7 +21,7 @@ def fault(finding: Finding, level: str) -> Fault:
     kernel = Kernel(finding.call.kernel, finding.wrong.device.partition(":")[0], finding.dtype)
     where, evidence = _contrast(finding, level)
     call = ways.prepared(finding.call, finding.wrong)
-    return Fault(kernel, where, _size(finding), evidence, str(call), _values(finding), _callees(finding))
+    return Fault(kernel, where, size(finding), evidence, str(call), values(finding), _callees(finding))
 
 
 def _contrast(finding: Finding, level: str) -> tuple[str, str]:
@@ -52,7 +52,7 @@ def _level(way: Way, usual: str) -> str:
     return "scalar code" if name == SCALAR.upper() else name
 
 
-def _size(finding: Finding) -> str:
+def size(finding: Finding) -> str:
     actual, expected = finding.pair
     if actual.size != expected.size:
         return "wrong in its number of elements"
@@ -68,7 +68,7 @@ def worst_elements(finding: Finding) -> list[int]:
     return [int(at) for at in order[:SHOWN] if difference.wrong[at]]
 
 
-def _values(finding: Finding) -> str:
+def values(finding: Finding) -> str:
     actual, expected = finding.pair
     if actual.size != expected.size:
         return f"expected {expected.size} elements, got {actual.size}"

@@ -8,14 +8,13 @@ import os
 from typing import Any, Callable
 
 from .. import facts
-from . import Skip, expect, numerics, versions
+from . import Doubt, Skip, expect, floats, numerics, threads, versions
 
 
 def numpy() -> str:
     """A torch that was built without NumPy, or for another generation of it, imports with at most a warning."""
-    import torch
-
-    array = (module := _beside_torch("numpy")).array([1.0, 2.0])
+    torch, module = _with_torch("numpy")
+    array = module.array([1.0, 2.0])
     try:
         back = (torch.from_numpy(array) * 2).numpy().tolist()
     except (RuntimeError, TypeError) as error:
@@ -25,9 +24,7 @@ def numpy() -> str:
 
 
 def torchvision() -> str:
-    import torch
-
-    vision = _beside_torch("torchvision")
+    torch, vision = _with_torch("torchvision")
     boxes = torch.tensor([[0.0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 30]])
     kept = vision.ops.nms(boxes, torch.tensor([0.9, 0.8, 0.7]), 0.5).tolist()
     expect(kept == [0, 2], f"torchvision's nms kept the boxes {kept}, not [0, 2]")
@@ -35,19 +32,20 @@ def torchvision() -> str:
 
 
 def torchaudio() -> str:
-    import torch
-
-    audio = _beside_torch("torchaudio")
+    torch, audio = _with_torch("torchaudio")
     filtered = audio.functional.lfilter(torch.tensor([0.5, 0, 0]), torch.tensor([1, -0.5]), torch.tensor([1.0, 0]))
     expect(filtered.tolist() == [0.5, 0.25, 0.125], f"torchaudio's lfilter gave {filtered.tolist()}")
     library = getattr(getattr(audio, "lib", None), "_torchaudio", torch.ops._torchaudio)
     return _agrees(audio, library.cuda_version() if hasattr(library, "cuda_version") else None)
 
 
-def _beside_torch(name: str) -> Any:
+def _with_torch(name: str) -> tuple[Any, Any]:
     if not importlib.util.find_spec(name):
         raise Skip("it is not installed")
-    return importlib.import_module(name)
+    import torch
+
+    with floats.unchanged_by(f"the import of {name}"):
+        return torch, importlib.import_module(name)
 
 
 def _agrees(package: Any, number: int | None) -> str:
@@ -68,11 +66,16 @@ def neighbour(name: str, first: bool) -> str:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX leaves no memory for torch
     order = [name, "torch"] if first else ["torch", name]
     alone = {package: _alone(package) for package in order}
-    for package in order:
-        _use(package)
-    seen = {package: _use(package) for package in order}
-    for package in order:
-        expect(seen[package] >= alone[package], f"{package} sees {seen[package]} GPUs, and {alone[package]} by itself")
+    if not first:
+        _use("torch")
+    with floats.unchanged_by(f"the import of {name}{' and torch' if first else ''}"):
+        _use(name)
+        seen = {package: _use(package) for package in order}
+        for package, count in seen.items():
+            expect(count >= alone[package], f"{package} sees {count} GPUs, and {alone[package]} by itself")
+        threads.divide_work()
+    if doubts := threads.runtime_doubts():
+        raise Doubt(*doubts)
     return f"it sees {seen[name]} GPUs" if name in USES else "it imports"
 
 

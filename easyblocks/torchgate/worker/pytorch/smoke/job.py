@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
-from typing import Callable
+from typing import Any, Callable
 
-from ...channel import Channel
+from ...channel import Channel, load
 from ...protocol import Check, Checked, Table
+from ...speeds import Speeds
 from .. import facts
-from . import Doubt, Skip, company, libraries, numerics, shipped, versions
+from . import Doubt, Skip, company, extension, floats, libraries, numerics, shipped, speed, threads, versions
 
 PLAIN: dict[str, Callable[[], str]] = {
     "libraries": libraries.check,
@@ -16,12 +18,16 @@ PLAIN: dict[str, Callable[[], str]] = {
     "numpy": company.numpy,
     "versions": versions.check,
     "gpu-code": versions.gpu_code,
+    "blas": lambda: str(_blas().check()),
+    "floats": floats.check,
+    "extension:setuptools": extension.with_setuptools,
+    "extension:cmake": extension.with_cmake,
     "torchvision": company.torchvision,
     "torchaudio": company.torchaudio,
 }
 ON_A_DEVICE: dict[str, Callable[[str], str]] = {
     "conv2d": numerics.conv2d,
-    "linalg": numerics.linalg,
+    "linalg": lambda device: str(_blas().on_device(device)),
     "autograd": numerics.autograd,
     "compile": numerics.compiled,
     "device-assert": numerics.device_assert,
@@ -32,7 +38,7 @@ def run(channel: Channel) -> None:
     found: Table = {}
     name = (check := channel.receive(Check)).name
     try:
-        state, detail = "passed", _import(found) if name == "import" else _check(name, check.gpus)
+        state, detail = "passed", _check(check, found)
     except Skip as reason:
         state, detail = "skipped", str(reason)
     except Doubt as doubt:
@@ -46,20 +52,42 @@ def run(channel: Channel) -> None:
         os._exit(0)  # its GPU context is broken on purpose
 
 
+def _check(check: Check, found: Table) -> str:
+    """What the supervisor needs beside the words goes into the table."""
+    name, _, place = check.name.partition(":")
+    if place.endswith("-torch"):
+        return company.neighbour(name, first=place == "before-torch")
+    if check.name in PLAIN:
+        return PLAIN[check.name]()
+    if name == "import":
+        return _import(found)
+    if name == "threads":
+        return threads.check(check.cores)
+    if name == "speed":
+        found.update(_speeds(place))
+        return ""
+    if name == "all-reduce":
+        return numerics.all_reduce(["cpu"] * 2 if place == "cpu" else [f"cuda:{index}" for index in check.gpus])
+    return ON_A_DEVICE[name]("cpu" if place == "cpu" else f"cuda:{place[3:] or check.gpus[0]}")
+
+
 def _import(found: Table) -> str:
     import torch
 
-    gpus = [{**gpu, "has_code": versions.has_code(gpu["arch"])} for gpu in facts.devices().gpus]
-    found.update(build=facts.build(), gpus=gpus)
+    devices = facts.devices()
+    gpus = [{**gpu, "has_code": versions.has_code(gpu["arch"])} for gpu in devices.gpus]
+    found.update(build={**facts.build(), **devices.facts}, gpus=gpus)
     return f"torch {torch.__version__} from {torch.__path__[0]}"
 
 
-def _check(name: str, gpus: list[int]) -> str:
-    check, _, place = name.partition(":")
-    if place.endswith("-torch"):
-        return company.neighbour(check, first=place == "before-torch")
-    if check == "all-reduce":
-        return numerics.all_reduce(["cpu"] * 2 if place == "cpu" else [f"cuda:{index}" for index in gpus])
-    if place:
-        return ON_A_DEVICE[check]("cpu" if place == "cpu" else f"cuda:{place[3:] or gpus[0]}")
-    return PLAIN[check]()
+def _speeds(place: str) -> Speeds:
+    if place == "cpu":
+        return speed.with_one_thread()
+    return speed.with_threads() if place == "threads" else speed.on_gpu(f"cuda:{place[3:]}")
+
+
+def _blas() -> Any:
+    """Late, since it imports torch."""
+    if not importlib.util.find_spec("numpy"):
+        raise Skip("it needs NumPy, which is not installed")
+    return load("pytorch.smoke.blas")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import shutil
+import sys
 import tempfile
 import traceback
 from typing import Any, Callable
@@ -29,20 +30,6 @@ def conv2d(device: str) -> str:
     return _in_each_type(device, compute, [[wanted] * CHANNELS] * 2)
 
 
-def linalg(device: str) -> str:
-    """A product goes through BLAS, and the rest through LAPACK, which has no short floats."""
-    import torch
-
-    matrix = [[(i * j + i) % 3 - 1 + 8 * (i == j) for j in range(SIZE)] for i in range(SIZE)]
-    square = [[sum(row[k] * matrix[k][j] for k in range(SIZE)) for j in range(SIZE)] for row in matrix]
-    types = _in_each_type(device, lambda tensor: tensor(matrix) @ tensor(matrix), square)
-    for dtype in (torch.float64, torch.float32):
-        a, b = (torch.tensor(values, dtype=dtype, device=device) for values in (matrix, square))
-        _compare(f"solve in {dtype}", torch.linalg.solve(a, b), matrix)
-        _compare(f"eigenvalues in {dtype}", torch.linalg.eigvalsh(a.new_tensor([[2, 1], [1, 2]])), [1, 3])
-    return types
-
-
 def autograd(device: str) -> str:
     def compute(tensor: Callable[[Any], Any]) -> Any:
         x = tensor([1, 2, 3]).requires_grad_()
@@ -63,6 +50,8 @@ def compiled(device: str) -> str:
         raise Skip("Triton is not installed")
     if device != "cpu" and not torch.version.hip and torch.cuda.get_device_capability(device)[0] < 7:
         raise Skip("Triton does not support this GPU")
+    if os.path.isdir(os.path.join(sys.prefix, "conda-meta")):
+        os.environ.setdefault("CONDA_PREFIX", sys.prefix)  # conda-forge's inductor needs its environment activated
     try:
         function = torch.compile(lambda x: (x * x + 1).relu().sum(0), fullgraph=True)
     except RuntimeError as error:

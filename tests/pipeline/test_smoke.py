@@ -1,4 +1,4 @@
-"""How smoke checks are run and reported. What they find in a real PyTorch is in real/test_smoke.py."""
+"""How smoke checks are run and reported. What they find in a real PyTorch is tested in real/."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ from tests.support import clock
 from tests.support.eb import INCLUDE, failed, passed
 from tests.support.harness import STANDIN, smoke, torchgate
 
-WHAT_THE_STANDIN_LACKS = "conv2d,linalg,autograd,all-reduce,numpy"
+WHAT_THE_STANDIN_LACKS = "blas,threads,floats,conv2d,linalg,autograd,extension,all-reduce,numpy"
 
 
 def test_what_cannot_run_is_skipped_with_its_reason(tree):
@@ -21,6 +21,7 @@ def test_what_cannot_run_is_skipped_with_its_reason(tree):
     assert code == 0
     assert [name for name, (state, _) in found.items() if state == "passed"] == ["import", "libraries", "versions"]
     assert found["linalg:cpu"] == ("skipped", "switched off")
+    assert found["speed:cpu"][0] == "warning" and "could not be measured" in found["speed:cpu"][1]
     assert found["device-assert:gpu"] == ("skipped", "there is no GPU that this build can use")
     assert found["absent:after-torch"] == found["torchvision"] == ("skipped", "it is not installed")
 
@@ -48,7 +49,7 @@ def test_a_check_that_hangs_exits_or_raises_fails_alone(tree, text, says):
 
 def test_a_build_for_other_gpus_is_a_warning(tree):
     env = tree.env | {"STANDIN_GPU": "cuda", "STANDIN_ARCHS": "sm_70 sm_90"}
-    code, found = smoke(sys.executable, "--skip", "*:cpu,versions", env=env)
+    code, found = smoke(sys.executable, "--skip", "*:cpu,versions,blas,threads,floats,extension,numpy,speed", env=env)
     assert (code, found["gpu-code"]) == (0, ("warning", "this node has sm_80, but the build has code for sm_70 sm_90"))
     assert found["conv2d:gpu"][0] == "skipped"
 
@@ -78,3 +79,34 @@ def test_under_eb_a_failed_check_fails_the_installation_unless_failures_are_igno
     assert "the nearest valid one is 'compile'" in " ".join(
         failed(site.install("skip_smoke_checks = ['compyle']", "-f")).split()
     )
+
+
+def test_the_smoke_checks_are_in_every_record_of_the_run(site):
+    site.write("../../external/friend/1.lua", f'prepend_path("PYTHONPATH", "{site.root}/test/friend")')
+    site.write("friend/friend.py", "import os; raise OSError('no library for ' + os.environ['MY_TOKEN'])")
+    more = f"skip_smoke_checks = '{WHAT_THE_STANDIN_LACKS}'\nsmoke_neighbours = ['friend=friend/1']\n"
+    report = site.folder / "report.md"
+    passed(site.install(more, "--ignore-test-failure", f"--dump-test-report={report}", MY_TOKEN="hush-hush"))
+    kept = site.installed / "easybuild/torchgate"
+    assert site.results()["reasons"] == ["2 failed smoke checks: friend:before-torch, friend:after-torch"]
+    assert "tests: rejected" in report.read_text() and "no library for" in report.read_text()
+    assert not [path for path in (report, *kept.rglob("*.*")) if b"hush-hush" in path.read_bytes()]
+
+    alone = site.folder / "alone"
+    alone.mkdir()
+    copies = [shutil.copy(path, alone) for path in (kept / "summary.txt", *kept.parent.glob("easybuild-*.log"))]
+    for form in ("json", "junit"):
+        copies.append(alone / f"results.{form}")
+        copies[-1].write_text(torchgate("report", kept, "--format", form).stdout)
+    assert "no library for" in torchgate("report", kept, "--format", "html").stdout
+    shutil.rmtree(kept)
+    for copy in copies:
+        done = torchgate("report", copy)
+        assert done.returncode == 1 and "REJECTED: 2 failed smoke checks" in done.stdout, (copy, done.stdout)
+
+
+def test_without_a_test_step_the_test_report_has_the_smoke_checks_alone(site):
+    report = site.folder / "report.md"
+    more = f"skip_smoke_checks = '{WHAT_THE_STANDIN_LACKS}'"
+    passed(site.install(more, "--skip-test-step", f"--dump-test-report={report}"))
+    assert "**Smoke checks: accepted.** 3 passed" in report.read_text() and "no test ran" not in report.read_text()
