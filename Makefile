@@ -25,6 +25,7 @@ test: lint
 
 wheels: .venv/test
 	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0 newest
+	$(BIN)/python scripts/fetch.py module $(WORK)/releases/module
 	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod RELEASES=$(WORK)/releases scripts/offline.sh $(BIN)/pytest tests/real/wheels
 
 generated: .venv/test
@@ -37,6 +38,7 @@ slurm: .venv/test
 
 real: .venv/test
 	$(BIN)/python scripts/fetch.py releases $(WORK)/releases
+	$(BIN)/python scripts/fetch.py module $(WORK)/releases/module
 	$(BIN)/python scripts/fetch.py company $(WORK)/releases
 	scripts/slurm.sh
 	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod RELEASES=$(WORK)/releases scripts/offline.sh $(BIN)/pytest tests/real

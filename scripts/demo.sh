@@ -27,7 +27,7 @@ sed -i "s/^sources = .*/sources = ['${archive##*/}']/" "$easyconfig"  # --try-am
 # Under the SYSTEM toolchain the first Python on the PATH is the tested one. It should not see eb's packages.
 "$PYTHON" -m venv "$work/python"
 export PATH=$work/python/bin:$PATH EB_PYTHON=$bin/python
-"$bin/eb" "$easyconfig" --include-easyblocks="$("$bin/torchgate" easyblock-path)" "${options[@]}"
+"$bin/eb" "$easyconfig" --use-entrypoints "${options[@]}"
 
 eval "$(MODULEPATH=$work/modules/all "$LMOD_CMD" bash load PyTorch/2.6.0-wheel)"
 python -c 'import torch; print("The module loads: torch", torch.__version__, "from", torch.__path__[0])'

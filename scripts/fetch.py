@@ -5,6 +5,7 @@ fetch.py debian FOLDER                 PyTorch 2.6.0's source archive, and Debia
 fetch.py mirror                        prints the Debian mirror that apt uses
 fetch.py releases FOLDER [VERSION...]  FOLDER/VERSION/env and FOLDER/VERSION/tree for each release, with the source
                                        archives in FOLDER/archives
+fetch.py module FOLDER                 the sources of torchgate's own easyconfig
 fetch.py company FOLDER                after that: JAX and other packages beside torch, and other projects' tests
 """
 
@@ -186,6 +187,22 @@ def company(folder: Path) -> None:
     (projects / "done").touch()
 
 
+def module_sources(folder: Path) -> None:
+    project = Path(__file__).parents[1]
+    (easyconfig,) = project.glob("easyconfigs/torchgate-*.eb")
+    wheels = re.findall(r"^ +'((\w+)-([0-9.]+)-.*\.whl)':", easyconfig.read_text(), re.MULTILINE)
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    if pins := [f"{name}=={version}" for file, name, version in wheels if not (folder / file).exists()]:
+        fit = ["--python-version=3.9", "--platform=manylinux2014_x86_64"]
+        run(*pip, "download", "--no-deps", *fit, "--dest", folder, *pins)
+    with tempfile.TemporaryDirectory() as scratch:  # or the build would leave its files in the clone
+        ignore = shutil.ignore_patterns("__pycache__", "*.egg-info")
+        shutil.copytree(project / "easyblocks", Path(scratch, "easyblocks"), ignore=ignore)
+        for name in ("LICENSE", "README.rst", "pyproject.toml", "setup.cfg"):
+            shutil.copy(project / name, scratch)
+        run(*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", folder, scratch)
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "mirror":
         print(mirror())
@@ -193,6 +210,8 @@ if __name__ == "__main__":
         print(source_archive("2.6.0", Path(sys.argv[2]).absolute()))
     elif sys.argv[1] == "debian":
         print(debian_archive("2.6.0", Path(sys.argv[2])).name)
+    elif sys.argv[1] == "module":
+        module_sources(Path(sys.argv[2]).absolute())
     elif sys.argv[1] == "company":
         company(Path(sys.argv[2]).absolute())
     else:

@@ -1,4 +1,3 @@
-import os
 import re
 import shlex
 import subprocess
@@ -57,10 +56,18 @@ def test_the_tutorial_ends_with_a_module_that_was_built_and_tested_once(site):
     site.easyconfig(more).rename(site.folder / "PyTorch-2.6.0-foss-2024a.eb")
     lines = "\n".join(examples("docs/tutorial.rst", "sh"))
     script = f'eb() {{ {shlex.join(site.command())} "$@"; }}\n' + re.sub(r"# exits with 1", "&& exit 9", lines)
-    done = subprocess.run(["bash", "-ec", script], cwd=site.folder, env=site.env, capture_output=True, text=True)
+    done = subprocess.run(
+        ["bash", "-ec", script],
+        cwd=site.folder,
+        env=site.env | {"EASYBUILD_PREFIX": f"{site.folder}/prefix"},
+        capture_output=True,
+        text=True,
+    )
     assert "nothing to compile" in passed(done)
     assert (site.calls(), site.outcomes()["T.test_2"]) == (["build", "test"], "skipped")
-    assert "T.test_2" in (site.folder / "results.html").read_text() and "kept" not in os.listdir(site.folder)
+    assert "T.test_2" in (site.folder / "results.html").read_text() and not list(
+        site.folder.glob("prefix/*/.torchgate")
+    )
 
 
 def test_the_hook_and_the_subclass_work(site):

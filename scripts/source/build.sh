@@ -30,13 +30,13 @@ if [ ! -e "$root/work/ready" ]; then
     mkdir -p "$root/project" "$root/work"
     "$PYTHON" "$project/scripts/fetch.py" debian "$root/work"
     "$PYTHON" -m pip install --quiet --no-compile --target "$root/work/venv/lib/python3.13/site-packages" \
-        easybuild-framework easybuild-easyblocks archspec defusedxml rich sympy==1.13.1
+        easybuild-framework easybuild-easyblocks archspec cattrs defusedxml rich sympy==1.13.1
     chown -R 65534:65534 "$root/work"
     inside bash /project/scripts/source/prepare.sh
 fi
 
 eb() {
-    inside LMOD_CMD=/usr/share/lmod/lmod/libexec/lmod MODULEPATH=/work/modules TORCHGATE_CACHE=/work/cache \
+    inside LMOD_CMD=/usr/share/lmod/lmod/libexec/lmod MODULEPATH=/work/modules \
         python -m easybuild.main /project/scripts/source/PyTorch-2.6.0-small.eb \
         --prefix=/work/prefix --sourcepath=/work --disable-rpath --rebuild "$@"
 }
@@ -44,6 +44,7 @@ compilations() {
     inside ccache --print-stats | awk '/^((direct|preprocessed)_cache_hit|cache_miss)\t/ { sum += $2 } END { print sum }'
 }
 inside ccache --zero-stats >/dev/null
+rm -rf "${root:?}"/tmp/* "$root/work/prefix"
 
 if eb; then
     echo "The first run was meant to be rejected." >&2
@@ -51,4 +52,6 @@ if eb; then
 fi
 first=$(compilations)
 eb --try-amend=max_failed_tests=20
+left=$(inside find /work/prefix/software/.torchgate /work/prefix/build /tmp -type f -size +1M 2>/dev/null || true)
+[ -z "$left" ] && [ ! -e "$root/work/prefix/software/.torchgate" ] || { echo "Left behind: $left" >&2; exit 1; }
 echo "Compiler calls: $first in the first run, $(($(compilations) - first)) in the second."

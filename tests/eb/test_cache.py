@@ -1,13 +1,15 @@
 """Source builds under the real eb, with a stand-in that has a compiled library and an RPATH."""
 
 import hashlib
+import re
 import signal
 import subprocess
 
 import pytest
 
 from tests.support.eb import INCLUDE, failed, passed
-from tests.support.harness import wait_for
+from tests.support.harness import torchgate, wait_for
+from tests.support.permissions import UNPRIVILEGED
 
 SETUP = """
 import os, subprocess, setuptools
@@ -121,3 +123,51 @@ def test_results_that_cannot_be_resumed_are_put_aside(compiled):
     assert list(compiled.folder.glob("kept/*/*-2*/logs/test_a.log"))
     journal.write_bytes(b"\0" * 50 + kept)
     assert "is damaged" in passed(compiled.install("", "--rebuild"))
+
+
+def test_by_default_the_build_is_kept_until_it_is_installed(compiled):
+    del compiled.env["TORCHGATE_CACHE"]
+    default = compiled.folder / "prefix/software/.torchgate"
+    compiled.add(name="test_b", test_2="count('b'); self.fail()")
+    failed(compiled.install("test_retries = max_failed_tests = 0\ncustom_opts = ['USE_TOY=1']"))
+    output = failed(compiled.install("test_retries = max_failed_tests = 0"))
+    assert re.search(rf"kept in {default}/PyTorch-2.6.0-\w+ \([0-9.]+ MB\), until it is installed", output)
+    assert compiled.calls() == ["a", "a", "b", "b", "compile", "compile"] and not list(
+        compiled.folder.glob("tmp/**/*.whl")
+    )
+    listed = torchgate(
+        "prune", "--days=0", "--dry-run", env=compiled.env | {"EASYBUILD_PREFIX": str(default.parents[1])}
+    )
+    assert "2 of 2 would be removed" in listed.stdout
+    report = compiled.folder / "report.md"
+    assert "nothing to compile" in passed(compiled.install("test_retries = 0", f"--dump-test-report={report}"))
+    assert compiled.calls() == [] and not default.exists() and ".torchgate" not in report.read_text()
+
+
+def test_a_cache_that_is_off_or_cannot_be_written_keeps_nothing(compiled):
+    compiled.add(name="test_b", test_2="self.fail()")
+    more = "test_retries = max_failed_tests = 0"
+    assert "The build is not kept" in " ".join(failed(compiled.install(more, TORCHGATE_CACHE="False")).split())
+    assert not (default := compiled.folder / "prefix/software/.torchgate").exists()
+    default.mkdir(0o555)
+    compiled.prefix = UNPRIVILEGED
+    output = passed(compiled.install("", TORCHGATE_CACHE=""))
+    assert "the build cannot be kept" in output and compiled.outcomes()["T.test_2"] == "failed"
+
+
+def test_the_key_has_what_changes_the_build_and_nothing_of_a_ci_system(compiled):
+    def compiles(*options, **env):
+        passed(compiled.install("", "--stop=build", "--rebuild", *options, **env))
+        return compiled.calls() == ["compile"]
+
+    compiled.write("../CMakeLists.txt", 'option(BUILD_TOY "" ON)')
+    log = compiled.write("../../blas/easybuild/easybuild-OpenBLAS-1-20260101.120000.log", "")
+    compiled.write("../../external/blas/1.lua", f'setenv("EBROOTOPENBLAS", "{log.resolve().parents[1]}")')
+    assert compiles(BUILD_NUMBER="1", BUILD_SOURCEVERSION="abc", MAKEFLAGS="-j2")
+    assert not compiles(BUILD_NUMBER="2", BUILD_SOURCEVERSION="def", MAKEFLAGS="-j4")
+    log.rename(log.with_name("easybuild-OpenBLAS-1-20260202.120000.log"))
+    assert compiles()
+    assert compiles(BUILD_TOY="0")
+    assert compiles("--rpath", "--rpath-override-dirs=/opt/old") and compiles(
+        "--rpath", "--rpath-override-dirs=/opt/new"
+    )

@@ -4,7 +4,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -213,14 +212,14 @@ def test_all_stock_source_easyconfigs_reach_their_test_command_in_a_dry_run(site
 
 
 def test_our_easyconfigs_pass_check_contrib_and_a_dry_run(site):
-    easyconfigs = sorted(ROOT.glob("easyconfigs/*.eb"))
+    easyconfigs = sorted(ROOT.glob("easyconfigs/PyTorch-*.eb"))
     assert "All SHA256 checksums checks PASSed" in passed(site.eb("--check-contrib", *easyconfigs))
     output = dry_run(site, easyconfigs, "--amdgcn-capabilities=gfx90a,gfx942")
     assert output.count("torchgate runs and judges") == len(easyconfigs)
 
 
 def test_dry_runs_give_the_build_commands_for_cuda_rocm_and_scikit_build(site):
-    (cuda,), (rocm,) = (ROOT.glob(f"easyconfigs/*{name}*.eb") for name in ("2.7.1*CUDA", "ROCm"))
+    (cuda,), (rocm,) = STOCK.glob("*2.7.1*CUDA*.eb"), ROOT.glob("easyconfigs/*ROCm*.eb")
     site.env["ROCM_PATH"] = "/opt/rocm"
     output = dry_run(site, [cuda])
     assert "USE_CUDA=1" in output and "TORCH_CUDA_ARCH_LIST=" in output and "build_amd.py" not in output
@@ -249,13 +248,6 @@ def test_a_mistake_in_a_rocm_build_shows_before_it(site, modules, args, says):
     more = "".join(f"dependencies += [('{module}', EXTERNAL_MODULE)]\n" for module in modules)
     assert says in " ".join(failed(site.install(more, *args)).split())
     assert not site.built
-
-
-def test_the_included_file_tells_an_old_python_what_to_do(site):
-    path = INCLUDE.partition("=")[2]
-    code = f"import runpy, sys, easybuild.tools.build_log; sys.version_info = (3, 6); runpy.run_path({path!r})"
-    assert "Set EB_PYTHON" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    assert Path(path).resolve() == (ROOT / "easyblocks/pytorch.py").resolve()
 
 
 def test_a_build_without_a_feature_that_a_dependency_promised_is_rejected_untested(site):

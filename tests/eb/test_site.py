@@ -41,7 +41,7 @@ def switch_on(site):
 
 def test_config_says_whether_eb_uses_torchgate_and_what_sets_each_value(site):
     file, own = switch_on(site)
-    entry = cache.Entry(site.folder / "kept", "PyTorch-2.6.0", {})
+    entry = cache.Entry(site.folder / "kept", "PyTorch-2.6.0", {}, {})
     (entry.folder / "build").mkdir()
     (entry.folder / "build/torch.whl").write_bytes(bytes(2_000_000))
     entry.close()
@@ -132,7 +132,7 @@ def test_prune_removes_only_old_entries_that_are_not_in_use(tmp_path, capsys):
         code = cli.main(["prune", str(tmp_path), "--days", "30", *more])
         return code, {path.name.partition("-")[0] for path in tmp_path.iterdir()}
 
-    entries = {name: cache.Entry(tmp_path, name, {}) for name in ("old", "busy", "reused")}
+    entries = {name: cache.Entry(tmp_path, name, {}, {}) for name in ("old", "busy", "reused")}
     (other := tmp_path / "other").mkdir()
     for folder in (other, *(entry.folder for entry in entries.values())):
         (folder / "build").mkdir()
@@ -141,7 +141,7 @@ def test_prune_removes_only_old_entries_that_are_not_in_use(tmp_path, capsys):
     (entries["old"].folder / "link").symlink_to(other)
     entries["old"].close()
     entries["reused"].close()
-    cache.Entry(tmp_path, "reused", {}).close()
+    cache.Entry(tmp_path, "reused", {}, {}).close()
     assert prune("--dry-run") == (0, {"old", "busy", "reused", "other"})
     assert prune() == (1, {"busy", "reused", "other"}) and (other / "build").exists()
     assert "is in use" in capsys.readouterr().err

@@ -1,3 +1,4 @@
+import gzip
 import json
 import shlex
 import subprocess
@@ -6,12 +7,14 @@ import tarfile
 
 import pytest
 
-from tests.support.eb import PATCHED, Site, passed, skip_patch
+from tests.support.eb import PATCHED, Site, contents, passed, skip_patch
 from tests.support.harness import STANDIN, Run, torchgate
 from tests.support.permissions import UNPRIVILEGED
 
 EASYCONFIG = """
 pretestopts = 'export HUB_TOKEN=$MY_TOKEN DATA=%%(start_dir)s/test/data && '
+pretestopts += 'mkdir %%(builddir)s/own && touch %%(builddir)s/own/made_for_tests.py && '
+pretestopts += 'export PYTHONPATH=$PYTHONPATH:%%(builddir)s/own && '
 builddependencies = [('helper/1', EXTERNAL_MODULE)]
 max_failed_tests = 1
 test_retries = 0
@@ -30,11 +33,13 @@ def installed(tmp_path_factory):
     site.write("data/file", "kept")
     site.write("../../helper/easybuild/helper-1.eb", "")
     packages = site.write("../../helper/lib/python3/site-packages/only_for_tests.py", "").parent.resolve()
+    site.write(f"{packages}/only_for_tests-1.5.dist-info/METADATA", "Name: only-for-tests\nVersion: 1.5\n")
     site.write("../../external/helper/1.lua", f'prepend_path("PYTHONPATH", "{packages}")')
     site.add(
-        before="import only_for_tests",
+        before="import only_for_tests, made_for_tests",
         test_1="assert os.environ['GREETING'] == 'PyTorch says hello' and os.environ['PYTORCH_TEST_WITH_SLOW']\n"
         "assert Path(os.environ['DATA'], 'file').read_text() == 'kept' and not os.path.exists('written')\n"
+        "assert os.environ['GLIBC_TUNABLES'] == 'glibc.rtld.optional_static_tls=9'\n"
         "Path('written').touch(); count(torch.__file__)",
         test_known="self.fail()",
         test_ruled="self.fail()",
@@ -44,7 +49,8 @@ def installed(tmp_path_factory):
     )
     site.add(name="test_excluded", test_1="self.fail()")
     more = EASYCONFIG % skip_patch(site)
-    site.said = passed(site.install(more, "--disable-cleanup-tmpdir", MY_TOKEN="hunter2", PYTORCH_TEST_WITH_SLOW="1"))
+    env = {"MY_TOKEN": "hunter2", "PYTORCH_TEST_WITH_SLOW": "1", "GLIBC_TUNABLES": "glibc.rtld.optional_static_tls=9"}
+    site.said = passed(site.install(more, "--disable-cleanup-tmpdir", **env))
     site.kept = site.installed / "easybuild/torchgate"
     site.calls()
     subprocess.run(["chmod", "-R", "a-w", site.installed], check=True)
@@ -69,7 +75,7 @@ def test_the_installation_keeps_its_patched_tests_and_no_secret(installed):
         assert archive.extractfile("test/test_b.py").read().decode() != PATCHED
         assert "test/written" not in archive.getnames() and "version.txt" in archive.getnames()
     assert "for torchgate verify" in installed.said
-    assert not any(b"hunter2" in path.read_bytes() for path in installed.kept.rglob("*.*"))
+    assert not any(b"hunter2" in contents(path) for path in installed.kept.rglob("*.*"))
 
 
 def test_verify_repeats_the_installations_run_on_the_module_and_changes_nothing(installed, tmp_path):
@@ -81,7 +87,7 @@ def test_verify_repeats_the_installations_run_on_the_module_and_changes_nothing(
     (tested,) = installed.calls()
     assert tested.startswith(str(installed.installed))
     assert before == {path: path.stat().st_mtime_ns for path in installed.kept.rglob("*")}
-    assert not list(installed.state.glob("torchgate-tests-*"))
+    assert not list(installed.state.glob("tg-*"))
     again = verify(installed, tmp_path / "out", "--resume", "--max-failed-tests", 0)
     assert (again.code, installed.calls()) == (1, [])
 
@@ -110,8 +116,27 @@ def test_rerun_takes_the_kept_tests_once_the_build_folder_is_gone(installed):
     assert installed.calls()[0].startswith(str(installed.installed))
 
 
+def test_verify_gives_the_command_that_brings_back_packages_that_are_gone(installed, tmp_path):
+    (helper := installed.folder / "helper").rename(tmp_path / "away")
+    done = with_module(installed, "verify", "--out", tmp_path / "out")
+    (tmp_path / "away").rename(helper)
+    assert done.returncode == 2 and "the tests need only-for-tests, which are gone" in done.stderr
+    assert (
+        "-m pip install --no-deps --target" in done.stderr
+        and "only-for-tests==1.5 && export PYTHONPATH=" in done.stderr
+    )
+
+
+def test_report_finds_the_compressed_results_by_the_installations_prefix(installed):
+    assert torchgate("report", installed.installed).stdout == (installed.kept / "summary.txt").read_text()
+    names = {path.name for path in installed.kept.iterdir()}
+    assert names == {"summary.txt", "results.json", "journal.jsonl.gz", "logs.tar.gz", "tests.tar.gz"}
+    with tarfile.open(installed.kept / "logs.tar.gz") as archive:
+        assert "logs/test_a.log" in archive.getnames()
+
+
 def test_the_rules_of_other_machines_are_kept_too(installed):
-    start = json.loads((installed.kept / "journal.jsonl").read_text().splitlines()[1])
+    start = json.loads(gzip.decompress((installed.kept / "journal.jsonl.gz").read_bytes()).splitlines()[1])
     assert {"cpu_arch": "riscv64"} in [rule["when"] for rule in start["origin"]["invocation"]["rules"]]
 
 

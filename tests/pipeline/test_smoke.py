@@ -8,7 +8,7 @@ import pytest
 from torchgate.worker.pytorch.smoke import versions
 
 from tests.support import clock
-from tests.support.eb import INCLUDE, failed, passed
+from tests.support.eb import INCLUDE, contents, failed, passed
 from tests.support.harness import STANDIN, smoke, torchgate
 
 WHAT_THE_STANDIN_LACKS = "blas,threads,floats,conv2d,linalg,autograd,extension,all-reduce,numpy"
@@ -90,7 +90,7 @@ def test_the_smoke_checks_are_in_every_record_of_the_run(site):
     kept = site.installed / "easybuild/torchgate"
     assert site.results()["reasons"] == ["2 failed smoke checks: friend:before-torch, friend:after-torch"]
     assert "tests: rejected" in report.read_text() and "no library for" in report.read_text()
-    assert not [path for path in (report, *kept.rglob("*.*")) if b"hush-hush" in path.read_bytes()]
+    assert not [path for path in (report, *kept.rglob("*.*")) if b"hush-hush" in contents(path)]
 
     alone = site.folder / "alone"
     alone.mkdir()

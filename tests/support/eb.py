@@ -1,6 +1,7 @@
 """The real eb and Lmod, on a small stand-in for PyTorch's sources."""
 
 import functools
+import gzip
 import hashlib
 import json
 import os
@@ -51,6 +52,10 @@ def skip_patch(site, name="skip.patch", when=None, text=PATCH):
     site.write("test_b.py", PATCHED)
     (site.folder / name).write_text(text)
     return {"name": name, "checksum": hashlib.sha256(text.encode()).hexdigest(), "when": when or {}}
+
+
+def contents(path):
+    return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
 
 
 def passed(done):

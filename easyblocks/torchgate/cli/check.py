@@ -14,7 +14,7 @@ from torchgate.util.errors import UsageError
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
     parser.add_argument("--source", type=Path, metavar="TREE", help="check suite names and patches against this tree")
-    parser.add_argument("--python", help="with --source: list the tests with this Python, and check their names too")
+    parser.add_argument("--python", help="with --source: check this Python's packages, and the names of tests")
 
 
 def main(options: Namespace) -> int:

@@ -38,7 +38,7 @@ def main(options: Namespace) -> int:
         "Settings that are not in force here": list(site_report.undecided(configuration, facts)),
         "Rules, apart from the catalogue's": list(site_report.rules(configuration, facts)),
     }
-    for folder in site_report.caches(configuration):
+    for folder in site_report.caches(configuration, args):
         sections[f"The cache {folder}"] = list(map(site_report.entry, cache.entries(folder))) or ["It holds nothing."]
     texts = ("\n  ".join(map(printable, [f"{title}:", *lines])) for title, lines in sections.items() if lines)
     print("\n\n".join(texts))

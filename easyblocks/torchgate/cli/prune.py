@@ -16,7 +16,7 @@ from torchgate.util.errors import UsageError, prefixed
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("cache", nargs="?", type=Path, metavar="CACHE", help="default: those that the settings name")
+    parser.add_argument("cache", nargs="?", type=Path, metavar="CACHE", help="default: those that eb uses")
     parser.add_argument("--days", required=True, metavar="N", help="keep what was used in the last N days")
     parser.add_argument("--dry-run", action="store_true", help="only say what would be removed")
 
@@ -27,7 +27,7 @@ def main(options: Namespace) -> int:
     if options.cache and not options.cache.is_dir():
         raise UsageError(f"there is no folder {options.cache}")
     if not (folders := [options.cache] if options.cache else site_report.caches(files.load(os.environ))):
-        raise UsageError("no cache is set; name its folder")
+        raise UsageError("no cache is set, and eb has kept no build; name a folder")
     entries = [entry for folder in folders for entry in cache.entries(folder)]
     removed = [_remove(entry, options.dry_run) for entry in entries if cache.last_use(entry) < oldest]
     print(f"{sum(removed)} of {len(entries)} {'would be removed' if options.dry_run else 'removed'}")

@@ -99,7 +99,7 @@ def _request(results: Results, options: Namespace) -> Iterator[Request]:
         if not options.source and not source.exists():
             raise UsageError(f"the tested tree {source} is gone; name it, or another with its patches, with --source")
         KINDS[results.origin.kind].folder(source)
-        then = invocation.installed(then, source) if is_kept else then
+        then = kept_tests.installed(then, source) if is_kept else then
         with prefixed("--python" if options.python else "the Python of the run is gone; name one with --python"):
             then = replace(then, python=settings.program(options.python or then.python))
         then = replace(then, module_paths={}) if options.python else then  # they may be for another version

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import archspec.cpu
-import psutil
 
 DRIVER_PATIENCE = 120  # seconds; a node without persistence mode takes many to wake its GPUs
 VISIBLE_DEVICES = {
@@ -123,7 +122,8 @@ def memory(root: Path = Path("/")) -> int:
     """The bytes that are free on the machine and that the cgroups allow."""
     files = [folder / name for folder in _cgroups("memory", root) for name in ("memory.max", "memory.limit_in_bytes")]
     limits = [int(word) for path in files for word in _words(path) if word.isdigit()]
-    return min([psutil.virtual_memory().available, *limits])
+    sizes = Path("/proc/meminfo").read_text().split()
+    return min([1024 * int(sizes[sizes.index("MemAvailable:") + 1]), *limits])
 
 
 def _cgroups(controller: str, root: Path) -> Iterator[Path]:

@@ -71,6 +71,14 @@ def path(value: object) -> str:
     return os.path.abspath(os.path.expandvars(os.path.expanduser(value.strip())))
 
 
+def folder_or_switch(value: object) -> str | None:
+    """None stands for the default folder, and an empty text for no folder."""
+    try:
+        return None if switch(value) else ""
+    except UsageError:
+        return path(value)
+
+
 def program(value: object) -> str:
     found = shutil.which(os.path.expanduser(stripped(value)))
     if found is None:
@@ -272,7 +280,14 @@ class Settings:
         needs_runner=True,
     )
     cache: str | None = _setting(
-        path, None, "DIR", "folder for builds and results", commands=(), parameter="build_cache", pytorch_only=True
+        folder_or_switch,
+        None,
+        "DIR",
+        "folder for builds and results, or false to keep none",
+        "among the installations, until the installation has succeeded",
+        commands=(),
+        parameter="build_cache",
+        pytorch_only=True,
     )
     keep_tests: bool = _setting(
         switch, True, "", "keep the tests in the installation", commands=(), parameter="keep_tests", pytorch_only=True

@@ -16,6 +16,7 @@ from torchgate.config.rules import conditions
 from torchgate.config.settings import Settings
 from torchgate.eb import source, stock
 from torchgate.eb.gated import Gated
+from torchgate.eb.kept_build import KeptBuild
 from torchgate.eb.output import errors_for_easybuild
 from torchgate.pipeline import smoke
 from torchgate.store import cache
@@ -28,22 +29,21 @@ class Build(Gated, ExtensionEasyBlock):
     KIND = "pytorch"
     src: list[dict[str, Any]]
 
-    _base: Any
+    stock_class: Any
 
     def __new__(cls, *_: Any, **__: Any) -> Any:
         """An instance is of a subclass that has the stock easyblock behind ours."""
         found = base()
         if issubclass(cls, found):
             return super().__new__(cls)
-        return super().__new__(type(cls.__name__, (cls, found), {"__module__": cls.__module__, "_base": found}))
+        return super().__new__(type(cls.__name__, (cls, found), {"__module__": cls.__module__, "stock_class": found}))
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._join(is_component="logfile" in kwargs)
         self._read_parameters()
         self._say = self._tests.say
-        self._entry: cache.Entry | None = None
-        self._sources = ""  # their digest
+        self._kept = KeptBuild(self, self._tests)
         if self._recipe.from_wheel:
             self.cfg["use_pip"] = True
             self.determine_install_command()
@@ -69,8 +69,9 @@ class Build(Gated, ExtensionEasyBlock):
             with stock.with_own_python_version() if self.dry_run else contextlib.nullcontext():
                 yield
         finally:
-            if self._entry:
-                self._entry.close()
+            self._kept.close()
+        if not self._parent.cfg["stop"]:
+            self._kept.discard()
 
     def run_step(self, step: str, step_methods: Any) -> Any:
         # Not in the fetch step: checksums are written in its order, and a component has none.
@@ -115,58 +116,38 @@ class Build(Gated, ExtensionEasyBlock):
 
     def prepare_step(self, *args: Any, **kwargs: Any) -> None:
         # The stock step only makes a cmake3 for setup.py, and refuses CMake 4.
-        by = self._base if source.has_setup_py(self._recipe) else stock.pythonpackage().PythonPackage
+        by = self.stock_class if source.has_setup_py(self._recipe) else stock.pythonpackage().PythonPackage
         by.prepare_step(self, *args, **kwargs)
 
     def configure_step(self) -> None:
         with errors_for_easybuild():
             self._read_parameters()
             self._tests.check()
-            if self._settings.cache and not self.dry_run and not self._recipe.from_wheel:
-                self._sources = cache.digest_of_sources(Path(self.builddir), Path(self.start_dir))
+            self._kept.before_configure()
             if self._recipe.from_wheel:
+                source.use_local_packages(self)
                 stock.pythonpackage().PythonPackage.configure_step(self)
                 return
             source.prepare_rocm(self, self._recipe)
-        with stock.without_needless_edits(self._base, source.has_setup_py(self._recipe)):
+        with stock.without_needless_edits(self.stock_class, source.has_setup_py(self._recipe)):
             super().configure_step()
 
     def build_step(self) -> None:
         with errors_for_easybuild():
-            if self._settings.cache and not self.dry_run:
-                name = f"{self.name}-{self.version}{self.cfg['versionsuffix']}"
-                self._entry = cache.Entry(Path(self._settings.cache), name, source.key(self, self._sources))
-            if self._recipe.from_wheel or (source.has_setup_py(self._recipe) and not self._settings.cache):
+            self._kept.open()
+            if self._recipe.from_wheel or (source.has_setup_py(self._recipe) and not self._kept.entry):
                 super().build_step()
             else:
-                source.install_from(self, self._kept_wheel() or self._new_wheel())
-
-    def _kept_wheel(self) -> Path | None:
-        try:
-            kept = self._entry and self._entry.restore(Path(self.start_dir))
-        except cache.Damaged as damage:
-            self._tests.warn(f"{damage}. It is built again")
-            return None
-        if not kept:
-            return None
-        self._say(f"nothing to compile: this build is kept as {kept[0]}")
-        self.install_cmd_output += kept[1]  # the sanity check looks there for downloads
-        return kept[0]
+                source.install_from(self, self._kept.restore() or self._kept.store(self._new_wheel()))
 
     def _new_wheel(self) -> Path:
-        if source.has_setup_py(self._recipe):
-            super().build_step()
-        wheel = source.build_wheel(self, "preinstallopts" if source.has_setup_py(self._recipe) else "prebuildopts")
-        if self._entry:
-            try:
-                self._entry.store(wheel, self.install_cmd_output, Path(self.start_dir))
-                self._say(f"the build is kept in {self._entry.folder}")
-            except OSError as error:
-                self._tests.warn(f"the build could not be kept: {error}")
-        return wheel
+        if not source.has_setup_py(self._recipe):
+            return source.build_wheel(self, "prebuildopts")
+        super().build_step()
+        return source.build_wheel(self, "preinstallopts")
 
     def _update_helpers(self, prefix: str | None) -> None:
-        if prefix and self._entry and not self._recipe.from_wheel:
+        if prefix and self._kept.entry and not self._recipe.from_wheel:
             cache.update_helpers(Path(self.start_dir), Path(prefix))
 
     def install_step(self) -> None:

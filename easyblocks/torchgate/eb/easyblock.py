@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from easybuild.tools.build_log import EasyBuildError
@@ -13,7 +15,8 @@ from easybuild.tools.config import build_option
 from torchgate import __version__
 from torchgate.eb import build, output, parameters, reprod, runtest, sanity, stock
 from torchgate.eb.output import errors_for_easybuild
-from torchgate.tools import checks
+from torchgate.kinds.pytorch import PyTorch
+from torchgate.tools import checks, readiness
 from torchgate.util.errors import UsageError
 
 NO_RUNTEST = "runtest is switched off; use --skip-test-step instead"
@@ -21,7 +24,7 @@ WITH_CACHE = (
     "The build and the results are kept: raise max_failed_tests or add a rule or a skip patch if need be, and run the "
     "same eb command again. Set TORCHGATE_ONLY_FAILED=1 to try the failures again"
 )
-WITHOUT_CACHE = "With TORCHGATE_CACHE set to a folder, eb keeps the build and its results for the next run"
+WITHOUT_CACHE = "The build is not kept, since there is no cache"
 
 
 class EB_PyTorch(build.Build):
@@ -37,16 +40,16 @@ class EB_PyTorch(build.Build):
                 raise UsageError("PyTorch cannot be tested as an extension; give it an easyconfig of its own")
             parameters.adopt(ec)
             super().__init__(ec, *args, **kwargs)
+        reprod.serve()
         if self._bundle:
             self._wrap_bundle("post_processing_step", self._keep_results)
             self._wrap_bundle("sanity_check_step", self._check_in_bundle)
-            self._wrap_bundle("close_log", self._mend_reprod)
 
     @contextlib.contextmanager
     def _installing(self) -> Iterator[None]:
         self._say(f"PyTorch is tested by torchgate {__version__}")
-        if not stock.is_released(self._base):
-            self._say(f"PyTorch is built by {inspect.getfile(self._base)}, whose own test step is not used")
+        if not stock.is_released(self.stock_class):
+            self._say(f"PyTorch is built by {inspect.getfile(self.stock_class)}, whose own test step is not used")
         with super()._installing():
             yield
 
@@ -70,6 +73,27 @@ class EB_PyTorch(build.Build):
         except UsageError as error:
             self.report_test_failure(f"torchgate: {output.harmless(error)}")
 
+    def configure_step(self) -> None:
+        """The modules are loaded by now."""
+        if not self.dry_run and self._tests.will_run and self._tests.is_ours:
+            self._check_readiness()
+        super().configure_step()
+
+    def _check_readiness(self) -> None:
+        command = " ".join([self.cfg.get_ref("pretestopts"), self._tests.command, self.cfg.get_ref("testopts")])
+        try:
+            self._read_parameters()
+            folder = PyTorch().folder(Path(self.start_dir))
+            tests = readiness.Tests(folder, self._tests.configuration, self._recipe.facts, runtest.arguments(command))
+            for warning in tests.time_warnings(self._tests.jobs, os.environ):
+                self._tests.warn(warning)
+            # Either may bring packages that are not there yet.
+            if not self._recipe.from_wheel and not readiness.ADDS_PACKAGES.search(command):
+                for warning in tests.check_packages(self.python_cmd, os.environ):
+                    self._tests.warn(warning)
+        except UsageError as error:
+            self.report_test_failure(f"torchgate: {output.harmless(error)}")
+
     def test_step(self) -> None:
         # Whatever goes wrong here must be an EasyBuildError, or --ignore-test-failure would not cover it.
         with errors_for_easybuild(Exception):
@@ -79,8 +103,8 @@ class EB_PyTorch(build.Build):
             plain = stock.pythonpackage().PythonPackage
             if captured := self._tests.capture(self.python_cmd, lambda: plain.test_step(self)):
                 self._update_helpers(self.pypkg_test_installdir)
-                lasting = self._entry.folder / f"results-{self._settings.profile}" if self._entry else None
-                advice = WITH_CACHE if lasting else WITHOUT_CACHE
+                lasting = self._kept.results_folder
+                advice = WITH_CACHE if self._kept.entry else WITHOUT_CACHE
                 self._tests.run(captured, [self.builddir, self.pypkg_test_installdir], lasting, advice)
 
     def post_processing_step(self) -> Any:
@@ -104,10 +128,3 @@ class EB_PyTorch(build.Build):
                 self._read_parameters()
                 sanity.check_component(self, self._tests)
         return done
-
-    def close_log(self) -> None:
-        self._mend_reprod(super().close_log)
-
-    def _mend_reprod(self, real: Any) -> None:
-        reprod.mend(self, self._base, self._parent)
-        real()

@@ -1,4 +1,7 @@
-"""The easyblocks in EasyBuild's reprod folder, which it copies by base name. Up to three are called pytorch.py."""
+"""The easyblocks in EasyBuild's reprod folder. It copies them by base name, and up to three are called pytorch.py.
+
+Its copies also keep their modes, so the second of a read-only installation would fail.
+"""
 
 from __future__ import annotations
 
@@ -7,22 +10,35 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from easybuild.tools import config
+from easybuild.framework.extensioneasyblock import ExtensionEasyBlock
 
-from torchgate.eb import stock
+from torchgate.eb import internals, stock
 
 INCLUDED_FILE = Path(__file__).with_name("include") / stock.FILE
 
 
-def mend(block: Any, base: type, parent: Any) -> None:
-    """When the log is closed: the folder is then whole and in the installation, or still beside the log."""
-    beside_log = Path(parent.logfile).parent.glob("reprod*")
-    folders = [folder for folder in beside_log if (folder / parent.cfg.filename()).exists()]
-    folders.append(Path(parent.installdir, config.log_path(ec=parent.cfg), "reprod"))
+def serve() -> None:
+    with internals.guard("the reprod folder may lack torchgate's easyblock"):
+        internals.wrap("easybuild.framework.easyblock", "copy_easyblocks_for_reprod", _copy)
+
+
+def _copy(real: Any, call: inspect.BoundArguments) -> None:
+    blocks, root = call.args
+    ours = [block for block in blocks if hasattr(block, "stock_class")]
+    real([block for block in blocks if block not in ours], root)
+    for block in ours:
+        (folder := Path(root, "easyblocks")).mkdir(parents=True, exist_ok=True)
+        for name, path in _files(block).items():
+            (folder / name).unlink(missing_ok=True)
+            shutil.copyfile(path, folder / name)
+
+
+def _files(block: Any) -> dict[str, Path]:
+    classes = type(block).__mro__[: type(block).__mro__.index(ExtensionEasyBlock)]
+    paths = [Path(inspect.getfile(each)) for each in classes if not each.__module__.startswith("torchgate.")]
     own = Path(inspect.getfile(type(block)))  # it may be a site's subclass
-    for folder in (folder / "easyblocks" for folder in folders):
-        if (folder / "easyblock.py").exists():
-            for private in (each for each in type(block).__mro__ if each.__module__.startswith("torchgate.")):
-                (folder / Path(inspect.getfile(private)).name).unlink(missing_ok=True)
-            shutil.copyfile(own if own.name == stock.FILE else INCLUDED_FILE, folder / stock.FILE)
-            shutil.copyfile(inspect.getfile(base), folder / stock.KEPT_FILE)
+    return {
+        **{path.name: path for path in paths},
+        stock.FILE: own if own.name == stock.FILE else INCLUDED_FILE,
+        stock.KEPT_FILE: Path(inspect.getfile(block.stock_class)),
+    }

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import tempfile
 import time
+import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -80,18 +81,18 @@ class TestStep:
         if given and self.command and not self.is_ours:
             runner = "run_test.py" if self._kind == "pytorch" else self._kind
             self.warn(f"runtest is not a {runner} command, so it cannot honour {', '.join(given)}")
-        if self._is_on_slurm and not self._block.dry_run and self.will_run:
+        if self.is_on_slurm and not self._block.dry_run and self.will_run:
             if not settings.slurm_folder and not (settings.cache and self._kind == "pytorch"):
                 raise UsageError("the slurm backend needs slurm_folder, a folder that the nodes can write in")
             Cluster(settings, os.environ).check()
 
     @property
-    def _is_on_slurm(self) -> bool:
+    def is_on_slurm(self) -> bool:
         return self.settings.backend == "slurm" and self.is_ours
 
     def capture(self, python: str, execute: Callable[[], object]) -> runtest.Captured | None:
         """Have the easyblock run its test command, up to where the tests would start. None in a dry run."""
-        cfg, file = self._block.cfg, Path(tempfile.mkdtemp(), "command.json")
+        cfg, file = self._block.cfg, Path(tempfile.gettempdir(), f"command-{uuid.uuid4().hex}.json")
         held = (rule for rule in self.recipe.rules if rule.when.holds(self.recipe.facts))
         prefixes = [] if self.is_ours else list(filter(None, map(excludes.prefix_of, held)))
         cfg.template_values.update(python=python, excluded_tests=shlex.join(["-x", *prefixes]) if prefixes else "")
@@ -117,8 +118,10 @@ class TestStep:
         self, captured: runtest.Captured, temporary: Sequence[str | None], lasting: Path | None = None, advice: str = ""
     ) -> None:
         """Raises unless the tests are accepted. A run in a lasting folder goes on where the last one ended."""
-        if not self._is_on_slurm:
-            self.configuration.overrides.insert(0, Override(Layer.EASYCONFIG, "--parallel", {"jobs": self._jobs()}))
+        if not self.is_on_slurm:
+            self.configuration.overrides.insert(0, Override(Layer.EASYCONFIG, "--parallel", {"jobs": self.jobs}))
+            if self.jobs < host.cores():
+                self.say(f"EasyBuild's parallelism was set to {self.jobs}, of {host.cores()} cores")
         request = replace(
             captured.request(self.configuration, self._kind),
             assumed={**self.recipe.identity, **self._assumed()},
@@ -160,7 +163,7 @@ class TestStep:
     def _new_folder(self) -> Path:
         ending = ".torchgate" if self.parent is self._block else f".{self._block.name}.torchgate"
         beside = Path(self.parent.logfile).with_suffix(ending)
-        return Path(self.settings.slurm_folder or "", beside.name) if self._is_on_slurm else beside
+        return Path(self.settings.slurm_folder or "", beside.name) if self.is_on_slurm else beside
 
     def _resume(self, request: Request, folder: Path) -> Results:
         try:
@@ -170,26 +173,30 @@ class TestStep:
             self.say(f"the tests start again, since {reason}. The earlier results are in {aside}")
             return gate.run(request, folder, Mode.NEW)
 
-    def _jobs(self) -> int:
+    @property
+    def jobs(self) -> int:
         """EasyBuild's default cap is there for compilers' memory; only a limit that somebody chose holds for tests."""
         parallel = min(self._block.cfg.parallel, self.parent.cfg.parallel)  # a hook may have set either
         chosen = build_option("parallel") or self._block.cfg["max_parallel"] is not None
         chosen = chosen or build_option("max_parallel") != config.DEFAULT_MAX_PARALLEL
         if parallel >= host.cores() or not (chosen or parallel != det_parallelism(maxpar=config.DEFAULT_MAX_PARALLEL)):
             return host.cores()
-        self.say(f"EasyBuild's parallelism was set to {parallel}, of {host.cores()} cores")
         return int(parallel)
 
     def _report(self, results: Results) -> list[str]:
         """The end of a failed build's log is published with its test report, so it gets no more than that report."""
         self._has_results = True
-        public = testreport.public(results, self._slurm_details())
+        public = self._publish(results)
         summary = list(text.render(public))
         self.say(f"summary of {self._block.name}'s tests\n" + "".join(summary))
         if len(summary) > LONG_SUMMARY:
             self._block.log.info("torchgate: in short\n%s", "".join(text.render(public, brief=True)))
-        testreport.add(self.parent.full_mod_name, self._block.name, public)
         return judge(public).reasons
+
+    def _publish(self, results: Results) -> Results:
+        public = testreport.public(results, self._slurm_details())
+        testreport.add(self.parent.full_mod_name, self._block.name, public)
+        return public
 
     def _slurm_details(self) -> list[str]:
         """Slurm's own messages may quote them."""
@@ -207,14 +214,14 @@ class TestStep:
     def add_smoke_checks(self, checks: list[SmokeCheck]) -> list[SmokeCheck]:
         """Put them into the log, the test report, and the results of this run. Returns them as they were published."""
         results = Results(smoke=checks)
-        for path in filter(None, (self.folder, self._kept) if self._has_results else ()):
+        if self.folder and self._has_results:
             try:
-                results = folder.amend(path, SmokeChecked(checks))
+                results = folder.amend(self.folder, SmokeChecked(checks))
             except (UsageError, OSError) as error:
-                self.warn(f"the smoke checks could not be added to the results in {path}: {error}")
-        public = testreport.public(results, self._slurm_details())
+                self.warn(f"the smoke checks could not be added to the results: {error}")
+            results = self._pack() or results
+        public = self._publish(replace(results, smoke=checks))
         self.say("smoke checks\n" + "".join(text.smoke_checks(public.smoke)))
-        testreport.add(self.parent.full_mod_name, self._block.name, public)
         return public.smoke
 
     def _place_in(self, root: str) -> Path:
@@ -224,15 +231,32 @@ class TestStep:
         return Path(root, config.log_path(ec=self.parent.cfg), name)
 
     def keep(self, root: str, with_tests: bool = False) -> None:
-        if self.folder and self.folder.exists():
-            kept = self._kept = self._place_in(root)
-            shutil.rmtree(kept, ignore_errors=True)
-            folder.copy(self.folder, kept)
-            self.say(f"results and logs are kept in {kept}")
-            with contextlib.suppress(UsageError):  # the run did not begin
-                folder.save(kept, results := folder.load(kept))  # its commands name the folder
-                if with_tests and results.origin.invocation:
-                    self._keep_tests(results, kept)
+        if not self._has_results:
+            return
+        self._kept = self._place_in(root)
+        shutil.rmtree(self._kept, ignore_errors=True)
+        if results := self._pack():
+            self.say(f"results and logs are kept in {self._kept}")
+            self._publish(results)
+            if with_tests and results.origin.invocation:
+                self._keep_tests(results, self._kept)
+
+    def _pack(self) -> Results | None:
+        """A full quota must not cost the installation."""
+        if not self.folder or not self._kept:
+            return None
+        try:
+            return folder.pack(self.folder, self._kept)
+        except (OSError, UsageError) as error:
+            self.warn(f"the results in {self.folder} could not be kept in the installation: {error}")
+            shutil.rmtree(self._kept, ignore_errors=True)
+            self._kept = None
+            return None
+
+    @property
+    def has_only_copy(self) -> bool:
+        """Whether the installation lacks the results that its folder has."""
+        return self._has_results and not self._kept
 
     def _keep_tests(self, results: Results, kept: Path) -> None:
         try:

@@ -17,7 +17,9 @@ _HELPERS_PORT = re.compile("_dynamo_dist_per_rank_init|DynamoDistributed"), "678
 _CLASS = re.compile(r"^class \w+\((.*?)\):(.*?)(?=^class |\Z)", re.MULTILINE | re.DOTALL)
 _WORLD_SIZE = re.compile(r"def world_size\(.*\n(?:.*\n)*?\s*return (.*)")
 _WITH_RANKS = re.compile("MultiProc|DTensor(Test|Continuous)|ShardedTensorTestBase|DistributedTestBase|FSDPTest|Rpc")
-_ON_EVERY_GPU = re.compile(r"FSDPTest\b|DynamoDistributedMultiProc")  # unless the class has its own world size
+_ON_EVERY_GPU = re.compile(
+    r"FSDPTest\b|DynamoDistributedMultiProc|MultiProcContinu?ous"
+)  # unless the class has its own world size
 _AT_LEAST = re.compile(r"(?:lt_x_gpu\(|device_count\(\) *<=? *|nproc.per.node\W+)([0-9]+)")
 
 

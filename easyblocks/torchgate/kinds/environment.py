@@ -12,6 +12,7 @@ from torchgate.config.host import VISIBLE_DEVICES, Facts
 from torchgate.config.settings import PREFIX
 from torchgate.runner.schedule import GPU_SHARES, Grant
 
+OUR_SITE = Path(__file__).resolve().parents[2]  # the folder that has this package
 HASH_SEED = "1"
 LEAST_THREADS = 4  # fewer change the order of floating-point sums, and some results with it
 # With these, tests take themselves for a rank of the batch job, or for a part of PyTorch's own CI.
@@ -38,7 +39,7 @@ def private(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
     """Apart from the user's caches, and from the batch job."""
     env = {
         name: value
-        for name, value in inherited.items()
+        for name, value in without_torchgate(inherited).items()
         if name not in HIDDEN + BINDINGS + SHARED_CACHES and not name.startswith(HIDDEN_PREFIXES)
     }
     env.setdefault("PYTHONUSERBASE", os.path.expanduser("~/.local"))  # so that the new HOME hides no package
@@ -49,6 +50,15 @@ def private(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
     env.setdefault("OMP_NUM_THREADS", str(LEAST_THREADS))
     env.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     return {**env, "PYTHONHASHSEED": hash_seed(inherited)}
+
+
+def without_torchgate(inherited: Mapping[str, str]) -> dict[str, str]:
+    """Its dependencies may lie beside it on the search path, and would hide those of the tested Python."""
+    env, ours = dict(inherited), {"PYTHONPATH": [OUR_SITE], "EBPYTHONPREFIXES": list(OUR_SITE.parents)[2:3]}
+    for name in ours.keys() & env.keys() if not (OUR_SITE / "torch").exists() else ():
+        entries = env[name].split(":")
+        env[name] = ":".join(each for each in entries if not each or Path(each).resolve() not in ours[name])
+    return env
 
 
 def remarks(inherited: Mapping[str, str]) -> Iterator[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import json
+import os
 import re
 import sys
 from collections.abc import Mapping
@@ -25,7 +26,8 @@ SETTINGS = (
     *settings.LIMITS,
     *("profile", "expect", "test_timeout", "suite_timeout", "retries", "fork", "skip_smoke", "neighbours"),
 )
-CHOOSE_TESTS = re.compile(r"SANDCASTLE|TEST_CONFIG|PYTORCH_TEST\w*|PYTEST_ADDOPTS|PYTHONHASHSEED")
+# Those that choose tests, or that sites set so that the tests pass
+OF_THE_TESTS = re.compile(r"SANDCASTLE|TEST_CONFIG|PYTORCH_TEST\w*|PYTEST_ADDOPTS|PYTHONHASHSEED|GLIBC_TUNABLES")
 MODULE_PATHS = ("PATH", "PYTHONPATH", "EBPYTHONPREFIXES")
 READ_BY_LIBRARIES = re.compile(
     r"(PYTORCH|TORCH|ATEN|C10|OMP_|KMP|GOMP|MKL|OPENBLAS|FLEXIBLAS|ONEDNN|DNNL|NCCL|GLOO|UCX|CUDA|CUBLAS|CUDNN|NVIDIA"
@@ -60,7 +62,7 @@ def record(request: Request, chosen: settings.Settings) -> dict[str, Any]:
         args=list(map(secrets.hide, request.args)),
         assumed=dict(request.assumed),
         promises=dict(request.promises or {}),
-        variables={name: text for name, text in (request.variables or {}).items() if text in environ.get(name, "")},
+        variables={name: text for name, text in (request.variables or {}).items() if _is_in(environ, name, text)},
         inherited=variables.without_secrets(influential(environ), secrets),
         module_paths={name: list(filter(_is_of_a_module, environ.get(name, "").split(":"))) for name in MODULE_PATHS},
         temporary=list(map(str, request.temporary)),
@@ -71,9 +73,14 @@ def record(request: Request, chosen: settings.Settings) -> dict[str, Any]:
     return asdict(made)
 
 
+def _is_in(environ: Mapping[str, str], name: str, text: str) -> bool:
+    """A search path may have got entries at both its ends."""
+    return all(entry in environ.get(name, "") for entry in text.split(":"))
+
+
 def influential(environ: Mapping[str, str]) -> dict[str, str]:
     """The variables that choose tests or that the libraries read."""
-    names = [name for name in sorted(environ) if READ_BY_LIBRARIES.fullmatch(name) or CHOOSE_TESTS.fullmatch(name)]
+    names = [name for name in sorted(environ) if READ_BY_LIBRARIES.fullmatch(name) or OF_THE_TESTS.fullmatch(name)]
     return {name: environ[name] for name in names if not _NOT_INHERITED.fullmatch(name)}
 
 
@@ -143,12 +150,20 @@ def request(then: Invocation, kind: str, source: Path, environ: Mapping[str, str
     )
 
 
+def _lasts(entry: str, then: Invocation, source: Path) -> bool:
+    return Path(entry).is_relative_to(source) or not any(map(Path(entry).resolve().is_relative_to, then.temporary))
+
+
+def passing_entries(then: Invocation, source: Path) -> list[Path]:
+    """The folders that the test command has put on Python's path, and that go with the build's folders."""
+    entries = filter(os.path.isabs, then.variables.get("PYTHONPATH", "").split(":"))
+    return [Path(entry) for entry in entries if not _lasts(entry, then, source) and not source.is_relative_to(entry)]
+
+
 def installed(then: Invocation, source: Path) -> Invocation:
     """Without the search paths that lead to the copy of torch that was made for the tests, which may still be there."""
-
-    def lasts(entry: str) -> bool:
-        return Path(entry).is_relative_to(source) or not any(map(Path(entry).resolve().is_relative_to, then.temporary))
-
-    paths = then.variables.keys() & set(variables.SEARCH_PATHS)
-    lasting = {name: ":".join(filter(lasts, then.variables[name].split(":"))) for name in paths}
+    lasting = {
+        name: ":".join(entry for entry in then.variables[name].split(":") if _lasts(entry, then, source))
+        for name in then.variables.keys() & set(variables.SEARCH_PATHS)
+    }
     return replace(then, variables={**then.variables, **lasting}, temporary=[str(source)])

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
 import itertools
 import shutil
 import socket
 import subprocess
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,11 +15,11 @@ from torchgate import worker
 from torchgate.runner.clock import CLOCK
 from torchgate.runner.model import Launch
 from torchgate.runner.process import Process, ending
+from torchgate.store.scratch import Scratch
 from torchgate.util.errors import UsageError
 from torchgate.worker.protocol import Call, Exit, Preload, Ready, Setup
 
 BOOT = Path(worker.__file__).with_name("boot.py")
-LONGEST_TMPDIR = 32  # a Unix socket's path has 107 bytes, and multiprocessing adds about 40 to ours
 OWN_VARIABLES = ("TMPDIR", "TEMP", "TMP", "MASTER_PORT")
 
 
@@ -32,8 +30,8 @@ class Workers:
         """The secrets are to be kept out of the logs. Each has the text that takes its place."""
         self.python, self._secrets = python, secrets or {}
         self.stdin: int | None = subprocess.DEVNULL  # of new interpreters; None is our own, for a debugger
-        self._folder = Path(tempfile.mkdtemp(prefix="tg-"))
-        self.scratch = _short_path(self._folder)
+        self._temporary = Scratch()
+        self.scratch = self._temporary.short
         self._clock = asyncio.ensure_future(CLOCK.watch())
         self._numbers = itertools.count()
         self._ports: dict[Process, int] = {}
@@ -52,9 +50,7 @@ class Workers:
                 keeper.kill()
                 keeper.wait()
             self._clock.cancel()
-            shutil.rmtree(self._folder, ignore_errors=True)
-            if self.scratch.is_symlink():
-                self.scratch.unlink()
+            self._temporary.remove()
 
     def start(self, launch: Launch, log: Path) -> Process:
         """A new interpreter that calls the launch's function. It has yet to be sent what that expects."""
@@ -108,15 +104,6 @@ class Workers:
                 port: int = probe.getsockname()[1]
             if port not in self._ports.values():
                 return port
-
-
-def _short_path(folder: Path) -> Path:
-    """The files stay where the site wants them. Only a link to them may lie elsewhere."""
-    for parent in ("/tmp", "/dev/shm", "/var/tmp") if len(str(folder.parent)) > LONGEST_TMPDIR else ():
-        with contextlib.suppress(OSError):
-            (link := Path(parent, folder.name)).symlink_to(folder)
-            return link
-    return folder
 
 
 class ForkServer:

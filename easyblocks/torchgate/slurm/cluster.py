@@ -152,9 +152,12 @@ class Cluster:
             "gpus-per-node": settings.slurm_gpus,
             "time": settings.slurm_time and math.ceil(settings.slurm_time / 60),
         }
-        size = f"--cpus-per-task={settings.jobs}" if settings.jobs else "--exclusive"
+        size = [f"--cpus-per-task={settings.jobs}" if settings.jobs else "--exclusive"]
+        words = [*settings.slurm_options, *self.client.env]
+        if not settings.jobs and not any(re.match("--mem(=|$|-per)|SBATCH_MEM_PER", word) for word in words):
+            size.append("--mem=0")  # a whole node comes with only the default memory
         given = [f"--{name}={value}" for name, value in values.items() if value]
-        return [size, *given, *settings.slurm_options, "--nodes=1", "--ntasks=1", "--chdir=/", "--export=ALL"]
+        return [*size, *given, *settings.slurm_options, "--nodes=1", "--ntasks=1", "--chdir=/", "--export=ALL"]
 
     def _sbatch(self, *options: str, script: str = "") -> None:
         try:

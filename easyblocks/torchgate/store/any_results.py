@@ -14,16 +14,14 @@ from torchgate.model.results import Results
 from torchgate.store import folder, journal, pulse
 from torchgate.util.errors import UsageError
 
-KINDS = "torchgate's results in any of their forms, a log of tests or of EasyBuild, or JUnit XML"
+KINDS = "torchgate's results in any of their forms, an installation, a log of tests or of EasyBuild, or JUnit XML"
 _OUR_JSON = r'\{"(format|baseline|causes)":'  # the others if its keys were sorted
 
 
 def load(path: Path) -> Results:
     if not path.exists():
         raise UsageError(f"there is no {path}")
-    if (path / journal.FILE).exists() or path.name == journal.FILE:
-        return folder.load(path)
-    if path.name == folder.RESULTS and path.with_name(journal.FILE).exists():
+    if folder.find_journal(path):
         return folder.load(path)
     if path.name == folder.SUMMARY and all(path.with_name(name).exists() for name in (journal.FILE, pulse.FILE)):
         return folder.load(path.parent)  # the summary may still be that of the run before

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
@@ -12,10 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from torchgate.store import pulse
+from torchgate.store.lock import CLAIMS, Lock
 from torchgate.util import disk, secrets
 from torchgate.util.errors import UsageError
 
 FORMAT = 1
+DEFAULT = ".torchgate"  # among EasyBuild's installations
 MANIFEST, LOG, TREE, LOCK = "manifest.json", "build.log", "tree", "lock"
 HELPERS = "torch/testing/_internal"  # test code that is installed with the rest
 COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".cmake", "CMakeLists.txt")
@@ -55,20 +58,24 @@ def update_helpers(tree: Path, prefix: Path) -> None:
                         bytecode.unlink()
 
 
-class Damaged(Exception):
-    pass
+class Unusable(Exception):
+    """A kept build that must be made again."""
 
 
 class Entry:
     """All that is kept for one build. It stays locked until it is closed."""
 
-    def __init__(self, cache: Path, name: str, key: Mapping[str, Any]) -> None:
+    def __init__(self, cache: Path, name: str, key: Mapping[str, Any], surroundings: Mapping[str, str]) -> None:
+        """The key names the entry. Its build holds only while the surroundings stay the same."""
         self._key = key
+        self._surroundings = {
+            name: hashlib.sha256(os.fsencode(text)).hexdigest() for name, text in surroundings.items()
+        }
         self.folder = cache / f"{name}-{hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:16]}"
         self._build, self._draft = self.folder / "build", self.folder / "draft"
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._lock = disk.open_locked(self.folder / LOCK)
-        os.utime(self._lock.fileno())  # its last use
+        self._lock = Lock(self.folder / LOCK)
+        os.utime(self._lock.file.fileno())  # its last use
 
     def close(self) -> None:
         self._lock.close()
@@ -84,14 +91,26 @@ class Entry:
             if manifest["files"] != self._digests(self._build):
                 raise ValueError("its files are not those that were stored")
             (wheel,) = self._build.glob("*.whl")
+            then = dict(manifest.get("surroundings", {}))
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise Damaged(f"{self._build} is damaged: {error}") from None
+            raise Unusable(f"{self._build} is damaged: {error}") from None
+        if changed := [name for name in then if then[name] != self._surroundings.get(name)]:
+            raise Unusable(f"{self._build} is out of date, since this has changed: {', '.join(changed)}")
         _copy(disk.walk(self._build / TREE), self._build / TREE, tree)
         return wheel, (self._build / LOG).read_text(encoding="utf-8")
 
-    def store(self, wheel: Path, output: str, tree: Path) -> None:
+    def store(self, wheel: Path, output: str, tree: Path) -> Path:
+        """Returns the kept wheel."""
+        self._lock.check()
         for folder in (self._draft, self._build):
             shutil.rmtree(folder, ignore_errors=True)
+        try:
+            self._write_draft(wheel, output, tree)
+            return self._draft.rename(self._build) / wheel.name
+        finally:
+            shutil.rmtree(self._draft, ignore_errors=True)  # half a build would keep a full disk full
+
+    def _write_draft(self, wheel: Path, output: str, tree: Path) -> None:
         self._draft.mkdir()
         shutil.copyfile(wheel, self._draft / wheel.name)
         options, variables = self._key.get("options", {}), self._key.get("variables", {})
@@ -99,9 +118,13 @@ class Entry:
         (self._draft / LOG).write_text(known.hide(output), encoding="utf-8", errors="replace")
         _copy((path for glob in FOR_TESTS for path in tree.glob(glob) if path.is_file()), tree, self._draft / TREE)
         key = {**self._key, "options": known.masked(options), "variables": known.masked(variables)}
-        manifest = {"format": FORMAT, "key": key, "files": self._digests(self._draft)}
+        manifest = {
+            "format": FORMAT,
+            "key": key,
+            "surroundings": self._surroundings,
+            "files": self._digests(self._draft),
+        }
         (self._draft / MANIFEST).write_text(json.dumps(manifest, indent=1))
-        self._draft.rename(self._build)
 
     @staticmethod
     def _digests(folder: Path) -> dict[str, str]:
@@ -109,9 +132,10 @@ class Entry:
         return {str(path.relative_to(folder)): disk.digest(path) for path in kept}
 
 
-def entries(cache: Path) -> list[Path]:
-    """Nothing else in that folder is ours."""
-    named = (path for path in sorted(cache.glob("*")) if re.fullmatch(".+-[0-9a-f]{16}", path.name))
+def entries(cache: Path, name: str = "") -> list[Path]:
+    """All, or those of one name. Nothing else in that folder is ours."""
+    pattern = f"{re.escape(name) or '.+'}-[0-9a-f]{{16}}"
+    named = (path for path in sorted(cache.glob("*")) if re.fullmatch(pattern, path.name))
     return [path for path in named if (path / LOCK).is_file() and not path.is_symlink()]
 
 
@@ -123,17 +147,16 @@ def last_use(entry: Path) -> float:
 
 def remove(entry: Path) -> None:
     """Raises if it is in use. The lock goes last, so an entry that is half removed is still known as one."""
-    with disk.open_locked(entry / LOCK):
+    with contextlib.closing(Lock(entry / LOCK)):
         runners = (pulse.read(path.parent) for path in entry.rglob(pulse.FILE))
         if any(runner and runner.is_alive for runner in runners):
             raise UsageError(f"{entry} is in use by a run of its tests")
-        for path in (path for path in sorted(entry.iterdir()) if path.name != LOCK):
+        for path in (path for path in sorted(entry.iterdir()) if path.name != LOCK and not path.match(f"*{CLAIMS}")):
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:
                 path.unlink()
-        (entry / LOCK).unlink()
-    entry.rmdir()
+    shutil.rmtree(entry)  # NFS cannot remove the lock while it is open
 
 
 def _copy(paths: Iterable[Path], old: Path, new: Path) -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import gzip
 import shutil
+import tarfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from enum import Enum, auto
@@ -14,13 +16,17 @@ from torchgate.model import kernels, unfinished
 from torchgate.model.events import Event
 from torchgate.model.parts import joined
 from torchgate.model.results import Results, State
-from torchgate.store import journal, pulse
+from torchgate.store import journal, lock, pulse
+from torchgate.util import disk
 from torchgate.util.errors import OtherRun, UsageError
 from torchgate.worker.kernel_faults import REPRODUCERS
 
 RESULTS, SUMMARY, LOGS, REFERENCE = "results.json", "summary.txt", "logs", "reference"
 TASKS, STAGE = "tasks", "stage"  # while there are tasks on other nodes
 REQUEST = "request.json"  # in a task's folder
+PACKED_LOGS = "logs.tar.gz"
+IN_INSTALLATION = ("torchgate", "torchgate-PyTorch", "torchgate-*")  # by itself, or in a bundle
+NOT_COPIED = ("request.*", lock.CLAIMS)  # the requests of tasks that are left may hold secrets
 LEAST_SPACE = 16 << 20
 
 
@@ -39,27 +45,31 @@ def claim(out: Path, mode: Mode) -> Iterator[journal.Journal]:
         raise UsageError(f"{out} is a file; --out needs a folder")
     if out.exists() and any(out.iterdir()) and not (out / journal.FILE).exists():
         raise OtherRun(f"{out} is not empty and holds no torchgate results; choose another folder")
-    check_space(next(path for path in (out, *out.parents) if path.exists()))
+    check_space(out)
     is_new, had_journal = not out.exists(), (out / journal.FILE).exists()
     out.mkdir(parents=True, exist_ok=True)
-    with journal.Journal(out) as opened:
-        try:
-            if mode is Mode.NEW and not opened.is_empty:
-                raise UsageError(f"{out} already holds results; choose another folder, or pass --resume or --overwrite")
-            if mode is Mode.RESUME:
-                opened.load()
-            yield opened
-        finally:
-            if opened.is_empty and not had_journal and not (out / TASKS).exists():
-                shutil.rmtree(out / LOGS, ignore_errors=True)
+    is_unused = False
+    try:
+        with journal.Journal(out) as opened:
+            try:
+                if mode is Mode.NEW and not opened.is_empty:
+                    raise UsageError(
+                        f"{out} already holds results; choose another folder, or pass --resume or --overwrite"
+                    )
+                if mode is Mode.RESUME:
+                    opened.load()
+                yield opened
+            finally:
+                is_unused = opened.is_empty and not had_journal and not (out / TASKS).exists()
+    finally:
+        if is_unused:  # only now, since NFS cannot remove a file that is open
+            shutil.rmtree(out if is_new else out / LOGS, ignore_errors=True)
+            with contextlib.suppress(OSError):
                 (out / journal.FILE).unlink()
-                if is_new:
-                    shutil.rmtree(out)
 
 
 def check_space(path: Path) -> None:
-    free = shutil.disk_usage(path).free
-    if free < LEAST_SPACE:
+    if (free := disk.free(path)) < LEAST_SPACE:
         raise UsageError(f"no space left on the disk of {path}: only {free >> 10} kB are free")
 
 
@@ -100,14 +110,36 @@ def tidy_reproducers(out: Path, results: Results) -> None:
 
 
 def copy(out: Path, target: Path) -> None:
-    """Without the requests of tasks that are left, which may hold secrets."""
-    shutil.copytree(out, target, symlinks=True, ignore=shutil.ignore_patterns("request.*"))
+    shutil.copytree(out, target, symlinks=True, ignore=shutil.ignore_patterns(*NOT_COPIED))
+
+
+def pack(out: Path, target: Path) -> Results:
+    """A small copy for an installation. Its files are new ones, which get the group and the modes of that place."""
+    (target / REPRODUCERS if (out / REPRODUCERS).exists() else target).mkdir(parents=True, exist_ok=True)
+    for path in (out / REPRODUCERS).glob("*"):
+        shutil.copyfile(path, target / REPRODUCERS / path.name)
+    with tarfile.open(target / PACKED_LOGS, "w:gz", compresslevel=6) as archive:
+        for name in (name for name in (LOGS, REFERENCE) if (out / name).exists()):
+            archive.add(out / name, name)
+    with (out / journal.FILE).open("rb") as plain, gzip.open(target / journal.PACKED, "wb", 6) as packed:
+        shutil.copyfileobj(plain, packed)
+    save(target, results := load(target))  # its commands name the folder
+    return results
+
+
+def find_journal(path: Path) -> Path | None:
+    """In a results folder, beside one of its files, or in the installation that has this prefix."""
+    if path.name in (journal.FILE, journal.PACKED):
+        return path if path.is_file() else None
+    folders = [path.parent] if path.name == RESULTS and path.is_file() else [path]
+    folders += [each for name in IN_INSTALLATION for each in sorted(path.glob(f"easybuild/{name}"))]
+    files = (folder / name for folder in folders for name in (journal.FILE, journal.PACKED))
+    return next(filter(Path.is_file, files), None)
 
 
 def load(path: Path) -> Results:
     """From the journal, which is never behind results.json."""
-    file = (path if path.is_dir() else path.parent) / journal.FILE
-    if not path.exists() or not file.exists() or (path.is_file() and path.name not in (journal.FILE, RESULTS)):
+    if not (file := find_journal(path)):
         raise UsageError(f"{path} is not a torchgate results folder with its {journal.FILE}")
     runner = pulse.read(file.parent)
     if not runner and not file.stat().st_size:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import gzip
 import json
+import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -13,14 +15,14 @@ from torchgate.model import events
 from torchgate.model.events import Event
 from torchgate.model.results import Result, Results, Span, SuiteResult
 from torchgate.store import old_journal
-from torchgate.util import disk
+from torchgate.store.lock import Lock
 from torchgate.util.errors import OtherRun
 from torchgate.util.secrets import Secrets
 
 FORMAT = 2  # a record of its own gives the format of those that follow it
-FILE = "journal.jsonl"
+FILE, PACKED = "journal.jsonl", "journal.jsonl.gz"  # the second in an installation
 FREE_TEXT = ("text", "reason", "gpu_error")  # fields that may quote a test, a rule or a program
-DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, EOFError, zlib.error, gzip.BadGzipFile)
 _to_json = json.JSONEncoder(default=vars).encode
 
 
@@ -31,7 +33,8 @@ class Journal:
         self.results = Results()
         self.secrets = Secrets({})
         self._path = folder / FILE
-        self._file = disk.open_locked(self._path)  # unbuffered, so that a killed runner loses nothing
+        self._lock = Lock(self._path)
+        self._file = self._lock.file  # unbuffered, so that a killed runner loses nothing
         self._failure: OSError | None = None
         self._format = 0  # of the file's last records
 
@@ -39,7 +42,7 @@ class Journal:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        self._lock.close()
 
     @property
     def is_empty(self) -> bool:
@@ -96,6 +99,7 @@ class Journal:
     def _write(self, record: dict[str, Any]) -> None:
         line = _to_json(record).encode() + b"\n"
         try:
+            self._lock.check()
             while line and not self._failure:  # whatever followed half a line could not be read back
                 line = line[self._file.write(line) :]
         except OSError as error:
@@ -105,9 +109,9 @@ class Journal:
 
 
 def read(path: Path) -> Results:
-    with path.open("rb") as lines:
+    with gzip.open(path) if path.name == PACKED else path.open("rb") as lines:
         results = _parse(lines, path)[0]
-    if path.name == FILE and results.origin.invocation:  # it may have moved
+    if path.name in (FILE, PACKED) and results.origin.invocation:  # it may have moved
         results.origin = replace(results.origin, folder=str(path.parent.absolute()))
     return results
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import platform
@@ -11,8 +12,6 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
 from torchgate.formats.reports.wording import clock
 from torchgate.model.verdict import short
 from torchgate.util.errors import UsageError
@@ -20,6 +19,7 @@ from torchgate.util.errors import UsageError
 FORMAT = 1
 FILE = "status.json"
 LONGEST_SILENCE = 120  # seconds; NFS may show another node a file that is a minute old
+STALE_TRIES = 5
 RANGE = 0.6, 3  # of the time left, in estimates; a slow test that is still to come cannot be foreseen
 
 
@@ -61,10 +61,15 @@ class Pulse:
         return (self.pid, self.birth, self.space) == (os.getpid(), _birth(os.getpid()), _space())
 
     @property
+    def is_here(self) -> bool:
+        """Whether its process can be looked up."""
+        return bool(self.space and self.space == _space() and self.birth)
+
+    @property
     def is_alive(self) -> bool:
         """Not by the journal's lock: it may not reach other nodes, and trying it could turn a starting run away."""
-        if self.space and self.space == _space() and self.birth:
-            return _birth(self.pid) in (self.birth, None) and psutil.pid_exists(self.pid)
+        if self.is_here:
+            return _birth(self.pid) in (self.birth, None) and _exists(self.pid)
         return self.age < LONGEST_SILENCE
 
     @property
@@ -87,6 +92,14 @@ def _space() -> str:
         return ""
 
 
+def _exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
 def _birth(pid: int) -> str | None:
     """Empty for a zombie, and None if the process is gone or hidden from this user."""
     try:
@@ -96,31 +109,38 @@ def _birth(pid: int) -> str | None:
     return "" if state == b"Z" else rest[18].decode()
 
 
-def write(folder: Path, pulse: Pulse) -> None:
+def write(folder: Path, pulse: Pulse, name: str = FILE) -> None:
     """A full disk stops the run at its next result, and not here."""
     own = {"time": time.time(), "node": platform.node(), "pid": os.getpid(), "birth": _birth(os.getpid())}
     with contextlib.suppress(OSError):
-        (draft := folder / f".{FILE}").write_text(
+        (draft := folder / f".{name}").write_text(
             json.dumps({"format": FORMAT, **vars(pulse), **own, "space": _space()})
         )
-        draft.replace(folder / FILE)
+        draft.replace(folder / name)
 
 
-def remove(folder: Path) -> None:
-    for name in (FILE, f".{FILE}"):
+def remove(folder: Path, name: str = FILE) -> None:
+    for path in (folder / name, folder / f".{name}"):
         with contextlib.suppress(OSError):
-            (folder / name).unlink()
+            path.unlink()
 
 
-def read(folder: Path) -> Pulse | None:
+def read(folder: Path, name: str = FILE) -> Pulse | None:
     """One that is damaged, as after a crash of its node, is that of an unknown runner that is dead."""
-    try:
-        document = json.loads((folder / FILE).read_bytes())
-        if document["format"] != FORMAT:
-            raise UsageError(f"{folder / FILE} has format {document['format']}, and this torchgate reads {FORMAT}")
-        known = {each.name: document[each.name] for each in fields(Pulse)}
-        return Pulse(**{**known, "running": list(map(Running._make, known["running"]))})
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (OSError, ValueError, LookupError, TypeError):
-        return Pulse()
+    for _ in range(STALE_TRIES):
+        try:
+            return _parse(folder / name)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            if getattr(error, "errno", None) != errno.ESTALE:
+                return Pulse()
+    return Pulse(time=time.time())  # NFS says so of a file that another node has just replaced
+
+
+def _parse(path: Path) -> Pulse:
+    document = json.loads(path.read_bytes())
+    if document["format"] != FORMAT:
+        raise UsageError(f"{path} has format {document['format']}, and this torchgate reads {FORMAT}")
+    known = {each.name: document[each.name] for each in fields(Pulse)}
+    return Pulse(**{**known, "running": list(map(Running._make, known["running"]))})

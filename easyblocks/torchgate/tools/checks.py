@@ -20,7 +20,7 @@ from torchgate.config.rules.model import Layer, Rule
 from torchgate.config.rules.names import Names
 from torchgate.kinds import pytorch, run_test_options
 from torchgate.pipeline import gate
-from torchgate.tools import gaps
+from torchgate.tools import gaps, readiness
 from torchgate.tools.upgrade import fit
 from torchgate.util.errors import UsageError, unknown
 from torchgate.worker.kernel_faults import KERNELS
@@ -78,6 +78,16 @@ class Checker:
         self.doubts: list[str] = []  # what could not be checked
         self._catalogue = files.catalogue().rules
 
+    @functools.cached_property
+    def _facts(self) -> Facts | None:
+        """Those of the built torch, if there is one."""
+        if not self._python:
+            return None
+        if readiness.ask(self._python, os.environ, ["torch"]).missing:
+            self.doubts.append(f"{self._python} has no torch, so the names of tests are not checked")
+            return None
+        return gate.plan(self._request([], [])).facts
+
     def check(self, path: Path) -> list[str]:
         kinds = {".eb": self._easyconfig, ".toml": self._rule_file, ".patch": self._patch}
         if not path.exists():
@@ -105,12 +115,24 @@ class Checker:
             if not excludes.prefix_of(rule) and rule.when.unknowns(Facts(pytorch=recipe.facts.pytorch)) is None:
                 yield f"{rule.origin}: dead rule, since its range leaves out {recipe.facts.pytorch}"
         if self._release() in (None, (recipe.facts.pytorch or "").split(".")[:2]):
+            yield from self._packages(path, recipe, values)
             yield from self._rules(recipe.rules)
             yield from self._skip_patches(recipe, path.parent)
         yield from self._listed_patches(path, values["listed_patches"])
         # An easyconfig that names torchgate's easyblock gets the catalogue anyway, and a bundle runs no such tests.
         if values.get("easyblock") in (None, "EB_PyTorch"):
             yield from gaps.find(recipe, dict(self._siblings(path, recipe)), self._catalogue)
+
+    def _packages(self, path: Path, recipe: Recipe, values: dict[str, Any]) -> Iterator[str]:
+        command = " ".join(str(values.get(name) or "") for name in ("pretestopts", "runtest", "testopts"))
+        if not self._folder or not self._python or recipe.from_wheel or readiness.ADDS_PACKAGES.search(command):
+            return
+        args = command.partition("run_test.py")[2].split()
+        tests = readiness.Tests(self._folder, recipe.add_to(files.load(os.environ)), recipe.facts, args)
+        try:
+            self.doubts += [f"{path}: {warning}" for warning in tests.check_packages(self._python, os.environ)]
+        except UsageError as error:
+            yield str(error)
 
     def _siblings(self, path: Path, recipe: Recipe) -> Iterator[tuple[str, Recipe]]:
         for other in sorted(path.parent.glob(f"PyTorch-{recipe.facts.pytorch}-*.eb")):
@@ -149,7 +171,7 @@ class Checker:
                 yield f"{rule.origin}: dead rule, since {test!r} is not of the form Class.test_name"
         if self._folder is None:
             return
-        here = gate.plan(self._request([], [])).facts if self._python else None
+        here = self._facts
         known = Facts(pytorch=here.pytorch if here else pytorch.tree_version(self._folder))
         in_range = [rule for rule in rules if rule.when.unknowns(known) is not None]
         if here is None:

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from torchgate.util import disk
 from torchgate.util.errors import UsageError, prefixed
 
-INCLUDE = "include-easyblocks"
+INCLUDE, ENTRY_POINTS = "include-easyblocks", "use-entrypoints"
+HOOK = "torchgate.eb.hook"
 NOT_SEARCHED = (".git", ".svn", "__archive__")
 
 
@@ -37,9 +38,19 @@ def _eb(*args: str) -> str:
     return done.stdout
 
 
+def _shown(*args: str) -> str:
+    return _eb("--show-config", *args)
+
+
 def _options(args: Sequence[str] = ()) -> dict[str, Option]:
-    rows = re.findall(r"^(\S+) +\(([CDEF])\) = ?(.*)", _eb("--show-config", *args), re.MULTILINE)
+    rows = re.findall(r"^(\S+) +\(([CDEF])\) = ?(.*)", _shown(*args), re.MULTILINE)
     return {name: Option(level, list(filter(None, text.split(", ")))) for name, level, text in rows}
+
+
+def software_folder(args: Sequence[str]) -> Path:
+    values = {name: ", ".join(option.values) for name, option in _options(args).items()}
+    usual = Path(values["installpath"], values.get("subdir-software", "software"))
+    return Path(values.get("installpath-software") or usual)
 
 
 def find(easyconfig: Path, args: Sequence[str] = ()) -> Path:
@@ -58,6 +69,9 @@ def uses_torchgate(args: Sequence[str], easyblock: str | None) -> tuple[bool, li
     """Whether the class that eb takes with these options has torchgate's parameters, and what leads to that."""
     options = _options(args)
     chosen = options["easyblock"].values[0] if "easyblock" in options else easyblock or "EB_PyTorch"
+    wants_hook = options.get(ENTRY_POINTS, Option("", [])).values == ["True"]
+    if wants_hook and HOOK in _shown(*args) and chosen == "EB_PyTorch":
+        return True, [f"easyblock = {chosen}", f"{ENTRY_POINTS} = True, and eb has torchgate's entry point"]
     is_ours = bool(re.search(r"^test_rules\b", _eb(*args, "--avail-easyconfig-params", "-e", chosen), re.MULTILINE))
     lines = [f"easyblock = {chosen}"]
     if INCLUDE in options:
@@ -65,7 +79,10 @@ def uses_torchgate(args: Sequence[str], easyblock: str | None) -> tuple[bool, li
     if not is_ours and INCLUDE in options:
         lines.append("This list replaces any weaker one, and torchgate easyblock-path must be its first pytorch.py.")
     elif not is_ours:
-        lines.append(f"{INCLUDE} is not set. Give it the file that torchgate easyblock-path prints.")
+        lines.append(f"{INCLUDE} is not set.")
+    if not is_ours:
+        lacking = f"{ENTRY_POINTS} is set, but eb's Python lacks torchgate's entry point."
+        lines.append(lacking if wants_hook else f"To switch torchgate on, pass --{ENTRY_POINTS}.")
     if options.keys() & {f"{INCLUDE}-from-pr", f"{INCLUDE}-from-commit"}:
         lines.append("Easyblocks from GitHub were not looked at. A pytorch.py among them takes the place of this one.")
     return is_ours, lines

@@ -31,7 +31,8 @@ def find(recipe: Recipe, siblings: Mapping[str, Recipe], catalogue: Sequence[Rul
         covered = {*map(without_release, known)} & (applied | reported) or all(
             name.startswith(excluded) for name in rule.suites
         )
-        if known and not covered and rule.when.unknowns(recipe.facts) is not None:
+        unknowns = rule.when.unknowns(recipe.facts)  # an easyconfig does not tell the versions of all its packages
+        if known and not covered and unknowns is not None and "packages" not in unknowns:
             reported.update(map(without_release, known))
             fitting = [name for name in known if _release(name) <= _release(f"-{recipe.facts.pytorch}")] or known
             what = " ".join([*rule.suites, *rule.tests])

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
+import shlex
 import subprocess
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from torchgate.config.request import Request
 from torchgate.config.rules.files import Configuration
@@ -19,11 +20,15 @@ from torchgate.config.rules.model import Layer, Override
 from torchgate.kinds.registry import KINDS
 from torchgate.model.results import Results
 from torchgate.pipeline import invocation
+from torchgate.pipeline.invocation import Invocation
 from torchgate.store import folder
 from torchgate.store.fingerprint import Inputs
+from torchgate.store.scratch import Scratch
+from torchgate.tools import imports, readiness
+from torchgate.util import disk
 from torchgate.util.errors import UsageError
 
-ARCHIVE = "tests.tar.gz"
+ARCHIVE, PACKAGES = "tests.tar.gz", "test-packages"
 # What tests read of the tree, beside its top files and those that a resumed run compares.
 ALSO_READ = (
     *("aten/src/ATen/native/*.yaml", "aten/src/ATen/native/*.cpp", "docs/source/quantization.*", "mypy_plugins"),
@@ -38,7 +43,7 @@ def pack(results: Results, out: Path) -> Path:
     archive, draft = out / ARCHIVE, out / f".{ARCHIVE}"
     try:
         with tarfile.open(draft, "w:gz", compresslevel=6) as tar:
-            for name, path in _files(results):
+            for name, path in (*_files(results), *_own_packages(results)):
                 tar.add(path.resolve() if path.is_file() else path, name, recursive=False)
         return draft.replace(archive)
     finally:
@@ -55,18 +60,37 @@ def _files(results: Results) -> Iterator[tuple[str, Path]]:
             yield os.path.normpath(f"test/{name}"), path
 
 
+def _own_packages(results: Results) -> Iterator[tuple[str, Path]]:
+    """Those that the test command has put on its path in a folder that will be gone."""
+    source = Path(results.origin.source)
+    for number, entry in enumerate(invocation.passing_entries(invocation.read(results, source), source)):
+        if not (entry / "torch").exists():
+            for path in disk.walk(entry, "__pycache__".__eq__):
+                yield f"{PACKAGES}/{number}/{path.relative_to(entry)}", path
+
+
 @contextlib.contextmanager
 def unpacked(archive: Path, stays: bool = False) -> Iterator[Path]:
-    tree = Path(tempfile.mkdtemp(prefix="torchgate-tests-")).resolve()
+    scratch = Scratch()
     try:
-        _extract(archive, tree)
+        _extract(archive, tree := scratch.folder.resolve())
         yield tree
     except BaseException:
         stays = False
         raise
     finally:
-        if not stays:
-            shutil.rmtree(tree, ignore_errors=True)
+        if stays:
+            scratch.keep()
+        else:
+            scratch.remove()
+
+
+def installed(then: Invocation, tree: Path) -> Invocation:
+    """With the kept packages at the end of the search paths."""
+    then, kept = invocation.installed(then, tree), sorted((tree / PACKAGES).glob("*"))
+    more = {"PYTHONPATH": list(map(str, kept)), "PATH": [str(each / "bin") for each in kept]}
+    paths = {name: [*then.module_paths.get(name, ()), *more.get(name, ())] for name in invocation.MODULE_PATHS}
+    return replace(then, module_paths=paths)
 
 
 def _extract(archive: Path, tree: Path) -> None:
@@ -99,12 +123,32 @@ def find(python: str, environ: Mapping[str, str]) -> Path:
 def request(archive: Path, tree: Path, python: str, environ: Mapping[str, str], today: Configuration) -> Request:
     """Of the variables that the installation inherited, it takes none that may be meant for that machine."""
     results = folder.load(archive.parent)
-    then = invocation.installed(invocation.read(results, tree), tree)
-    inherited = {name: text for name, text in then.inherited.items() if invocation.CHOOSE_TESTS.fullmatch(name)}
+    then = installed(invocation.read(results, tree), tree)
+    inherited = {name: text for name, text in then.inherited.items() if invocation.OF_THE_TESTS.fullmatch(name)}
     baseline = Override(Layer.COMMAND_LINE, "the installation", {"baseline": str(archive.parent)})
     today = replace(today, overrides=[baseline, *today.overrides])
     made = invocation.request(
         replace(then, python=python, inherited=inherited), results.origin.kind, tree, environ, today
     )
+    _check_packages(made, results.origin.facts.get("packages") or {}, archive)
     # Before 0.3.0, an installation did not record which smoke checks it had switched off.
     return replace(made, kept_tests=str(archive), with_smoke_checks="skip_smoke" in then.settings)
+
+
+def _check_packages(request: Request, then: Mapping[str, str], archive: Path) -> None:
+    """Raises if the tests import a package that the installation had, and that is gone."""
+    now = readiness.ask(request.python, request.environ, []).packages
+    gone = {name: version for name, version in then.items() if name not in now and name != "torch"}
+    if not gone:
+        return
+    site = next(archive.parents[2].glob("**/*-packages/torch"), archive).parent
+    tests = readiness.Tests(request.source / "test", request.configuration, request.early_facts, request.args, site)
+    missing = tests.missing(request.python, request.environ)
+    if needed := sorted(gone.keys() & {canonicalize_name(imports.package_of(name)) for name in missing}):
+        folder = os.path.abspath(PACKAGES)
+        pins = [f"{name}=={version}" for name, version in sorted(gone.items())]
+        pip = shlex.join([request.python, "-m", "pip", "install", "--no-deps", "--target", folder, *pins])
+        paths = f"PYTHONPATH=$PYTHONPATH:{shlex.quote(folder)} PATH=$PATH:{shlex.quote(folder)}/bin"
+        raise UsageError(
+            f"the tests need {', '.join(needed)}, which are gone. To bring them back: {pip} && export {paths}"
+        )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torchgate.config import settings
@@ -11,7 +12,9 @@ from torchgate.config.host import Facts
 from torchgate.config.rules.files import VARIABLES, Configuration
 from torchgate.config.rules.model import Layer, Override
 from torchgate.store import cache
+from torchgate.tools import eb_setup
 from torchgate.util import disk
+from torchgate.util.errors import UsageError
 
 DAY = 86400
 
@@ -47,16 +50,20 @@ def _origin(override: Override, name: str) -> str:
 
 
 def _text(value: object) -> str:
-    return " ".join(value) or "none" if isinstance(value, tuple) else "none" if value is None else str(value)
+    text = " ".join(value) if isinstance(value, tuple) else "" if value is None else str(value)
+    return text or "none"
 
 
-def caches(configuration: Configuration) -> list[Path]:
-    """Under any condition."""
-    return list(dict.fromkeys(Path(each.values["cache"]) for each in configuration.overrides if "cache" in each.values))
+def caches(configuration: Configuration, eb_args: Sequence[str] = ()) -> list[Path]:
+    """Those that are set under any condition, and the default one if it is there."""
+    folders = [Path(each.values["cache"]) for each in configuration.overrides if each.values.get("cache")]
+    with contextlib.suppress(UsageError):
+        folders += filter(Path.exists, [eb_setup.software_folder(eb_args) / cache.DEFAULT])
+    return list(dict.fromkeys(folders))
 
 
 def entry(folder: Path) -> str:
-    size = sum(path.lstat().st_size for path in disk.walk(folder))
+    size = disk.size(folder)
     parts = [path.name for path in sorted(folder.iterdir()) if path.is_dir()]
     days = (time.time() - cache.last_use(folder)) / DAY
     return f"{folder.name}: {size / 1e6:,.1f} MB, last used {days:.0f} days ago: {', '.join(parts) or 'empty'}"

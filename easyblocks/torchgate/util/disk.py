@@ -1,17 +1,13 @@
-"""Walking, hashing and locking files."""
+"""Walking, hashing and measuring files."""
 
 from __future__ import annotations
 
-import errno
-import fcntl
 import hashlib
-import io
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Callable
-
-from torchgate.util.errors import UsageError
 
 
 def walk(root: Path, leave_out: Callable[[str], bool] = lambda _: False) -> Iterator[Path]:
@@ -29,13 +25,14 @@ def digest(path: Path) -> str:
     return total.hexdigest()
 
 
-def open_locked(path: Path) -> io.FileIO:
-    """For reading and appending, unbuffered. The lock ends with the process, however that ends."""
-    file = io.FileIO(path, "a+")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        if error.errno not in (errno.ENOSYS, errno.ENOLCK):  # Lustre can be mounted without locks
-            file.close()
-            raise UsageError(f"{path.parent} is in use by another run") from None
-    return file
+def size(root: Path) -> int:
+    return sum(path.lstat().st_size for path in walk(root))
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.absolute().parents) if each.exists())
+
+
+def free(path: Path) -> int:
+    """The bytes that are free where a folder is, or will be."""
+    return shutil.disk_usage(nearest_existing(path)).free

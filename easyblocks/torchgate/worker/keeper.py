@@ -38,8 +38,7 @@ def split(control_fd: int, channel_fd: int) -> Channel:
     control = Channel(control_fd)
     setup = control.receive(Setup)
     os.setsid()
-    if ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
-        raise OSError("cannot become a subreaper")
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # which emulators and sandboxes may refuse
     output, worker_output = os.pipe()
     stacks = os.open(os.path.join(setup.scratch, ".stacks"), os.O_RDWR | os.O_CREAT | os.O_APPEND)
     worker = os.fork()
@@ -144,6 +143,8 @@ def _keep(worker: int, control: Channel, log: Log, stacks: int) -> None:
         control.send(Born(worker))
         code, usage = _watch(worker, control, log)
     finally:
+        with contextlib.suppress(OSError):
+            os.killpg(worker, signal.SIGKILL)  # all that we can reach, if we are no subreaper
         end_descendants()
     log.finish()
     dump = os.pread(stacks, STACK_BYTES, 0) if code else b""

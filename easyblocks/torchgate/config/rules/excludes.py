@@ -42,7 +42,8 @@ def from_excluded_tests(value: object) -> list[Rule]:
 
 
 def prefix_of(rule: Rule) -> str | None:
-    return rule.suites[0].removesuffix("*") if rule.origin.startswith(EXCLUDED_TESTS) else None
+    is_ours = rule.layer is Layer.EASYCONFIG and rule.origin.startswith(f"{EXCLUDED_TESTS}[")
+    return rule.suites[0].removesuffix("*") if is_ours else None
 
 
 def exact(rule: Rule) -> Rule:

@@ -1,0 +1,187 @@
+"""Whether a job has the packages, the disk and the time for PyTorch's tests. It needs no built torch."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import re
+import subprocess
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from torchgate.config.host import Facts
+from torchgate.config.rules import conditions, excludes
+from torchgate.config.rules.files import Configuration
+from torchgate.config.rules.policy import Policy
+from torchgate.formats.reports.wording import clock
+from torchgate.kinds import environment, kernels, pytorch
+from torchgate.model.verdict import plural
+from torchgate.slurm.client import Client
+from torchgate.store import timings
+from torchgate.tools import imports
+from torchgate.util import disk
+from torchgate.util.errors import UsageError
+
+ADDS_PACKAGES = re.compile(r"pip\b|PYTHONPATH|EBPYTHONPREFIXES|\b(module|ml|source|activate)\b|\bPATH=")
+EVERY_SUITE = "run_test.py"
+SAME_SUITES = re.compile(r"--(continue-through-error|keep-going|pipe-logs|verbose|include|exclude)|-[vix]+")
+MAY_DECLINE = ("distributed/", "functorch/", "cpp_extensions/")  # by what the build or the release has
+NEW_HYPOTHESIS = conditions.parse({"packages": {"hypothesis": ">=6.131.4"}})
+EDITS_PROFILE = "current_settings['deadline'] = None"  # which has no effect in those releases
+# Rough needs in GB, for the CPU and for GPUs: of the build folder, of the tests in TMPDIR, and of a kept build
+NEEDS = {"the build": (8, 25), "the tests": (3, 6), "keeping the build": (1, 4)}
+_QUESTION = """
+import importlib.metadata, importlib.util, json, sys
+missing = [name for name in json.load(sys.stdin) if name not in sys.modules and not importlib.util.find_spec(name)]
+metadata = [each.metadata for each in importlib.metadata.distributions()][::-1]
+print("\\n" + json.dumps([missing, {data["Name"]: data["Version"] for data in metadata if "Name" in data}]))
+"""
+Users = dict[str, bool]  # the suites that import a module, each with whether it is sure to fail without it
+
+
+class Answer(NamedTuple):
+    missing: list[str]  # modules
+    packages: dict[str, str]
+
+
+def ask(python: str, environ: Mapping[str, str], modules: Sequence[str]) -> Answer:
+    question = json.dumps(modules).encode()
+    env = environment.without_torchgate(environ)
+    done = subprocess.run([python, "-c", _QUESTION], input=question, env=env, cwd="/", capture_output=True)
+    if done.returncode:
+        raise UsageError(f"{python} cannot tell its packages: {done.stderr.decode(errors='replace')[-300:]}")
+    missing, packages = json.loads(done.stdout.splitlines()[-1])
+    return Answer(missing, {canonicalize_name(name): version for name, version in packages.items() if name})
+
+
+class Tests:
+    def __init__(
+        self, folder: Path, configuration: Configuration, facts: Facts, args: Sequence[str], site: Path | None = None
+    ) -> None:
+        self._folder, self._configuration, self._facts, self._args = folder, configuration, facts, args
+        self._settings = configuration.settings_for(facts)
+        self._imports = imports.Imports(folder, site)
+
+    def selected(self, facts: Facts) -> list[str]:
+        """Without any that a rule may leave out."""
+        names = imports.suites(self._folder)
+        rules = [rule for rule in self._configuration.rules if rule.when.unknowns(facts) is not None]
+        policy = Policy(sorted(rules, key=lambda rule: rule.layer), names, excludes.DisabledTests())
+        profiles = {"quick": pytorch.QUICK, "core": imports.listed(self._folder, "CORE_TEST_LIST")}
+        wanted = set(profiles.get(self._settings.profile, names)) & set(self._after("-i", "--include") or names)
+        unwanted = tuple(self._after("-x", "--exclude"))
+        ruled = ((name, policy.for_suite(name)) for name in sorted(wanted) if name in names)
+        return [name for name, its in ruled if not (its.whole.keys() & {"skip", "gpus"} or name.startswith(unwanted))]
+
+    def _after(self, *options: str) -> list[str]:
+        starts = [at + 1 for at, arg in enumerate(self._args) if arg in options]
+        return [word for at in starts for word in itertools.takewhile(lambda arg: arg[:1] != "-", self._args[at:])]
+
+    def _users(self, facts: Facts) -> dict[str, Users]:
+        options = [arg for arg in self._args if arg.startswith("-")]
+        is_certain = all(map(SAME_SUITES.fullmatch, options)) and not self._settings.budget
+        blocked = imports.listed(self._folder, "ROCM_BLOCKLIST") if facts.accelerator != "cpu" else set()
+        users: dict[str, Users] = defaultdict(dict)
+        for suite in self.selected(facts):
+            runs = is_certain and suite not in blocked and not suite.startswith(MAY_DECLINE)
+            for module, is_sure in self._imports.of(self._folder / f"{suite}.py").items():
+                users[module][suite] = runs and is_sure
+        uses_pytest = conditions.parse({"pytorch": ">=2.1"}).holds(facts)
+        for file in (EVERY_SUITE, "conftest.py") if uses_pytest else (EVERY_SUITE,):
+            for module, is_sure in self._imports.of(self._folder / file).items():
+                if is_sure and module != "pkg_resources":  # which torchgate does without
+                    users[module] = {EVERY_SUITE: True}
+        return users
+
+    def missing(self, python: str, environ: Mapping[str, str]) -> dict[str, Users]:
+        """By module."""
+        users = self._users(replace(self._facts, packages=ask(python, environ, []).packages))
+        return {module: users[module] for module in ask(python, environ, sorted(users)).missing}
+
+    def check_packages(self, python: str, environ: Mapping[str, str]) -> list[str]:
+        """Raises if the run is sure to be rejected. Returns warnings."""
+        if any("PYTHONPATH" in rule.value for rule in self._configuration.rules if rule.action == "env"):
+            return []
+        facts = replace(self._facts, packages=ask(python, environ, []).packages)
+        problems: dict[str, Users] = defaultdict(dict)
+        for module, users in self.missing(python, environ).items():
+            if module != imports.DEADLINE_CHECK:
+                problems[f"{imports.package_of(module)} is missing"].update(users)
+            elif NEW_HYPOTHESIS.holds(facts) and EDITS_PROFILE in self._imports.text_of(
+                "torch.testing._internal.hypothesis_utils"
+            ):
+                problems["hypothesis must be older than 6.131.4"].update(users)
+        warnings = list(self._known_breakage(facts))
+        if not problems:
+            return warnings
+        listing = "; ".join(f"{problem} ({_who(users)})" for problem, users in sorted(problems.items()))
+        broken = {suite for users in problems.values() for suite, is_sure in users.items() if is_sure}
+        allowed = self._settings.allow_missing_failures
+        if EVERY_SUITE in broken or (allowed is not None and len(broken) > allowed):
+            raise UsageError(
+                f"the tests cannot run with the packages of {python}: {listing}. Add them to builddependencies, or "
+                "give those suites a skip rule"
+            )
+        return [f"suites may be broken by the packages of {python}: {listing}", *warnings]
+
+    def _known_breakage(self, facts: Facts) -> Iterator[str]:
+        selected, suites = set(self.selected(self._facts)) | set(self.selected(facts)), defaultdict(set)
+        for rule in self._configuration.rules_for(facts):
+            for name in rule.when.written.get("packages", ()) if rule.action in ("skip", "xfail") else ():
+                if version := (facts.packages or {}).get(canonicalize_name(name)):
+                    suites[f"{name} {version}"].update(selected.intersection(rule.suites))
+        for package, names in suites.items():
+            if names:
+                yield f"{package} is known to break tests of {', '.join(sorted(names))}, which rules leave out"
+
+    def time_warnings(self, cores: int, environ: Mapping[str, str]) -> Iterator[str]:
+        if self._settings.backend != "local" or (left := _seconds_left(environ)) is None:
+            return
+        known, cores = timings.load(kernels.TIMINGS), self._settings.jobs or cores
+        work = sum(known.get(suite, timings.NOT_TIMED).seconds for suite in self.selected(self._facts))
+        if (seconds := self._settings.budget or work / cores) > left:
+            yield (
+                f"the tests alone may take {clock(seconds)} on {plural(cores, 'core')}, and this job has "
+                f"{clock(max(0, left))} left. If the build is kept, the same eb command goes on in another job"
+            )
+
+
+def _who(users: Users) -> str:
+    if EVERY_SUITE in users:
+        return "every suite"
+    return min(users) if len(users) == 1 else f"{len(users)} suites, such as {min(users, key=len)}"
+
+
+def _seconds_left(environ: Mapping[str, str]) -> float | None:
+    """Of the Slurm job. It has the variable from 23.02 on."""
+    if (end := environ.get("SLURM_JOB_END_TIME", "")).isdecimal():
+        return int(end) - time.time()
+    if job := environ.get("SLURM_JOB_ID"):
+        with contextlib.suppress(UsageError, ValueError):  # as for UNLIMITED
+            said = Client(environ).call("squeue", "--noheader", f"--jobs={job}", "--format=%L")
+            numbers = map(int, reversed(re.split("[-:]", said.strip())))
+            return sum(number * unit for number, unit in zip(numbers, (1, 60, 3600, 86400)))
+    return None
+
+
+def disk_warnings(facts: Facts, build: Path, temporary: Path, cache: Path | None) -> Iterator[str]:
+    """Folders on one file system share its room. A quota does not show here."""
+    needs: dict[int, dict[str, int]] = defaultdict(dict)
+    places: dict[int, Path] = {}
+    for (purpose, sizes), folder in zip(NEEDS.items(), (build, temporary, cache)):
+        if folder:
+            device = os.stat(disk.nearest_existing(folder)).st_dev
+            needs[device][purpose] = sizes[facts.accelerator != "cpu"]
+            places[device] = folder
+    for device, folder in places.items():
+        needed, free = sum(needs[device].values()), disk.free(folder) / 1e9
+        if free < needed:
+            yield f"{' and '.join(needs[device])} may need about {needed} GB, and {folder} has {free:.1f} GB free"
