@@ -15,7 +15,7 @@ from torchgate.model.results import Limits
 
 from tests.support.harness import ROOT
 
-REQUIRED = {"run": ["--source=.", "--out=."], "plan": [], "smoke": [], "report": ["."]}
+REQUIRED = {"run": ["--source=.", "--out=."], "plan": [], "smoke": [], "verify": [], "report": ["."]}
 EXAMPLES = ["7", "core", "slurm", "sh", "lapack"]
 
 

@@ -23,7 +23,7 @@ def test_each_route_loads_the_plugin_and_honours_its_parameters(site, route):
     assert "PyTorch is tested by torchgate" in output
     assert "torchgate: accepted: 1 failed tests (out of 2)" in output
     assert site.outcomes() == {"T.test_1": "passed", "T.test_2": "timeout"}
-    assert (site.installed / "easybuild/torchgate/logs/test_b.log").exists()
+    assert (site.installed / "easybuild/torchgate/logs.tar.gz").exists()
 
     reprod = site.folder / "reprod"
     (site.installed / "easybuild/reprod").rename(reprod)
@@ -32,16 +32,17 @@ def test_each_route_loads_the_plugin_and_honours_its_parameters(site, route):
     assert "torchgate: accepted: 1 failed tests (out of 2)" in passed(replay)
 
 
-def test_a_rejected_build_keeps_its_results_beside_the_log_and_with_its_copy(site):
+def test_a_rejected_build_keeps_its_results_and_the_copy_of_its_log_has_them_too(site):
     site.add(name="test_b", test_2="self.fail('100%s wrong')")
     output = failed(site.install("max_failed_tests = 0\n", f"--failed-install-logs-path={site.folder}/failed"))
     (log,) = site.folder.glob("tmp/*/easybuild-PyTorch*.log")
     assert "1 failed test, more than max_failed_tests = 0" in output
     assert "100%s wrong" in "".join(log.read_text().splitlines()[-500:])
-    assert json.loads((log.with_suffix(".torchgate") / "results.json").read_text())["failed"] == 1
+    assert json.loads(next(site.folder.glob("prefix/software/.torchgate/*/*/results.json")).read_text())["failed"] == 1
     assert not (site.folder / "prefix/modules/all/PyTorch/2.6.0.lua").exists()
 
     shutil.rmtree(site.folder / "tmp")
+    shutil.rmtree(site.folder / "prefix")
     (copy,) = site.folder.glob("failed/PyTorch-2.6.0/*/*.log")
     assert list(site.folder.glob("failed/PyTorch-2.6.0/*.torchgate/logs/test_b.log"))
     results = json.loads(torchgate("report", copy, "--format=json").stdout)

@@ -83,6 +83,8 @@ class EB_PyTorch(build.Build):
         command = " ".join([self.cfg.get_ref("pretestopts"), self._tests.command, self.cfg.get_ref("testopts")])
         try:
             self._read_parameters()
+            if self.python_cmd is None:  # a bundle's component has no prepare step
+                self.prepare_python()
             folder = PyTorch().folder(Path(self.start_dir))
             tests = readiness.Tests(folder, self._tests.configuration, self._recipe.facts, runtest.arguments(command))
             for warning in tests.time_warnings(self._tests.jobs, os.environ):

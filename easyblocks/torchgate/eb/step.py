@@ -134,6 +134,7 @@ class TestStep:
         failed_logs.add(self.parent, self._new_folder().name, self.folder)
         self.say(f"results and logs are in {self.folder}")
         self.say(f"to watch the tests: torchgate status {shlex.quote(str(self.folder))}")
+        recorded = folder.recorded(self.folder)
         try:
             with captured.limits():
                 # A folder that is named after this very log can hold only an earlier iteration of this build.
@@ -142,6 +143,8 @@ class TestStep:
             if stop.results:
                 self._report(stop.results)
             raise KeyboardInterrupt(f"the tests were interrupted. {advice}") from None
+        finally:
+            self._has_results |= folder.recorded(self.folder) not in (None, recorded)  # even if an error ended it
         if reasons := "; ".join(self._report(results)):
             message = f"{self._block.name}'s tests were rejected: {reasons}. See {self.folder}. {advice}"
             raise EasyBuildError(output.harmless(message))
@@ -185,7 +188,6 @@ class TestStep:
 
     def _report(self, results: Results) -> list[str]:
         """The end of a failed build's log is published with its test report, so it gets no more than that report."""
-        self._has_results = True
         public = self._publish(results)
         summary = list(text.render(public))
         self.say(f"summary of {self._block.name}'s tests\n" + "".join(summary))

@@ -68,6 +68,11 @@ def claim(out: Path, mode: Mode) -> Iterator[journal.Journal]:
                 (out / journal.FILE).unlink()
 
 
+def recorded(out: Path) -> int | None:
+    """When its journal was last written, if it has one."""
+    return (out / journal.FILE).stat().st_mtime_ns if (out / journal.FILE).exists() else None
+
+
 def check_space(path: Path) -> None:
     if (free := disk.free(path)) < LEAST_SPACE:
         raise UsageError(f"no space left on the disk of {path}: only {free >> 10} kB are free")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shlex
 import subprocess
 import tarfile
@@ -35,6 +36,7 @@ ALSO_READ = (
     *("benchmarks/functional_autograd_benchmark", "build/lib/libnnapi_backend.so"),
 )
 ALSO_READ_FOR_CUDA = tuple(f"third_party/cutlass/{name}" for name in ("include", "python", "tools"))
+NOT_FOR_TESTS = re.compile("torch|torchgate|easybuild.*")
 _WHERE_IS_TORCH = "import importlib.util as u; s = u.find_spec('torch'); print(s and s.origin or '')"
 
 
@@ -131,14 +133,15 @@ def request(archive: Path, tree: Path, python: str, environ: Mapping[str, str], 
         replace(then, python=python, inherited=inherited), results.origin.kind, tree, environ, today
     )
     _check_packages(made, results.origin.facts.get("packages") or {}, archive)
-    # Before 0.3.0, an installation did not record which smoke checks it had switched off.
-    return replace(made, kept_tests=str(archive), with_smoke_checks="skip_smoke" in then.settings)
+    # Before 0.3.0, an installation did not record which smoke checks it had switched off. They run only on this node.
+    with_smoke_checks = "skip_smoke" in then.settings and made.early_settings.backend == "local"
+    return replace(made, kept_tests=str(archive), with_smoke_checks=with_smoke_checks)
 
 
 def _check_packages(request: Request, then: Mapping[str, str], archive: Path) -> None:
     """Raises if the tests import a package that the installation had, and that is gone."""
     now = readiness.ask(request.python, request.environ, []).packages
-    gone = {name: version for name, version in then.items() if name not in now and name != "torch"}
+    gone = {name: version for name, version in then.items() if name not in now and not NOT_FOR_TESTS.fullmatch(name)}
     if not gone:
         return
     site = next(archive.parents[2].glob("**/*-packages/torch"), archive).parent
