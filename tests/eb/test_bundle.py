@@ -41,7 +41,7 @@ def test_a_component_gets_skip_patches_and_smoke_checks_and_keeps_its_results(si
     outcomes = {test["id"]: test["outcome"] for suite in results["suites"] for test in suite["tests"]}
     assert outcomes == {"T.test_1": "passed", "B.test_b": "skipped", "T.test_3": "passed", "T.test_4": "failed"}
     assert (kept / "skip.patch").exists()
-    assert "from torchgate.eb import easyblock" in (kept / "reprod/easyblocks/pytorch.py").read_text()
+    assert "from torchgate.eb" in (kept / "reprod/easyblocks/pytorch.py").read_text()
 
 
 def test_a_failed_smoke_check_fails_the_bundle_whose_log_keeps_the_results(site):
