@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 from torchgate.config.host import Facts
-from torchgate.tools import imports, readiness
+from torchgate.config.rules.files import Configuration
+from torchgate.tools import imports, readiness, room
+from torchgate.util.errors import UsageError
 
 from tests.support.eb import failed, passed
 from tests.support.harness import torchgate
@@ -59,8 +61,25 @@ def test_a_job_that_is_too_short_gets_a_warning(site):
 
 
 def test_folders_on_one_disk_share_its_room(tmp_path, monkeypatch):
-    monkeypatch.setattr(readiness.disk, "free", lambda _: 11.5e9)
+    monkeypatch.setattr(room.disk, "free", lambda _: 11.5e9)
     folders = tmp_path, tmp_path, tmp_path / "not/yet"
-    (warning,) = readiness.disk_warnings(Facts(accelerator="cpu"), *folders)
+    (warning,) = room.disk_warnings(Facts(accelerator="cpu"), *folders)
     assert "keeping the build may need about 12 GB" in warning and "11.5 GB free" in warning
-    assert not list(readiness.disk_warnings(Facts(accelerator="cpu"), tmp_path, Path("/proc"), None))
+    assert not list(room.disk_warnings(Facts(accelerator="cpu"), tmp_path, Path("/proc"), None))
+
+
+def test_a_hypothesis_that_breaks_suites_is_named_unless_the_tree_is_patched(tmp_path):
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    def check(version, helper):
+        write("site/hypothesis-1.dist-info/METADATA", f"Name: hypothesis\nVersion: {version}\n")
+        write("torch/testing/_internal/hypothesis_utils.py", helper)
+        tests = readiness.Tests(tmp_path / "test", Configuration(), Facts(pytorch="2.6.0"), [])
+        return tests.check_packages(sys.executable, {"PYTHONPATH": str(tmp_path / "site")})
+
+    write("test/test_a.py", "import torch.testing._internal.hypothesis_utils as hu\nhu.assert_deadline_disabled()")
+    assert check("6.131.3", readiness.EDITS_PROFILE) == check("6.131.4", "patched = True") == []
+    with pytest.raises(UsageError, match=r"hypothesis must be older than 6.131.4 \(test_a\)"):
+        check("6.131.4", readiness.EDITS_PROFILE)

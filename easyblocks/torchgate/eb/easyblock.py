@@ -16,7 +16,7 @@ from torchgate import __version__
 from torchgate.eb import build, output, parameters, reprod, runtest, sanity, stock
 from torchgate.eb.output import errors_for_easybuild
 from torchgate.kinds.pytorch import PyTorch
-from torchgate.tools import checks, readiness
+from torchgate.tools import checks, readiness, room
 from torchgate.util.errors import UsageError
 
 NO_RUNTEST = "runtest is switched off; use --skip-test-step instead"
@@ -87,7 +87,8 @@ class EB_PyTorch(build.Build):
                 self.prepare_python()
             folder = PyTorch().folder(Path(self.start_dir))
             tests = readiness.Tests(folder, self._tests.configuration, self._recipe.facts, runtest.arguments(command))
-            for warning in tests.time_warnings(self._tests.jobs, os.environ):
+            suites = tests.selected(self._recipe.facts)
+            for warning in room.time_warnings(suites, self._settings, self._tests.jobs, os.environ):
                 self._tests.warn(warning)
             # Either may bring packages that are not there yet.
             if not self._recipe.from_wheel and not readiness.ADDS_PACKAGES.search(command):

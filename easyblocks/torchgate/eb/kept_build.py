@@ -14,7 +14,7 @@ from easybuild.tools.config import install_path
 from torchgate.eb import source
 from torchgate.eb.step import TestStep
 from torchgate.store import cache
-from torchgate.tools import readiness
+from torchgate.tools import room
 from torchgate.util import disk
 from torchgate.util.errors import UsageError
 
@@ -59,7 +59,7 @@ class KeptBuild:
         if self._block.dry_run or recipe.from_wheel:
             return
         folders = Path(self._block.builddir), Path(tempfile.gettempdir()), self._cache
-        for warning in readiness.disk_warnings(recipe.facts, *folders):
+        for warning in room.disk_warnings(recipe.facts, *folders):
             self._tests.warn(warning)
         self._sources = self._digest()
 

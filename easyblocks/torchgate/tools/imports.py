@@ -31,17 +31,13 @@ def package_of(module: str) -> str:
 
 def suites(folder: Path) -> list[str]:
     """Those that run_test.py selects on any machine, going by its lists of those that it leaves out."""
-    nodes = [
-        node
-        for path in (folder / "run_test.py", folder.parent / "tools/testing/discover_tests.py")
-        for node in ast.walk(_parse(path))
-    ]
-    lists = [
-        node.value for node in nodes if isinstance(node, ast.keyword) and (node.arg or "").startswith("blocklisted_")
-    ]
-    blocked = {each.value for value in lists for each in ast.walk(value) if isinstance(each, ast.Constant)}
+    blocked: set[str] = set()
+    for path in (folder / "run_test.py", folder.parent / "tools/testing/discover_tests.py"):
+        for node in ast.walk(_parse(path)):
+            if isinstance(node, ast.keyword) and node.arg in ("blocklisted_patterns", "blocklisted_tests"):
+                blocked |= _texts(node.value)
     names = sorted(str(path.relative_to(folder))[:-3] for path in folder.rglob("test_*.py"))
-    folders = tuple(name for name in blocked if isinstance(name, str) and (folder / name).is_dir())
+    folders = tuple(name for name in blocked if (folder / name).is_dir())
     return [name for name in names if name not in blocked and not name.startswith((*folders, *NOT_BY_DEFAULT))]
 
 
@@ -49,20 +45,21 @@ def listed(folder: Path, variable: str) -> set[str]:
     """The texts in one of run_test.py's lists."""
     assignments = (each for each in _parse(folder / "run_test.py").body if isinstance(each, ast.Assign))
     values = (each.value for each in assignments if ast.unparse(each.targets[0]) == variable)
-    return {str(node.value) for value in values for node in ast.walk(value) if isinstance(node, ast.Constant)}
+    return {text for value in values for text in _texts(value)}
+
+
+def _texts(value: ast.expr) -> set[str]:
+    return {str(node.value) for node in ast.walk(value) if isinstance(node, ast.Constant)}
 
 
 class Imports:
     def __init__(self, folder: Path, site: Path | None = None) -> None:
         """The site has an installed torch, for a tree that lacks the test helpers."""
-        self._roots = [folder, folder.parent, *filter(None, [site])]
+        self._roots = [folder, folder.parent]
+        self._torchs = [root for root in (folder.parent, site) if root]
         files = list(disk.walk(folder))
         # Suites add folders of the tree to their path, and handlers build extensions there.
-        self._own = {
-            *BUILT,
-            *(path.stem for path in files if path.suffix == ".py"),
-            *(path.parent.name for path in files),
-        }
+        self._own = {path.stem for path in files if path.suffix == ".py"} | {path.parent.name for path in files}
         self._of_file = functools.cache(lambda path: list(_imports(_parse(path))))
         self._resolved = functools.cache(self._resolve)
 
@@ -76,12 +73,10 @@ class Imports:
                 continue
             seen.add(step)
             for name, is_sure in self._of_file(file):
-                top, files = (
-                    name.partition(".")[0],
-                    self._resolved(name, path.parent if name[0] != "." else file.parent),
-                )
-                waiting += [(each, is_reached and is_sure) for each in files or ()]
-                if files is None and top and top not in self._own:
+                files = self._resolved(name, file.parent if name.startswith(".") else path.parent)
+                waiting += [(each, is_reached and is_sure) for each in files]
+                top = name.partition(".")[0]
+                if not files and top and top not in self._own and top not in BUILT:
                     found[top] = found.get(top, False) or (is_reached and is_sure)
         return found
 
@@ -89,22 +84,22 @@ class Imports:
         files = self._resolve(module, self._roots[0])
         return files[-1].read_text(errors="replace") if files else ""
 
-    def _resolve(self, name: str, start: Path) -> list[Path] | None:
-        """The files of the tree that an import runs. None if it is not of the tree."""
+    def _resolve(self, name: str, start: Path) -> list[Path]:
+        """The files of the tree that an import runs. Of torch, only its test helpers."""
         plain = name.lstrip(".")
-        if plain.partition(".")[0] in BUILT and plain == name and not name.startswith(FOLLOWED_IN_TORCH):
-            return []
-        parts, dots = plain.split("."), len(name) - len(plain)
-        for root in (
-            [[start, *start.parents][dots - 1]] if dots else [start, *self._roots[: None if parts[0] == "torch" else 2]]
-        ):
-            places = [root.joinpath(*parts[:count]) for count in range(1, len(parts) + 1)]
-            files = [
-                path for place in places for path in (place / "__init__.py", place.with_suffix(".py")) if path.is_file()
-            ]
-            if files:
-                return [path for path in files if parts[0] != "torch" or path != root / "torch/__init__.py"]
-        return None
+        if dots := len(name) - len(plain):
+            return _files([start, *start.parents][dots - 1], plain)
+        if name.startswith(f"{FOLLOWED_IN_TORCH}."):
+            found = [_files(root / "torch", name.removeprefix("torch.")) for root in self._torchs]
+        else:
+            found = [_files(root, name) for root in (start, *self._roots) if name.partition(".")[0] not in BUILT]
+        return next(filter(None, found), [])
+
+
+def _files(root: Path, name: str) -> list[Path]:
+    parts = name.split(".")
+    places = [root.joinpath(*parts[:count]) for count in range(1, len(parts) + 1)]
+    return [path for place in places for path in (place / "__init__.py", place.with_suffix(".py")) if path.is_file()]
 
 
 def _parse(path: Path) -> ast.Module:

@@ -1,14 +1,11 @@
-"""Whether a job has the packages, the disk and the time for PyTorch's tests. It needs no built torch."""
+"""Which of PyTorch's suites will run, and whether a Python has their packages. It needs no built torch."""
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import json
-import os
 import re
 import subprocess
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -21,13 +18,8 @@ from torchgate.config.host import Facts
 from torchgate.config.rules import conditions, excludes
 from torchgate.config.rules.files import Configuration
 from torchgate.config.rules.policy import Policy
-from torchgate.formats.reports.wording import clock
-from torchgate.kinds import environment, kernels, pytorch
-from torchgate.model.verdict import plural
-from torchgate.slurm.client import Client
-from torchgate.store import timings
+from torchgate.kinds import environment, pytorch
 from torchgate.tools import imports
-from torchgate.util import disk
 from torchgate.util.errors import UsageError
 
 ADDS_PACKAGES = re.compile(r"pip\b|PYTHONPATH|EBPYTHONPREFIXES|\b(module|ml|source|activate)\b|\bPATH=")
@@ -35,9 +27,8 @@ EVERY_SUITE = "run_test.py"
 SAME_SUITES = re.compile(r"--(continue-through-error|keep-going|pipe-logs|verbose|include|exclude)|-[vix]+")
 MAY_DECLINE = ("distributed/", "functorch/", "cpp_extensions/")  # by what the build or the release has
 NEW_HYPOTHESIS = conditions.parse({"packages": {"hypothesis": ">=6.131.4"}})
+HYPOTHESIS_HELPER = "torch.testing._internal.hypothesis_utils"
 EDITS_PROFILE = "current_settings['deadline'] = None"  # which has no effect in those releases
-# Rough needs in GB, for the CPU and for GPUs: of the build folder, of the tests in TMPDIR, and of a kept build
-NEEDS = {"the build": (8, 25), "the tests": (3, 6), "keeping the build": (1, 4)}
 _QUESTION = """
 import importlib.metadata, importlib.util, json, sys
 missing = [name for name in json.load(sys.stdin) if name not in sys.modules and not importlib.util.find_spec(name)]
@@ -115,9 +106,7 @@ class Tests:
         for module, users in self.missing(python, environ).items():
             if module != imports.DEADLINE_CHECK:
                 problems[f"{imports.package_of(module)} is missing"].update(users)
-            elif NEW_HYPOTHESIS.holds(facts) and EDITS_PROFILE in self._imports.text_of(
-                "torch.testing._internal.hypothesis_utils"
-            ):
+            elif NEW_HYPOTHESIS.holds(facts) and EDITS_PROFILE in self._imports.text_of(HYPOTHESIS_HELPER):
                 problems["hypothesis must be older than 6.131.4"].update(users)
         warnings = list(self._known_breakage(facts))
         if not problems:
@@ -142,46 +131,8 @@ class Tests:
             if names:
                 yield f"{package} is known to break tests of {', '.join(sorted(names))}, which rules leave out"
 
-    def time_warnings(self, cores: int, environ: Mapping[str, str]) -> Iterator[str]:
-        if self._settings.backend != "local" or (left := _seconds_left(environ)) is None:
-            return
-        known, cores = timings.load(kernels.TIMINGS), self._settings.jobs or cores
-        work = sum(known.get(suite, timings.NOT_TIMED).seconds for suite in self.selected(self._facts))
-        if (seconds := self._settings.budget or work / cores) > left:
-            yield (
-                f"the tests alone may take {clock(seconds)} on {plural(cores, 'core')}, and this job has "
-                f"{clock(max(0, left))} left. If the build is kept, the same eb command goes on in another job"
-            )
-
 
 def _who(users: Users) -> str:
     if EVERY_SUITE in users:
         return "every suite"
     return min(users) if len(users) == 1 else f"{len(users)} suites, such as {min(users, key=len)}"
-
-
-def _seconds_left(environ: Mapping[str, str]) -> float | None:
-    """Of the Slurm job. It has the variable from 23.02 on."""
-    if (end := environ.get("SLURM_JOB_END_TIME", "")).isdecimal():
-        return int(end) - time.time()
-    if job := environ.get("SLURM_JOB_ID"):
-        with contextlib.suppress(UsageError, ValueError):  # as for UNLIMITED
-            said = Client(environ).call("squeue", "--noheader", f"--jobs={job}", "--format=%L")
-            numbers = map(int, reversed(re.split("[-:]", said.strip())))
-            return sum(number * unit for number, unit in zip(numbers, (1, 60, 3600, 86400)))
-    return None
-
-
-def disk_warnings(facts: Facts, build: Path, temporary: Path, cache: Path | None) -> Iterator[str]:
-    """Folders on one file system share its room. A quota does not show here."""
-    needs: dict[int, dict[str, int]] = defaultdict(dict)
-    places: dict[int, Path] = {}
-    for (purpose, sizes), folder in zip(NEEDS.items(), (build, temporary, cache)):
-        if folder:
-            device = os.stat(disk.nearest_existing(folder)).st_dev
-            needs[device][purpose] = sizes[facts.accelerator != "cpu"]
-            places[device] = folder
-    for device, folder in places.items():
-        needed, free = sum(needs[device].values()), disk.free(folder) / 1e9
-        if free < needed:
-            yield f"{' and '.join(needs[device])} may need about {needed} GB, and {folder} has {free:.1f} GB free"

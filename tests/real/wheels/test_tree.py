@@ -2,12 +2,17 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.eb import INCLUDE, passed
-from tests.support.harness import ROOT, with_all_plugins
+from torchgate.config.host import Facts
+from torchgate.config.rules import files
+from torchgate.tools import imports, readiness
+
+from tests.support.eb import INCLUDE, STOCK, contents, passed
+from tests.support.harness import ROOT, clean_environment, torchgate, with_all_plugins
 
 BY_BACKEND = "distributed/algorithms/quantization/test_quantization"
 EASYCONFIG = """
@@ -51,8 +56,20 @@ def test_eb_tests_the_wheel_with_the_source_archive(release, site):
     results = json.loads(path.read_text())
     statuses = {suite["name"]: suite["status"] for suite in results["suites"]}
     assert [statuses[name] for name in ("test_complex", "test_type_info", "test_futures")] == ["ran", "ran", "excluded"]
-    events = map(json.loads, path.with_name("journal.jsonl").read_text().splitlines())
+    events = map(json.loads, contents(path.with_name("journal.jsonl.gz")).splitlines())
     starts = [(each["span"][0], each["suite"][0]) for each in events if each["record"] == "ProcessEnded"]
     assert min(starts)[1] == "torchgate/kernels"
     assert (results["verdict"], results["failed"], results["facts"]["toolkit"]) == ("accepted", 0, "12.4")
     assert results["total"] > 6000
+
+
+def test_the_stock_easyconfig_is_told_all_that_its_tests_lack_before_a_build(release, tmp_path):
+    real, stock = release("2.6.0"), STOCK / "PyTorch-2.6.0-foss-2024a.eb"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    options = ["check", stock, "--source", real.tree, "--python", tmp_path / "bare/bin/python"]
+    said = torchgate(*options, env=clean_environment(tmp_path)).stdout
+    assert {"expecttest", "hypothesis", "numpy", "parameterized", "pytest"} <= set(
+        re.findall(r"(\S+) is missing", said)
+    )
+    tests = readiness.Tests(real.tree / "test", files.catalogue(), Facts(pytorch="2.6.0"), [])
+    assert tests.missing(real.python, {}).keys() <= {imports.DEADLINE_CHECK}
