@@ -44,7 +44,11 @@ def test_mkl_on_an_amd_cpu_and_a_kernel_for_avx2_get_no_warning():
         ),
         (one_thread(convolution=60), {"features": []}, "the build has no oneDNN"),
         (one_thread(sigmoid=0.28), {"vector_level": "DEFAULT"}, "torch uses no vector kernels"),
-        (one_thread(attention=10), {}, "attention is 7.8 times slower"),
+        (
+            one_thread(attention=10),
+            {},
+            "7.8 times slower than a product with as much arithmetic; likely cause: torch's",
+        ),
     ],
 )
 def test_slowness_is_a_warning_with_its_ratio_and_cause(rates, facts, says):

@@ -34,6 +34,7 @@ CHOOSE_KERNEL = {
     "MKL": "MKL_ENABLE_INSTRUCTIONS",
 }
 CHOOSE_THREADS = "(OMP|OPENBLAS|GOTO|MKL|BLIS|FLEXIBLAS)_NUM_THREADS"
+OWN_CODE = "torch's own code, as when it is compiled without optimisation"
 Facts = Mapping[str, Any]
 
 
@@ -128,9 +129,11 @@ class Judge(NamedTuple):
             return self._changes(peer, "gpu_model", "gpu_driver", "toolkit")
         if name == THREADS and not peer:
             return ["threads that compete for their cores, as those of two thread pools do"]
+        if not peer and operation in (speeds.ATTENTION, speeds.TRAINING):  # which were held against the same BLAS
+            return [OWN_CODE]
         lack = [self._lack(operation)] if self._lack(operation) else []
         if operation in CHOOSE_CODE:
-            causes = lack or self._changes(peer, "vector_level", "cpu_microarch")
+            causes = lack or self._changes(peer, "vector_level", "cpu_microarch") or [OWN_CODE]
             return causes + self._variables(CHOOSE_CODE[operation])
         causes = lack or self._changes(peer, "blas", "cpu_microarch") or [f"its BLAS ({self._blas})"]
         return causes + self._variables("|".join(each for blas, each in CHOOSE_KERNEL.items() if blas in self._blas))
