@@ -52,6 +52,7 @@ if eb; then
 fi
 first=$(compilations)
 eb --try-amend=max_failed_tests=20
-left=$(inside find /work/prefix/software/.torchgate /work/prefix/build /tmp -type f -size +1M 2>/dev/null || true)
-[ -z "$left" ] && [ ! -e "$root/work/prefix/software/.torchgate" ] || { echo "Left behind: $left" >&2; exit 1; }
+# EasyBuild keeps its own temporary folder after a failure.
+left=$(inside find /work/prefix /tmp -maxdepth 3 '(' -name .torchgate -o -name 'tg-*' -o -name '*.whl' ')')
+[ -z "$left" ] || { echo "Left behind: $left" >&2; exit 1; }
 echo "Compiler calls: $first in the first run, $(($(compilations) - first)) in the second."

@@ -171,3 +171,19 @@ def test_the_key_has_what_changes_the_build_and_nothing_of_a_ci_system(compiled)
     assert compiles("--rpath", "--rpath-override-dirs=/opt/old") and compiles(
         "--rpath", "--rpath-override-dirs=/opt/new"
     )
+
+
+def test_what_a_hook_a_script_or_the_trees_own_variables_change_is_compiled(compiled):
+    def compiles(*options, **env):
+        passed(compiled.install(f"prebuildopts = '. {script} && '", "--stop=build", "--rebuild", *options, **env))
+        return compiled.calls() == ["compile"]
+
+    script = compiled.write("../../site.sh", "export USE_TOY=0").resolve()
+    hooks = compiled.write(
+        "../../hooks.py", "def pre_build_hook(self): open(self.start_dir + '/answer.c', 'a').write(' ')"
+    )
+    compiled.write("../CMakeLists.txt", "set(HINT $ENV{OpenBLAS_HOME})")
+    assert compiles(f"--hooks={hooks}", TORCH_EXTENSIONS_DIR="/job1") and compiles(TORCH_EXTENSIONS_DIR="/job1")
+    assert not compiles(TORCH_EXTENSIONS_DIR="/job2")
+    script.write_text("export USE_TOY=1")
+    assert compiles() and compiles(OpenBLAS_HOME="/opt")

@@ -31,10 +31,10 @@ def test_all_missing_packages_are_named_before_the_build(site):
     assert done.returncode == 1 and "absent_excluded is missing" in done.stdout and "has no torch" in done.stderr
 
 
-@pytest.mark.parametrize("more", ["allow_missing_failures = 2", "test_budget = '1m'"])
+@pytest.mark.parametrize("more", ["allow_missing_failures = 2", "test_budget = '1m'", "pretestopts = 'sh -c : && '"])
 def test_what_is_not_sure_to_fail_is_a_warning(site, more):
     output = site.install(with_missing_packages(site) + more, "--stop=test").stdout
-    assert "suites may be broken" in output and site.built
+    assert "absent_a is missing" in " ".join(output.split()) and site.built
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from torchgate.tools import checks, readiness, room
 from torchgate.util.errors import UsageError
 
 NO_RUNTEST = "runtest is switched off; use --skip-test-step instead"
+LATER_HOOKS = {"post_configure_hook", "pre_build_hook", "post_build_hook", "pre_test_hook"}
 WITH_CACHE = (
     "The build and the results are kept: raise max_failed_tests or add a rule or a skip patch if need be, and run the "
     "same eb command again. Set TORCHGATE_ONLY_FAILED=1 to try the failures again"
@@ -95,7 +96,16 @@ class EB_PyTorch(build.Build):
                 for warning in tests.check_packages(self.python_cmd, os.environ):
                     self._tests.warn(warning)
         except UsageError as error:
-            self.report_test_failure(f"torchgate: {output.harmless(error)}")
+            if self._may_change_before_tests:
+                self._tests.warn(str(error))
+            else:
+                self.report_test_failure(f"torchgate: {output.harmless(error)}")
+
+    @property
+    def _may_change_before_tests(self) -> bool:
+        """Whether a site's own code runs between now and the tests. It may add packages or rules."""
+        is_subclassed = type(self).test_step is not EB_PyTorch.test_step
+        return is_subclassed or bool(self.cfg.get_ref("pretestopts").strip() or self.hooks.keys() & LATER_HOOKS)
 
     def test_step(self) -> None:
         # Whatever goes wrong here must be an EasyBuildError, or --ignore-test-failure would not cover it.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 import stat
 import tempfile
@@ -11,7 +12,7 @@ from typing import Any
 
 from easybuild.tools.config import install_path
 
-from torchgate.eb import source
+from torchgate.eb import build_inputs
 from torchgate.eb.step import TestStep
 from torchgate.store import cache
 from torchgate.tools import room
@@ -73,12 +74,17 @@ class KeptBuild:
         self.close()
         if not (folder := self._cache):
             return
-        key = source.key(self._block, self._sources or self._digest())
+        now = self._digest()  # a hook may have edited the sources
+        key = build_inputs.key(self._block, self._sources or now)
+        surroundings = {**build_inputs.surroundings(self._block), "the configured sources": now}
         try:
             if self._is_default and not folder.exists():
                 folder.mkdir(parents=True)
                 folder.chmod(stat.S_IMODE(folder.parent.stat().st_mode))  # for all who install here
-            self.entry = cache.Entry(folder, self._name, key, source.surroundings(self._block))
+            try:
+                self.entry = cache.Entry(folder, self._name, key, surroundings)
+            except PermissionError:  # another user's attempt has that entry
+                self.entry = cache.Entry(folder, self._name, {**key, "user": os.getuid()}, surroundings)
         except OSError as error:
             if not self._is_default:
                 raise

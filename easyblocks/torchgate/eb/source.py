@@ -9,36 +9,16 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from easybuild.tools import environment, systemtools
+from easybuild.tools import environment
 from easybuild.tools.config import build_option, source_paths
 from easybuild.tools.modules import get_software_root
 from easybuild.tools.run import run_shell_cmd
 from packaging.version import Version
 
-from torchgate.config import host
 from torchgate.config.recipe import Recipe
 from torchgate.util.errors import UsageError
 
 HIPIFY = "tools/amd_build/build_amd.py"
-OPTIONS = ("prebuildopts", "buildcmd", "buildopts", "preinstallopts", "installopts", "install_src")
-# The variables that the compilers and PyTorch's build read, and those that tell which modules are loaded.
-VARIABLES = re.compile(
-    r"(USE|TORCH|NVCC)_.*|CMAKE_(?!BUILD_PARALLEL).*|PYTORCH_(?!TEST).*|(?!MAKEFLAGS|MFLAGS).*FLAGS|CC|CXX|BLAS|DEBUG"
-    r"|BUILD_(TEST|TYPE|SHARED_LIBS)|REL_WITH_DEB_INFO|ATEN_THREADING"
-    r"|_GLIBCXX_.*|CUDA(HOST)?CXX|(CUDA|CUDNN|NCCL|MAGMA|ROCM|HIP|MKL|MKLDNN)_(HOME|PATH|ROOT|LIBRARY|\w+_DIR)"
-    r"|MKL_THREADING|MKLDNN_CPU_RUNTIME|EB(ROOT|VERSION)(?!EASYBUILD|TORCHGATE).*"
-)
-# CI systems set many variables that start with BUILD_. Others of those count if one of these files names them.
-BUILD_FILES = (
-    "setup.py",
-    "pyproject.toml",
-    "CMakeLists.txt",
-    "*/CMakeLists.txt",
-    "cmake/**/*.cmake",
-    "tools/setup_helpers/*.py",
-)
-SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH")
-_WITHOUT_EFFECT = re.compile(r"\b(MAX_JOBS|VERBOSE)=[0-9]+ ")
 _FOR_BACKEND = re.compile(r"""(?:--config-settings|--global-option|-C)[= ]?(?:[^\s'"]|'[^']*'|"[^"]*")+""")
 
 
@@ -80,47 +60,6 @@ def use_local_packages(block: Any) -> None:
     ):
         environment.setvar("PIP_FIND_LINKS", local.absolute().as_uri())
         environment.setvar("PIP_NO_INDEX", "1")
-
-
-def _steady(block: Any, value: object) -> str:
-    """Without what changes from job to job."""
-    text = str(value).replace(block.builddir, "BUILDDIR").replace(tempfile.gettempdir(), "TMPDIR")
-    return _WITHOUT_EFFECT.sub("", text)
-
-
-def key(block: Any, sources: str) -> dict[str, Any]:
-    """What decides which build is asked for. A new entry must be absent by default, or kept builds would be lost."""
-    cfg, cpu = block.cfg, host.cpu_facts()
-    with cfg.allow_unresolved_templates():
-        options = {name: _steady(block, cfg[name]) for name in OPTIONS}
-    texts = (path.read_text(errors="replace") for glob in BUILD_FILES for path in Path(block.start_dir).glob(glob))
-    switches = {name for text in texts for name in re.findall(r"\bBUILD_\w+", text)}
-    variables = [name for name in os.environ if VARIABLES.fullmatch(name) or name in switches]
-    of_easybuild = {name: build_option(name) for name in ("optarch", "rpath", "rpath_filter", "sysroot")}
-    if overrides := build_option("rpath_override_dirs"):
-        of_easybuild["rpath_override_dirs"] = overrides
-    return {
-        "sources": sources,
-        "options": options,
-        "variables": {name: _steady(block, os.environ[name]) for name in variables},
-        "toolchain": [cfg["toolchain"], cfg["toolchainopts"]],
-        "dependencies": [dependency["full_mod_name"] for dependency in cfg.dependencies()],
-        "python": [block.python_cmd, block.pylibdir],
-        "installation": block.installdir,  # it is in the RPATH
-        "easybuild": of_easybuild,
-        "machine": [cpu["cpu_arch"], cpu["cpu_microarch"], systemtools.get_os_name(), systemtools.get_os_version()],
-    }
-
-
-def surroundings(block: Any) -> dict[str, str]:
-    """What can change under the same names: a module that was installed again, and the system's compiler."""
-    found = {name: re.sub(r"TMPDIR/[^/:]*", "", _steady(block, os.environ.get(name, ""))) for name in SEARCH_PATHS}
-    for name, root in os.environ.items():
-        if name.startswith("EBROOT") and VARIABLES.fullmatch(name):
-            logs = sorted(path.name.partition(".log")[0] for path in Path(root).glob("easybuild/easybuild-*.log*"))
-            found[f"the installation in ${name}"] = " ".join(logs)  # their names have its date
-    compiler = run_shell_cmd("${CXX:-c++} --version", fail_on_error=False, hidden=True)
-    return {**found, "the compiler": compiler.output.partition("\n")[0]}
 
 
 def build_wheel(block: Any, parameter: str) -> Path:

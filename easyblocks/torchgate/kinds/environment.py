@@ -20,7 +20,8 @@ HIDDEN_PREFIXES = ("SLURM", "SRUN_", "SBATCH_", "PMI_", "PMIX_", PREFIX)
 HIDDEN = ("CI", "IN_CI", "PYTEST_CURRENT_TEST")
 # With these, each worker would bind its threads to the same first cores of the job.
 BINDINGS = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY", "KMP_HW_SUBSET", "KMP_PLACE_THREADS")
-THREAD_LIMITS = ("OMP_DYNAMIC", "OMP_THREAD_LIMIT")  # with these, oneDNN waits for ever for threads that it lacks
+# With these, oneDNN and OpenBLAS wait for ever for threads that they were promised.
+THREAD_LIMITS = ("OMP_DYNAMIC", "OMP_THREAD_LIMIT", "OMP_MAX_ACTIVE_LEVELS", "KMP_LIBRARY")
 SHARED_CACHES = (
     *("TRITON_CACHE_DIR", "TRITON_DUMP_DIR", "TRITON_OVERRIDE_DIR", "TORCH_HOME", "TORCH_EXTENSIONS_DIR"),
     *("PYTORCH_KERNEL_CACHE_PATH", "CUDA_CACHE_PATH", "XDG_CONFIG_HOME", "XDG_DATA_HOME"),
@@ -40,7 +41,7 @@ def private(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
     env = {
         name: value
         for name, value in without_torchgate(inherited).items()
-        if name not in HIDDEN + BINDINGS + SHARED_CACHES and not name.startswith(HIDDEN_PREFIXES)
+        if name not in HIDDEN + BINDINGS + THREAD_LIMITS + SHARED_CACHES and not name.startswith(HIDDEN_PREFIXES)
     }
     env.setdefault("PYTHONUSERBASE", os.path.expanduser("~/.local"))  # so that the new HOME hides no package
     for name, folder in PRIVATE_FOLDERS.items():

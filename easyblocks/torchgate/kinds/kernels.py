@@ -11,7 +11,7 @@ from pathlib import Path
 from torchgate.config.host import Facts
 from torchgate.config.rules.model import Layer, Rule
 from torchgate.config.settings import Settings
-from torchgate.kinds.environment import THREAD_LIMITS, gpu_shares
+from torchgate.kinds.environment import gpu_shares
 from torchgate.kinds.kind import Kind, Project, Timings
 from torchgate.kinds.topics import OF_KERNELS, Topic
 from torchgate.runner.model import Launch, Suite
@@ -29,7 +29,7 @@ CPU_TIMEOUT = 60  # seconds for a test, which takes a few at most
 MEMORY = 3 << 29  # of a worker with its helpers
 # Or else the C library gives each large array back to the system, and has to get the memory again for the next.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 27), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
-HIDDEN = ("ATEN_CPU_CAPABILITY", *THREAD_LIMITS)  # the first would hide vector levels from the check
+HIDDEN = ("ATEN_CPU_CAPABILITY",)  # it would hide vector levels from the check
 
 
 class Kernels(Kind):

@@ -123,7 +123,17 @@ class _Checks:
             stored = {each["name"]: each["speeds"] for each in baseline.smoke}
             peers.append(speed.Peer("the baseline", stored, baseline.origin.facts))
         judge = speed.Judge(self._peer("this build"), peers, self._environ)
+        for name in measured:
+            if judge.check(name)["state"] == WARNING:
+                await self._measure_again(name)
         return [judge.check(each["name"]) if each["name"] in measured else _at_most_a_warning(each) for each in checks]
+
+    async def _measure_again(self, name: str) -> None:
+        """A kernel can be slow for the whole life of one process, by the state in which it finds the CPU."""
+        first = self._found[name]
+        await self._one(name)
+        second = self._found[name]
+        self._found[name] = {key: max(first.get(key, 0), second.get(key, 0)) for key in {**first, **second}}
 
     def _peer(self, name: str) -> speed.Peer:
         return speed.Peer(name, self._found, asdict(self._facts()))
@@ -142,7 +152,6 @@ class _Checks:
     def _env(self, name: str) -> dict[str, str]:
         """With the threads that the check is about."""
         env = environment.private(self._environ, self._workers.scratch)
-        env = {variable: text for variable, text in env.items() if variable not in environment.THREAD_LIMITS}
         if name == "threads":
             env.update(item for item in self._environ.items() if item[0] in environment.BINDINGS)
         if name == speed.THREADS and "OMP_NUM_THREADS" not in self._environ:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import itertools
+import os
 import shutil
 import socket
 import subprocess
@@ -61,10 +62,12 @@ class Workers:
             fds = [control.fileno(), channel.fileno()]
             command = [self.python, *flags, str(BOOT), *map(str, fds)]
             self._keepers = [keeper for keeper in self._keepers if keeper.poll() is None]
+            # Python resolves an empty entry of PYTHONPATH at its start, which must not be where we happen to be.
+            cwd = launch.command.cwd if os.path.isdir(launch.command.cwd) else None
             try:
                 with log.open("ab") as output:
                     keeper = subprocess.Popen(
-                        command, env=env, pass_fds=fds, stdin=self.stdin, stdout=output, stderr=output
+                        command, cwd=cwd, env=env, pass_fds=fds, stdin=self.stdin, stdout=output, stderr=output
                     )
             except (FileNotFoundError, PermissionError) as error:
                 raise UsageError(f"cannot start the Python {self.python}: {error.strerror}") from None

@@ -91,10 +91,10 @@ class Entry:
             if manifest["files"] != self._digests(self._build):
                 raise ValueError("its files are not those that were stored")
             (wheel,) = self._build.glob("*.whl")
-            then = dict(manifest.get("surroundings", {}))
+            then = dict(manifest.get("surroundings", self._surroundings))  # which 0.2.0 did not record
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise Unusable(f"{self._build} is damaged: {error}") from None
-        if changed := [name for name in then if then[name] != self._surroundings.get(name)]:
+        if changed := sorted({name for name, _ in then.items() ^ self._surroundings.items()}):
             raise Unusable(f"{self._build} is out of date, since this has changed: {', '.join(changed)}")
         _copy(disk.walk(self._build / TREE), self._build / TREE, tree)
         return wheel, (self._build / LOG).read_text(encoding="utf-8")

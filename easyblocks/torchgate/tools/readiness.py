@@ -22,7 +22,7 @@ from torchgate.kinds import environment, pytorch
 from torchgate.tools import imports
 from torchgate.util.errors import UsageError
 
-ADDS_PACKAGES = re.compile(r"pip\b|PYTHONPATH|EBPYTHONPREFIXES|\b(module|ml|source|activate)\b|\bPATH=")
+ADDS_PACKAGES = re.compile(r"pip\b|PYTHONPATH|EBPYTHONPREFIXES|\b(module|ml|source|activate)\b|\bPATH=|(^|\s)\.\s")
 EVERY_SUITE = "run_test.py"
 SAME_SUITES = re.compile(r"--(continue-through-error|keep-going|pipe-logs|verbose|include|exclude)|-[vix]+")
 MAY_DECLINE = ("distributed/", "functorch/", "cpp_extensions/")  # by what the build or the release has

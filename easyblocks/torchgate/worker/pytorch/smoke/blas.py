@@ -24,6 +24,7 @@ ROWS = 31  # that differ in a large matrix. The others repeat them, so that the 
 # Rows, inner size and columns. A BLAS has other code for small, thin and large matrices, in blocks of some hundreds.
 SHAPES = ((ROWS, 35, 19), (3 * ROWS, 131, 67), (10 * ROWS, 301, 271), (34 * ROWS, 1031, 1031), (4 * ROWS, 4111, 7))
 SIDES = (35, 271)  # for LAPACK, whose blocks start at 128
+MIDDLE = 131
 SLACK = 10  # times the tolerance, for an error that grows with the size
 MOST_SHOWN = 3
 WIDE = ("float64", "float32")
@@ -34,7 +35,8 @@ _IS_MISSING = re.compile("not compiled with|not implemented for")
 def check() -> str:
     factorisations = (each for each in recipes.factorisations(SIDES) if each.name != "linalg_pinv")
     _compare([*_products(SHAPES), *_vectors()], [Way(), Way(threads=1)])
-    lacking = _compare([*factorisations, *_solvers(SIDES), *_vector_maths(), *_transforms()], [Way()])
+    lapack = [*factorisations, *_solvers(SIDES), *_other_drivers()]
+    lacking = _compare([*lapack, *_vector_maths(), *_transforms()], [Way()])
     if lacking:
         raise Doubt(f"the build lacks {', '.join(lacking)}")
     return f"{configuration.blas()}; LAPACK, vector maths and FFT"
@@ -111,6 +113,8 @@ def _vectors() -> Iterator[Recipe]:
     yield recipe("bmm", (5, 67, 131), (5, 131, 35))
     yield recipe("mv", (531, 1031), (1031,))
     yield recipe("mv", (531, 1031), (1031,))._replace(function="lambda a, b: a.T.contiguous().T @ b")
+    strided = "lambda a, b: a @ torch.stack([b, -b], 1)[:, 0]"
+    yield recipe("mv", (531, 1031), (1031,))._replace(function=strided)
     for name in ("dot", "vdot"):  # without the cancellation that random signs would bring
         yield recipe(name)._replace(inputs=[between(0.5, 2, FOR_THREADS)] * 2)
 
@@ -121,9 +125,26 @@ def _solvers(sides: Iterable[int]) -> Iterator[Recipe]:
             ("cholesky", definite(side), "(lambda low: low @ low.mH)(torch.linalg.cholesky(a))"),
             ("cholesky_solve", definite(side), "a @ torch.cholesky_solve(a, torch.linalg.cholesky(a))"),
             ("solve_triangular", definite(side), "a.triu() @ torch.linalg.solve_triangular(a.triu(), a, upper=True)"),
+            ("cholesky_inverse", definite(side), "a @ torch.cholesky_inverse(torch.linalg.cholesky(a)) @ a"),
             ("inv", regular(side), "a @ torch.linalg.inv(a) @ a"),
         ):
             yield Recipe(f"linalg_{name}", f"lambda a: {expression}", SAME, [matrix], LAPACK)
+
+
+def _other_drivers() -> Iterator[Recipe]:
+    """LAPACK has other routines for values without vectors, and several for least squares."""
+    for name, matrix, function, formula in (
+        ("eigvalsh", definite(MIDDLE), "torch.linalg.eigvalsh(a)", "torch.linalg.eigh(a).eigenvalues"),
+        ("svdvals", regular(MIDDLE), "torch.linalg.svdvals(a)", "torch.linalg.svd(a).S"),
+        ("eigvals", definite(MIDDLE), "torch.linalg.eigvals(a).real.sort().values", "torch.linalg.eigh(a).eigenvalues"),
+    ):
+        yield Recipe(f"linalg_{name}", f"lambda a: {function}", f"lambda a: {formula}", [matrix], LAPACK)
+    for driver in ("gelsy", "gelsd", "gelss"):
+        function = f"lambda a: a.mT @ torch.linalg.lstsq(a.mT, a, driver={driver!r}).solution"
+        yield Recipe("linalg_lstsq", function, SAME, [regular(MIDDLE)], LAPACK)
+    yield Recipe(
+        "ormqr", "lambda a: (lambda r, tau: torch.ormqr(r, tau, r.triu()))(*a.geqrf())", SAME, [regular(MIDDLE)], LAPACK
+    )
 
 
 def _vector_maths() -> Iterator[Recipe]:

@@ -23,6 +23,8 @@ def check() -> str:
         torch.nn.functional.conv2d(torch.ones(2, 8, 16, 16), torch.ones(8, 8, 3, 3))
         if torch._C.has_lapack:
             torch.linalg.inv(torch.eye(64))
+    ones, step = torch.ones(ELEMENTS), torch.finfo(torch.float32).eps
+    expect((ones + step / 4).max() == 1 < (ones + 3 * step / 4).min(), f"one of torch's threads {ROUNDS}")
     smallest = torch.ones(ELEMENTS, dtype=torch.int32).view(torch.float32)
     if (smallest + smallest).view(torch.int32).min().item() != 2:
         raise Doubt(f"one of torch's threads {FLUSHES}")
