@@ -27,7 +27,7 @@ SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH",
 # Any other variable counts if one of these files reads it, unless it only says where and how fast the build runs.
 BUILD_FILES = (
     "setup.py",
-    "*.toml",
+    "pyproject.toml",
     "CMakeLists.txt",
     "*/CMakeLists.txt",
     "cmake/**/*.cmake",
