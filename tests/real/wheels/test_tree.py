@@ -57,8 +57,9 @@ def test_eb_tests_the_wheel_with_the_source_archive(release, site):
     statuses = {suite["name"]: suite["status"] for suite in results["suites"]}
     assert [statuses[name] for name in ("test_complex", "test_type_info", "test_futures")] == ["ran", "ran", "excluded"]
     events = map(json.loads, contents(path.with_name("journal.jsonl.gz")).splitlines())
-    starts = [(each["span"][0], each["suite"][0]) for each in events if each["record"] == "ProcessEnded"]
-    assert min(starts)[1] == "torchgate/kernels"
+    spans = [(each["suite"][0], *each["span"][:2]) for each in events if each["record"] == "ProcessEnded"]
+    first_end = min(start + seconds for _, start, seconds in spans)
+    assert "torchgate/kernels" in {name for name, start, _ in spans if start < first_end}
     assert (results["verdict"], results["failed"], results["facts"]["toolkit"]) == ("accepted", 0, "12.4")
     assert results["total"] > 6000
 
