@@ -112,7 +112,7 @@ class _Absent(types.ModuleType):
 def _database() -> Any:
     """Its module imports packages that its samples do not need. SciPy would only cost time."""
     sys.modules["scipy"] = None  # type: ignore[assignment]
-    for name in ("expecttest", "yaml"):
+    for name in ("expecttest", "packaging", "yaml"):
         if importlib.util.find_spec(name) is None:
             sys.modules[name] = _Absent(name)
     with replaced(sys, "argv", sys.argv[:1]):
