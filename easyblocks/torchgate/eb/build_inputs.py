@@ -38,6 +38,7 @@ OF_THE_JOB = re.compile(
     r"(LD_LIBRARY_|PYTHON)?PATH|MAX_JOBS|CMAKE_BUILD_PARALLEL_LEVEL|VERBOSE|HOME|USER|TE?MP(DIR)?|CI|_"
 )
 LARGEST_SCRIPT = 1 << 20
+_WRITTEN = re.compile(r"(>|\btee( -\S+)*)\s*[^\s;&|>]+")
 _WITHOUT_EFFECT = re.compile(r"\b(MAX_JOBS|VERBOSE)=[0-9]+ ")
 
 
@@ -84,8 +85,9 @@ def _other_variables(block: Any) -> dict[str, str]:
 
 
 def _scripts(block: Any) -> dict[str, str]:
-    """The files that the build's commands name, apart from those of this job."""
-    words = re.split(r"""[\s;&|='"]+""", os.path.expandvars(" ".join(_options(block).values())))
+    """The files that the build's commands name, apart from those that they write and those of this job."""
+    commands = _WRITTEN.sub("", " ".join(_options(block).values()))
+    words = re.split(r"""[\s;&|='"]+""", os.path.expandvars(commands))
     paths = [Path(word) for word in map(os.path.expanduser, words) if os.path.isabs(word) and os.path.isfile(word)]
     lasting = [path for path in paths if _steady(block, str(path)) == str(path) and os.access(path, os.R_OK)]
     return {str(path): disk.digest(path) for path in lasting if path.stat().st_size < LARGEST_SCRIPT}
