@@ -10,9 +10,9 @@ MACHINE = {speeds.PEAK: 205, speeds.ONEDNN: 171, speeds.NUMPY_EXP: 2.0}
 FACTS = {"cpu_features": ["avx2", "avx512f"], "features": ["mkldnn"], "vector_level": "AVX512", "blas": "MKL 2024.2"}
 
 
-def one_thread(product=78, double=43, convolution=124, attention=65, sigmoid=2.6, training=63, machine=MACHINE):
+def one_thread(product=78, double=43, convolution=124, attention=65, hardswish=2.6, training=63, machine=MACHINE):
     names = [each for each in speeds.OPERATIONS if each != speeds.HALF_PRODUCT]
-    return {**dict(zip(names, (product, double, convolution, attention, sigmoid, training))), **machine}
+    return {**dict(zip(names, (product, double, convolution, attention, hardswish, training))), **machine}
 
 
 def judged(rates, peers=(), environ=None, threads=None, **facts):
@@ -43,7 +43,7 @@ def test_mkl_on_an_amd_cpu_and_a_kernel_for_avx2_get_no_warning():
             "float64 product is 17.4 times slower than this core allows; likely cause: its BLAS",
         ),
         (one_thread(convolution=60), {"features": []}, "the build has no oneDNN"),
-        (one_thread(sigmoid=0.28), {"vector_level": "DEFAULT"}, "torch uses no vector kernels"),
+        (one_thread(hardswish=0.28), {"vector_level": "DEFAULT"}, "torch uses no vector kernels"),
         (
             one_thread(attention=10),
             {},

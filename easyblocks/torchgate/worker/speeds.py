@@ -4,7 +4,7 @@ Speeds = dict[str, float]
 
 # In GFLOP/s, but for the element-wise ones, which are in billions of elements per second
 PRODUCT, DOUBLE_PRODUCT, HALF_PRODUCT = "float32 product", "float64 product", "float16 product"
-CONVOLUTION, ATTENTION, ELEMENTWISE, TRAINING = "convolution", "attention", "sigmoid", "training step"
+CONVOLUTION, ATTENTION, ELEMENTWISE, TRAINING = "convolution", "attention", "hardswish", "training step"
 OPERATIONS = (PRODUCT, DOUBLE_PRODUCT, HALF_PRODUCT, CONVOLUTION, ATTENTION, ELEMENTWISE, TRAINING)
 # What the machine can do
 PEAK, ONEDNN, NUMPY_PRODUCT, NUMPY_EXP = "the core's peak", "oneDNN's product", "NumPy's product", "NumPy's exp"

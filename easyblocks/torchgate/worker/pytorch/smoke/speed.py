@@ -20,7 +20,7 @@ from typing import Any, Callable, NamedTuple
 from ... import speeds
 from ...speeds import Speeds
 
-SECONDS = 4  # for the turns of one check
+SECONDS = 3  # for the turns of one check
 LEAST_TURNS = 2
 SIDE, GPU_SIDE = 768, 4096  # of a matrix
 BATCH, GPU_BATCH = 4, 128
@@ -126,8 +126,9 @@ def _operations(device: str) -> Iterator[Operation]:
     attention = getattr(F, "scaled_dot_product_attention", lambda q, k, v: (q @ k.mT).softmax(-1) @ v)
     yield Operation(speeds.ATTENTION, 4 * 256 * heads.numel(), lambda: attention(heads, heads, heads))
 
-    sigmoid = torch.empty_like(matrix)
-    yield Operation(speeds.ELEMENTWISE, matrix.numel(), lambda: torch.sigmoid(matrix, out=sigmoid))
+    # Plain arithmetic, since kernels that call exp are at times 40 times slower in a sound 2.6.0 with AVX-512.
+    result = torch.empty_like(matrix)
+    yield Operation(speeds.ELEMENTWISE, matrix.numel(), lambda: torch._C._nn.hardswish(matrix, out=result))
 
     inputs = random(64 * batch, 512)
     weights = [(random(512, 512) / 10).requires_grad_() for _ in range(3)]
