@@ -146,7 +146,7 @@ def _check_packages(request: Request, then: Mapping[str, str], archive: Path) ->
         return
     site = next(archive.parents[2].glob("**/*-packages/torch"), archive).parent
     tests = readiness.Tests(request.source / "test", request.configuration, request.early_facts, request.args, site)
-    missing = tests.missing(request.python, request.environ)
+    missing = tests.missing(request.python, request.environ, now)
     if needed := sorted(gone.keys() & {canonicalize_name(imports.package_of(name)) for name in missing}):
         folder = os.path.abspath(PACKAGES)
         pins = [f"{name}=={version}" for name, version in sorted(gone.items())]

@@ -92,18 +92,19 @@ class Tests:
                     users[module] = {EVERY_SUITE: True}
         return users
 
-    def missing(self, python: str, environ: Mapping[str, str]) -> dict[str, Users]:
-        """By module."""
-        users = self._users(replace(self._facts, packages=ask(python, environ, []).packages))
+    def missing(self, python: str, environ: Mapping[str, str], packages: dict[str, str]) -> dict[str, Users]:
+        """By module. The packages are those that this Python has."""
+        users = self._users(replace(self._facts, packages=packages))
         return {module: users[module] for module in ask(python, environ, sorted(users)).missing}
 
     def check_packages(self, python: str, environ: Mapping[str, str]) -> list[str]:
         """Raises if the run is sure to be rejected. Returns warnings."""
         if any("PYTHONPATH" in rule.value for rule in self._configuration.rules if rule.action == "env"):
             return []
-        facts = replace(self._facts, packages=ask(python, environ, []).packages)
+        packages = ask(python, environ, []).packages
+        facts = replace(self._facts, packages=packages)
         problems: dict[str, Users] = defaultdict(dict)
-        for module, users in self.missing(python, environ).items():
+        for module, users in self.missing(python, environ, packages).items():
             if module != imports.DEADLINE_CHECK:
                 problems[f"{imports.package_of(module)} is missing"].update(users)
             elif NEW_HYPOTHESIS.holds(facts) and EDITS_PROFILE in self._imports.text_of(HYPOTHESIS_HELPER):

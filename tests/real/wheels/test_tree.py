@@ -73,4 +73,5 @@ def test_the_stock_easyconfig_is_told_all_that_its_tests_lack_before_a_build(rel
         re.findall(r"(\S+) is missing", said)
     )
     tests = readiness.Tests(real.tree / "test", files.catalogue(), Facts(pytorch="2.6.0"), [])
-    assert tests.missing(real.python, {}).keys() <= {imports.DEADLINE_CHECK}
+    packages = readiness.ask(real.python, {}, []).packages
+    assert tests.missing(real.python, {}, packages).keys() <= {imports.DEADLINE_CHECK}
