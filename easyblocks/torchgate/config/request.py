@@ -35,6 +35,7 @@ class Request:
     promises: Mapping[str, str] | None = None  # features that an easyconfig asks for, and what in it does
     known: Facts = Facts()  # the facts that are known before the tested Python is probed
     with_smoke_checks: bool = False  # after the tests, on this node
+    build_is_reused: bool = False  # whether an earlier eb command has compiled it
 
     @property
     def software(self) -> str | None:

@@ -72,6 +72,7 @@ class KeptBuild:
     def open(self) -> None:
         """Before the build."""
         self.close()
+        self._tests.build_is_reused = False
         if not (folder := self._cache):
             return
         now = self._digest()  # a hook may have edited the sources
@@ -101,6 +102,7 @@ class KeptBuild:
         if not kept:
             return None
         self._tests.say(f"nothing to compile: this build is kept as {kept[0]}")
+        self._tests.build_is_reused = True
         self._block.install_cmd_output += kept[1]  # the sanity check looks there for downloads
         return kept[0]
 

@@ -52,6 +52,7 @@ class TestStep:
         self.folder: Path | None = None
         self._kept: Path | None = None  # its copy in the installation
         self._has_results = False
+        self.build_is_reused = False
         self.read()
 
     def read(self) -> None:
@@ -128,6 +129,7 @@ class TestStep:
             known=self.recipe.facts,
             promises=self._promises(),
             command=None if self.is_ours else self._resolved,
+            build_is_reused=self.build_is_reused,
             temporary=[Path(each).resolve() for each in temporary if each],
         )
         self.folder = lasting or self._new_folder()

@@ -71,6 +71,7 @@ class Began(Event):
         results.state = State.KILLED
         results.baseline = None
         results.smoke = []
+        results.reused = None
         results.notes = []
 
 
@@ -84,6 +85,14 @@ class Ended(Event):
         results.seconds = self.seconds
         results.sample = self.sample
         results.end(self.reason)
+
+
+@dataclass
+class Reused(Event):
+    tests: int  # whose results from an earlier run still hold
+
+    def apply(self, results: Results) -> None:
+        results.reused = self.tests
 
 
 @dataclass

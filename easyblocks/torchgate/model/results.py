@@ -294,7 +294,9 @@ class Origin:
     kind: str = "pytorch"
     sandcastle: bool = True  # whether SANDCASTLE=1 was set, as by the stock easyblock and by torchgate before 0.3.0
     started: str = ""  # in ISO 8601, with the offset from UTC; empty if it was not recorded
+    resumed: str = ""  # when it was last resumed, in the same form
     node: str = ""  # where the next results come from
+    build_is_reused: bool = False  # whether an earlier eb command has compiled it
     source: str = ""  # the tree that was tested
     folder: str = ""  # that holds the results, if rerun can use it
     invocation: dict[str, Any] = field(default_factory=dict)  # how the run was asked for
@@ -312,9 +314,11 @@ class Selection:
     tests: list[str] = field(default_factory=list)  # globs
     filter: str = ""  # the arguments of the tests, if they may choose among a suite's tests
     parts: dict[str, tuple[int, int]] = field(default_factory=dict)  # in a Slurm task: which part, of how many
+    profile: str = ""  # empty if no profile chose the suites
+    other_tests: Optional[int] = None  # an estimate of the tests in the suites that do not run; None if not known
 
     def reported(self) -> dict[str, Any]:
-        return {"names": self.names, "left_out": self.left_out, "tests": self.tests, "filter": self.filter}
+        return {name: value for name, value in vars(self).items() if name not in ("wanted", "parts")}
 
 
 @dataclass(frozen=True)
@@ -345,6 +349,7 @@ class Results:
     baseline: Baseline | None = None
     sample: Sample | None = None
     smoke: list[SmokeCheck] = field(default_factory=list)  # of the installed module
+    reused: int | None = None  # the results of tests that an earlier run gave; None if that was not recorded
     reference: str = ""  # the version of the PyTorch on which failures were tried too
     reference_has_other_libraries: bool = False  # whether its NumPy or SciPy is another release
     inexact: list[str] = field(default_factory=list)  # why counts that were read from other output are lower bounds

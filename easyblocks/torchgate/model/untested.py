@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from torchgate.model.results import Outcome, Results, Sample, Status
 from torchgate.model.verdict import some
+from torchgate.worker.kernel_faults import KERNELS
 
 LONGEST_REASON = 200
 
@@ -31,6 +32,23 @@ def reasons(results: Results, most: int) -> list[Untested]:
     if unselected := set(results.selection.names) - {suite.name for suite in suites} - set(unlisted):
         found.append(Untested(len(unselected), "suite", "not selected"))
     return found
+
+
+def chosen_suites(results: Results) -> set[str]:
+    """The project's own suites that were to run, also those that the run has not reached."""
+    names = {suite.name for suite in results.suites.values() if suite.status is not Status.EXCLUDED}
+    return names.union(results.unlisted) - {KERNELS}
+
+
+def share(results: Results) -> float | None:
+    """The part of the project's own tests that has a result here. None if their number is not known."""
+    selection = results.selection
+    if selection.other_tests is None or any(selection.tests) or selection.filter or results.unlisted:
+        return None
+    suites = [suite for suite in results.suites.values() if suite.name != KERNELS]
+    everything = selection.other_tests + results.waiting + sum(suite.total + suite.unchosen for suite in suites)
+    with_result = sum(suite.total - suite.tally()[Outcome.NOT_RUN] for suite in suites)
+    return with_result / everything if everything else None
 
 
 def first_line(text: str) -> str:

@@ -15,7 +15,7 @@ from torchgate.config.rules import lapsed
 from torchgate.formats.reports.wording import printable
 from torchgate.kinds import environment
 from torchgate.model import events
-from torchgate.model.results import Fingerprint, Selection
+from torchgate.model.results import Fingerprint
 from torchgate.pipeline import baseline, budget, reference, resume
 from torchgate.pipeline import plan as planning
 from torchgate.pipeline.plan import Plan, Unfit
@@ -62,9 +62,7 @@ class Local(Backend):
             self.run.begin(facts, earlier.selection, trouble.missing, trouble.gpu_error)
             return
         now, parts = self.fingerprint(plan), self.journal.results.selection.parts
-        self.run.begin(
-            plan.facts, Selection(plan.names, list(plan.left_out), plan.wanted, list(self.request.tests), parts=parts)
-        )
+        self.run.begin(plan.facts, replace(plan.selection(self.request), parts=parts))
         if kept := resume.prepare(self.journal, plan, now):
             self.tell(kept)
         self._tests = self.run.kind.folder(self.request.source)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from torchgate.kinds import environment, kernels
 from torchgate.kinds.kind import Project
 from torchgate.kinds.registry import KINDS
 from torchgate.kinds.topics import Topic
-from torchgate.model.results import ARGUMENTS, Results, State
+from torchgate.model.results import ARGUMENTS, Results, Selection, State
 from torchgate.model.verdict import judge
 from torchgate.pipeline.probe import Probe, facts_from
 from torchgate.runner.model import Suite
@@ -58,6 +59,26 @@ class Plan:
     @property
     def wanted(self) -> list[str]:
         return [*self.excluded, *(suite.name for suite in self.suites)]
+
+    def selection(self, request: Request) -> Selection:
+        has_profile = KINDS[request.kind].has_profiles and not request.suites
+        return Selection(
+            names=self.names,
+            left_out=list(self.left_out),
+            wanted=self.wanted,
+            tests=list(request.tests),
+            profile=self.settings.profile if has_profile else "",
+            other_tests=self._other_tests(),
+        )
+
+    def _other_tests(self) -> int | None:
+        """An estimate for the suites that this build could run and does not. An unknown suite counts as the median."""
+        others = set(self.names) - {KERNELS, *self.left_out, *(suite.name for suite in self.suites)}
+        sizes = {name: each.tests for name, each in self.timings.items() if each.tests is not None}
+        if others and not others & sizes.keys():
+            return None
+        median = statistics.median_low(sizes.values() or [0])
+        return sum(sizes.get(name, median) for name in others)
 
 
 class Unfit(UsageError):

@@ -69,9 +69,10 @@ def prepare(journal: Journal, plan: Plan, now: Fingerprint) -> str:
     inputs = {name: digest for name, digest in now.files.items() if name not in earlier.written}
     loaded = {} if changed else earlier.loaded
     journal.add(events.Fingerprinted(replace(now, files=inputs, written=earlier.written, loaded=loaded)))
+    journal.add(events.Reused(reused := _count(journal.results)))
     if changed and had_results:
         return f"every suite ran again, after a change to {some(changed)}"
-    return f"{plural(_count(journal.results), 'result')} of an earlier run were kept" if had_results else ""
+    return f"{plural(reused, 'result')} of an earlier run were kept" if had_results else ""
 
 
 def _count(results: Results) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import platform
 import time
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
@@ -86,14 +86,17 @@ class Run:
     def _origin(self, facts: Facts, settings: Settings) -> Origin:
         request = self.request
         rules = filter(self.kind.takes, request.configuration.rules_for(facts))
-        started = datetime.fromtimestamp(time.time() - (time.monotonic() - self.stopper.began))
+        began = timestamp(time.time() - (time.monotonic() - self.stopper.began))
+        earlier = self.journal.results.origin.started
         is_supervised = request.command is None  # or else no test of it can be run again
         return Origin(
             version=__version__,
             kind=request.kind,
             sandcastle=request.environ.get("SANDCASTLE") == "1",
-            started=self.journal.results.origin.started or started.astimezone().isoformat(timespec="seconds"),
-            node=request.environ.get("SLURMD_NODENAME") or platform.node(),
+            started=earlier or began,
+            resumed=began if earlier else "",
+            node=node_name(request.environ),
+            build_is_reused=request.build_is_reused,
             source=str(request.source.absolute()),
             folder=str(self.out) if is_supervised else "",
             invocation=invocation.record(request, settings) if is_supervised else {},
@@ -142,6 +145,14 @@ def supervise(request: Request, out: Path, mode: Mode, work: Callable[[Run], Awa
             run.show = progress.show
             run.stopper.run(lambda: work(run))
             return run.finish()
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
+
+
+def node_name(environ: Mapping[str, str]) -> str:
+    return environ.get("SLURMD_NODENAME") or platform.node()
 
 
 def _filter(request: Request) -> str:

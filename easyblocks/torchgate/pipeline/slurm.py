@@ -100,6 +100,7 @@ class Slurm(Backend):
             journal.add(events.Replaced(name))
         journal.take(surveyed)
         journal.add(events.Fingerprinted(surveyed.fingerprint))
+        journal.add(events.Reused(surveyed.reused or 0))
         for text in self._cluster.notes:
             journal.note(text)
 

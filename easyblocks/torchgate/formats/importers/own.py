@@ -36,7 +36,10 @@ LARGEST = 1 << 30  # characters of JSON
 Document = dict[str, Any]  # in the shape of results.json
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, EOFError, zlib.error)
 _RECORDS = ("limits", "origin", "selection", "fingerprint")  # of Results; a file has their fields side by side
-_PLAIN = ("notes", "inexact", "seconds", "reference", "missing", "gpu_error", "baseline", "sample", "waiting", "smoke")
+_PLAIN = (
+    *("notes", "inexact", "seconds", "reference", "missing", "gpu_error"),
+    *("baseline", "sample", "waiting", "smoke", "reused"),
+)
 _CAUSES = {cause.value: cause for cause in Cause}  # a later release may know more
 _EVIDENCE = {evidence.value: evidence for evidence in Evidence}
 

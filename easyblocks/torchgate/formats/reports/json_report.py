@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from torchgate.formats.reports import commands
+from torchgate.formats.reports import commands, provenance
 from torchgate.model import causes, untested, wrong
 from torchgate.model.failures import NOUNS, Kind, diagnose
 from torchgate.model.results import Evidence, Result, Results, SuiteResult
@@ -33,7 +33,9 @@ def render(results: Results) -> Iterator[str]:
         "failed": verdict.failed,
         "gpu_variants": verdict.gpu and verdict.gpu._asdict(),
         **limits.reported(),
-        **some_fields(origin, "rules", "started", "facts", "folder"),
+        **some_fields(origin, "rules", "started", "resumed", "node", "build_is_reused", "facts", "folder"),
+        "reused": results.reused,
+        "how_tested": provenance.describe(results),
         **some_fields(results, "notes", "inexact", "seconds", "reference", "missing", "baseline", "smoke"),
         **({"sample": results.sample} if results.sample else {}),
         "selection": results.selection.reported(),

@@ -30,6 +30,8 @@ def render(results: Results) -> Iterator[str]:
             **results.limits.reported(),
             **some_fields(results.origin, "version", "kind", "sandcastle", "facts", "folder"),
             **some_fields(results, "inexact", "missing", "baseline", "sample", "unlisted", "waiting", "smoke"),
+            **some_fields(results.origin, "started", "resumed", "node", "build_is_reused"),
+            "reused": results.reused,
             "selection": results.selection.reported(),
         }
     }

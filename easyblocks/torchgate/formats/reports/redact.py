@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ def without(results: Results, secrets: Secrets) -> Results:
     if not secrets.marks:
         return results
     hide, verdict, selection = secrets.hide_cut, judge(results), results.selection
+    hide_node, origin = functools.cache(secrets.hide), results.origin
 
     def fact(value: Any) -> Any:
         if isinstance(value, dict):
@@ -22,6 +24,8 @@ def without(results: Results, secrets: Secrets) -> Results:
         return hide(value) if isinstance(value, str) else list(map(fact, value)) if isinstance(value, list) else value
 
     def test(number: int, name: str, result: Result) -> tuple[str, Result]:
+        if result.node != hide_node(result.node):
+            result = result._replace(node=hide_node(result.node))
         if not result.has_failed:  # no summary names it, but one may give the reason for a skip
             return name, result._replace(message=hide(result.message)) if result.message else result
         if secrets.hide(name) != name:  # numbered, since two names may differ only in what is hidden
@@ -38,7 +42,7 @@ def without(results: Results, secrets: Secrets) -> Results:
         results,
         verdict=replace(verdict, reasons=fact(verdict.reasons), warnings=fact(verdict.warnings)),
         stop_reason=hide(results.stop_reason),
-        origin=replace(results.origin, facts=fact(results.origin.facts), folder=hide(results.origin.folder)),
+        origin=replace(origin, facts=fact(origin.facts), folder=hide(origin.folder), node=hide_node(origin.node)),
         selection=replace(selection, filter=hide(selection.filter), tests=fact(selection.tests)),
         baseline=fact(results.baseline),
         smoke=[{**check, "detail": hide(check["detail"])} for check in results.smoke],

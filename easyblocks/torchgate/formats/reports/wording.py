@@ -39,7 +39,7 @@ def counts(results: Results, verdict: Verdict) -> str:
     tally = results.tally()
     shown = [kind for kind in NOUNS if tally[kind] or kind in (Outcome.FAILED, Outcome.ERROR)]
     parts = ", ".join(plural(tally[kind], *(f"test {noun}" for noun in NOUNS[kind])) for kind in shown)
-    total = f"(out of {verdict.total}){_of_sample(results)}{_rest(results)}"
+    total = f"(out of {verdict.total}){_of_sample(results)}{_of_profile(results)}{_rest(results)}"
     return f"{_at_least(results)}{parts.replace('test not run', 'not run')} {total}"
 
 
@@ -51,6 +51,22 @@ def _rest(results: Results) -> str:
 
 def _of_sample(results: Results) -> str:
     return f"; a sample of about {results.sample['of']} tests" if results.sample else ""
+
+
+def _of_profile(results: Results) -> str:
+    profile = results.selection.profile
+    if profile in ("", "full"):
+        return ""
+    return ", ".join(filter(None, [f"; profile {profile}", share(results)]))
+
+
+def share(results: Results) -> str:
+    """Of all the project's tests. Empty if it is not known."""
+    if (part := untested.share(results)) is None:
+        return ""
+    if part == 1:
+        return "all tests"
+    return "less than 1% of all tests" if part < 0.01 else f"about {min(part, 0.99):.0%} of all tests"
 
 
 def coverage(results: Results) -> list[str]:
