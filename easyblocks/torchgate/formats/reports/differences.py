@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from torchgate.model.matrix import FACTS, SETS, Trait
-from torchgate.model.results import Fingerprint, Limits, Results
+from torchgate.model.results import Fingerprint, Limits, Results, Status
 from torchgate.model.verdict import some
 from torchgate.worker.contents import PACKAGE
 from torchgate.worker.speeds import OPERATIONS
@@ -71,11 +71,9 @@ def _values(runs: Sequence[Results]) -> Iterator[tuple[str, str, list[Any]]]:
     )
     for name in Limits().reported():
         yield RULES, name, [_text(getattr(run.limits, name)) if run.origin.facts else None for run in runs]
-    yield (
-        SELECTION,
-        "suites",
-        [{suite.name for suite in run.suites.values()} if run.origin.facts else None for run in runs],
-    )
+    had = [{suite.name for suite in run.suites.values() if suite.status is not Status.EXCLUDED} for run in runs]
+    yield SELECTION, "suites", [names if run.origin.facts else None for run, names in zip(runs, had)]
+    yield SELECTION, "seed of the sample", [run.sample["seed"] if run.sample else "no sample" for run in runs]
     yield SELECTION, "--test", [run.selection.tests for run in runs]
     yield SELECTION, "arguments that filter", [run.selection.filter for run in runs]
     yield SELECTION, "tests left out by a budget", [sum(each.unchosen for each in run.suites.values()) for run in runs]
