@@ -36,6 +36,7 @@ from torchgate.slurm.cluster import Cluster
 from torchgate.store import folder
 from torchgate.store.folder import Mode
 from torchgate.tools import kept_tests
+from torchgate.util import shell
 from torchgate.util.errors import OtherRun, UsageError
 
 LONG_SUMMARY = 300  # lines; EasyBuild publishes the last 500 of a log
@@ -135,7 +136,7 @@ class TestStep:
         self.folder = lasting or self._new_folder()
         failed_logs.add(self.parent, self._new_folder().name, self.folder)
         self.say(f"results and logs are in {self.folder}")
-        self.say(f"to watch the tests: torchgate status {shlex.quote(str(self.folder))}")
+        self.say(f"to watch the tests: torchgate status {shell.quote(str(self.folder))}")
         recorded = folder.recorded(self.folder)
         try:
             with captured.limits():

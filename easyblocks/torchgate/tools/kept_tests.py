@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shlex
 import subprocess
 import tarfile
 import zlib
@@ -26,7 +25,7 @@ from torchgate.store import folder
 from torchgate.store.fingerprint import Inputs
 from torchgate.store.scratch import Scratch
 from torchgate.tools import imports, readiness
-from torchgate.util import disk
+from torchgate.util import disk, shell
 from torchgate.util.errors import UsageError
 
 ARCHIVE, PACKAGES = "tests.tar.gz", "test-packages"
@@ -150,8 +149,8 @@ def _check_packages(request: Request, then: Mapping[str, str], archive: Path) ->
     if needed := sorted(gone.keys() & {canonicalize_name(imports.package_of(name)) for name in missing}):
         folder = os.path.abspath(PACKAGES)
         pins = [f"{name}=={version}" for name, version in sorted(gone.items())]
-        pip = shlex.join([request.python, "-m", "pip", "install", "--no-deps", "--target", folder, *pins])
-        paths = f"PYTHONPATH=$PYTHONPATH:{shlex.quote(folder)} PATH=$PATH:{shlex.quote(folder)}/bin"
+        pip = shell.join([request.python, "-m", "pip", "install", "--no-deps", "--target", folder, *pins])
+        paths = f"PYTHONPATH=$PYTHONPATH:{shell.quote(folder)} PATH=$PATH:{shell.quote(folder)}/bin"
         raise UsageError(
             f"the tests need {', '.join(needed)}, which are gone. To bring them back: {pip} && export {paths}"
         )

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import itertools
-import shlex
 import zlib
 from collections.abc import Collection, Iterable
 
 from torchgate.model.results import LISTING, Key, Outcome, Results, Status, SuiteResult
+from torchgate.util import shell
 
 LONGEST_NAME = 200  # past this, or from a character that cannot be typed, a digest stands for the rest
 
 
 def address(suite: SuiteResult, test: str | None = None) -> str:
     """SUITE[VARIANT]::TEST"""
-    whose = f"{suite.name}[{suite.variant}]" if suite.variant else suite.name
+    whose = to_type(f"{suite.name}[{suite.variant}]" if suite.variant else suite.name)
     return whose if test is None else f"{whose}::{to_type(test)}"
 
 
@@ -32,7 +32,7 @@ def rerun(results: Results, suite: SuiteResult, test: str = LISTING) -> str:
     else:
         has_failed = suite.tests[test].has_failed and suite.tests[test].outcome is not Outcome.NOT_RUN
     return (
-        shlex.join(["torchgate", "rerun", results.origin.folder, address(suite, test)])
+        shell.join(["torchgate", "rerun", results.origin.folder, address(suite, test)])
         if has_failed and results.origin.folder
         else ""
     )

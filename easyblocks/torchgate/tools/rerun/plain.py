@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,21 +12,21 @@ from torchgate.pipeline import invocation
 from torchgate.runner.model import Launch
 from torchgate.runner.workers import OWN_VARIABLES
 from torchgate.tools.rerun.target import Target
-from torchgate.util import secrets
+from torchgate.util import secrets, shell
 from torchgate.util.errors import UsageError
 from torchgate.worker.protocol import LIKE_THE_PROGRAM, Command
 
 SHELLS_OWN = ("_", "PWD", "OLDPWD", "SHLVL", LIKE_THE_PROGRAM)
 
 
-def command(launch: Launch, target: Target, python: str, scratch: Path, shell: Mapping[str, str]) -> str:
+def command(launch: Launch, target: Target, python: str, scratch: Path, environ: Mapping[str, str]) -> str:
     """It names the variables that matter and those that differ from the shell's, but no secret."""
     env = launch.command.env
-    own = {name: text for name, text in env.items() if shell.get(name) != text or name == "PYTHONPATH"}
-    known = secrets.find({**shell, **env}, arguments=launch.command.args)
+    own = {name: text for name, text in env.items() if environ.get(name) != text or name == "PYTHONPATH"}
+    known = secrets.find({**environ, **env}, arguments=launch.command.args)
     own = variables.without_secrets({**own, **invocation.influential(env)}, known)
     assigned = [f"{name}={text}" for name, text in sorted(own.items()) if name not in SHELLS_OWN]
-    hidden = [word for name in sorted(shell.keys() - {*env, *OWN_VARIABLES}) for word in ("-u", name)]
+    hidden = [word for name in sorted(environ.keys() - {*env, *OWN_VARIABLES}) for word in ("-u", name)]
     words = ["env", *hidden, *assigned, *launch.command.launcher, *map(known.hide, _program(launch, target, python))]
     steps = [["mkdir", "-p", *_folders(words, scratch)], ["cd", launch.command.cwd], words]
     quoted = (" ".join(_quoted(word, scratch) for word in step) for step in steps)
@@ -42,7 +41,7 @@ def _folders(words: list[str], scratch: Path) -> list[str]:
 
 
 def _quoted(word: str, scratch: Path) -> str:
-    return '"$scratch"'.join(part and shlex.quote(part) for part in word.split(str(scratch))) or "''"
+    return '"$scratch"'.join(part and shell.quote(part) for part in word.split(str(scratch))) or "''"
 
 
 def _program(launch: Launch, target: Target, python: str) -> list[str]:
