@@ -3,7 +3,7 @@ WORK ?= work
 SUITE ?= forky
 BIN = .venv/bin
 
-.PHONY: demo lint quick test wheels generated slurm real gpu source benchmark faults survey
+.PHONY: demo lint quick test docs wheels generated slurm real gpu source benchmark faults survey
 
 demo: .venv/eb
 	PYTHON=$(PYTHON) scripts/demo.sh $(WORK)/demo $(WORK)/releases/archives
@@ -22,6 +22,9 @@ test: lint
 	scripts/slurm.sh
 	lmod=$$(scripts/lmod.sh $(WORK)) && LMOD_CMD=$$lmod $(BIN)/pytest -n auto --dist loadgroup --ignore tests/real
 	$(MAKE) wheels
+
+docs: .venv/test
+	$(BIN)/python -m sphinx -W -n docs $(WORK)/docs
 
 wheels: .venv/test
 	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0 newest

@@ -1,6 +1,7 @@
 import re
 import shlex
 import subprocess
+import sys
 
 import docutils.core
 import docutils.nodes
@@ -11,12 +12,18 @@ from torchgate.pipeline import smoke
 from tests.support.eb import EASYCONFIG, passed
 from tests.support.harness import ROOT, torchgate
 
-PAGES = [ROOT / "README.rst", *sorted(ROOT.glob("docs/*.rst"))]
+ONLY_FOR_SPHINX = [ROOT / "docs/index.rst", ROOT / "docs/changelog.rst"]
+PAGES = sorted({*ROOT.glob("*.rst"), *ROOT.glob("docs/*.rst")} - set(ONLY_FOR_SPHINX))
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def parse(path):
     return docutils.core.publish_doctree(path.read_text(), settings_overrides={"halt_level": 2})
+
+
+def anchors_on_github(path):
+    titles = (title.astext().lower() for title in parse(path).findall(docutils.nodes.title))
+    return {re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles}
 
 
 def examples(page, language):
@@ -30,7 +37,30 @@ def test_a_page_renders_and_its_links_lead_somewhere(page):
         file, _, section = link.get("refuri", "").partition("#")
         if "://" not in file:
             assert (page.parent / file).exists()
-            assert not section or section in parse(page.parent / file).ids
+            assert not section or section in anchors_on_github(page.parent / file)
+
+
+def test_the_readme_links_to_each_page():
+    links = {link.get("refuri") for link in parse(ROOT / "README.rst").findall(docutils.nodes.reference)}
+    assert {str(page.relative_to(ROOT)) for page in PAGES} - links == {"README.rst"}
+
+
+def test_the_site_builds_without_warnings_and_its_links_lead_somewhere(tmp_path):
+    command = [sys.executable, "-m", "sphinx", "-W", "-n", "-q", ROOT / "docs", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    pages = {page.name: page.read_text() for page in tmp_path.glob("*.html")}
+    assert 'href="judging.html#wrong-results"' in pages["changelog.html"]
+    for name, text in pages.items():
+        for file, section in re.findall(r'<a [^>]*href="([^":#]*)(?:#([^"]*))?"', text):
+            assert (tmp_path / (file or name)).exists() and not file.endswith(".rst"), (name, file)
+            assert not section or f'id="{section}"' in pages[file or name], (name, file, section)
+
+
+def test_the_source_names_only_pages_that_exist():
+    files = [*ROOT.glob("easyblocks/**/*.py"), *ROOT.glob("benchmarks/**/*.py")]
+    named = {page for file in files for page in re.findall(r"docs/\w+\.rst", file.read_text())}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
 
 
 @each_page

@@ -19,9 +19,9 @@ REQUIRED = {"run": ["--source=.", "--out=."], "plan": [], "smoke": [], "verify":
 EXAMPLES = ["7", "core", "slurm", "sh", "lapack"]
 
 
-def table(page, heading):
-    """For each name in the first column: that cell, the default and the meaning."""
-    tables = docutils.core.publish_doctree((ROOT / "docs" / page).read_text()).findall(docutils.nodes.table)
+def table(heading):
+    """For each name in the first column: the cells of its row."""
+    tables = docutils.core.publish_doctree((ROOT / "docs/reference.rst").read_text()).findall(docutils.nodes.table)
     _, *rows = next(each for each in tables if each.astext().split()[0] == heading).findall(docutils.nodes.row)
     cells = [[" ".join(cell.astext().split()) for cell in row] for row in rows]
     return {name: row for row in cells for name in re.findall(r"\w+", row[0])}
@@ -29,7 +29,7 @@ def table(page, heading):
 
 def documents_the_default(setting, text):
     if setting.default in (None, ()):
-        return text in ("", "none", "Slurm's", "see below", setting.default_text)
+        return text in ("", setting.default_text)
     return setting.convert(text) == setting.default == setting.convert(setting.default_text or text)
 
 
@@ -45,20 +45,20 @@ def example(setting):
 
 
 def test_the_reference_has_each_setting_with_its_default_and_any_unusual_option():
-    rows = table("reference.rst", "Setting")
+    rows = table("Setting")
     assert rows.keys() == SETTINGS.keys()
-    for name, (_, default, meaning) in rows.items():
+    for name, (_, parameter, default, meaning) in rows.items():
         assert documents_the_default(SETTINGS[name], default), name
+        assert parameter.removesuffix(" †") == SETTINGS[name].parameter
         assert SETTINGS[name].option in meaning
         assert ("For eb only" in meaning) == (not SETTINGS[name].commands), name
 
 
-def test_the_easyblock_page_has_each_parameter_with_its_default_and_marks_those_only_for_pytorch():
-    rows = table("easybuild.rst", "Parameter")
-    assert rows.keys() == {*parameters.declarations(), *parameters.STOCK, "allow_extra_failures"}
-    assert {name for name, row in rows.items() if "†" not in row[0]} == parameters.generic_declarations().keys()
-    for parameter, name in settings.PARAMETERS.items():
-        assert documents_the_default(SETTINGS[name], rows[parameter][1]), name
+def test_the_reference_has_each_parameter_and_marks_those_only_for_pytorch():
+    cells = [row[1] for row in table("Setting").values() if row[1]] + [row[0] for row in table("Parameter").values()]
+    names = {cell.removesuffix(" †") for cell in cells}
+    assert names == {*parameters.declarations(), *parameters.STOCK, "allow_extra_failures"}
+    assert {cell for cell in cells if "†" not in cell} == parameters.generic_declarations().keys()
 
 
 def test_the_synopsis_of_report_has_each_limit_and_results_hold_it():

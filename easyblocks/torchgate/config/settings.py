@@ -1,7 +1,7 @@
 """Every setting of a run, declared once in Settings, and the converters for what users write.
 
-A declaration gives the setting its option, variable, site key and easyconfig parameter. A new one also needs its rows
-in docs/reference.rst and docs/easybuild.rst.
+A declaration gives the setting its option, variable, site key and easyconfig parameter. A new one also needs its row
+in docs/reference.rst.
 """
 
 from __future__ import annotations
