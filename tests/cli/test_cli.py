@@ -48,7 +48,7 @@ def test_wrong_options_are_named_and_leave_no_folder(tree, args, says):
 
 
 def test_a_misspelt_variable_is_refused(tree):
-    assert "'max_failed_tests'" in refusal(tree.run(TORCHGATE_MAX_FAILED_TEST="5"))
+    assert "is 'TORCHGATE_MAX_FAILED_TESTS'" in refusal(tree.run(TORCHGATE_MAX_FAILED_TEST="5"))
 
 
 def test_a_python_without_torch_is_named(tree):

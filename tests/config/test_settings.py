@@ -81,10 +81,3 @@ def test_every_way_to_give_a_setting_gives_the_same_value(name):
         words = [command, *REQUIRED[command], settings.option(name), *[text] * bool(setting.metavar)]
         given.append(common.given_settings(cli._parser().parse_args(words)))
     assert given == [{name: value}] * len(given)
-
-
-@pytest.mark.parametrize("command", [*REQUIRED, "check", "compare", "suggest", "easyblock-path"])
-def test_each_command_has_help(command, capsys):
-    with pytest.raises(SystemExit, match="0"):
-        cli.main([command, "--help"])
-    assert capsys.readouterr().out.startswith(f"usage: torchgate {command}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import io
 import os
 import sys
@@ -26,6 +25,7 @@ from torchgate.cli import (
     verify,
 )
 from torchgate.cli.common import REJECTED, WRONG_USAGE
+from torchgate.cli.parser import Parser
 from torchgate.formats.reports.wording import printable
 from torchgate.pipeline.run import Interrupted
 from torchgate.util.errors import UsageError
@@ -34,13 +34,23 @@ COMMANDS = (
     *(run, status, rerun, verify, plan, check, report, compare, suggest, upgrade),
     *(smoke, config, prune, easyblock_path),
 )
+HELP = """Test a PyTorch build, and say whether it is good.
+
+Exit codes: 0 accepted, 1 rejected, 2 wrong usage or configuration.
+For the options of a command, run: torchgate COMMAND --help
+
+Examples:
+  eb --use-entrypoints PyTorch-2.6.0-foss-2024a.eb
+  torchgate run --source pytorch --profile quick --out results
+  torchgate report results --format html > results.html
+"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
+        options = _parser().parse_args(argv)
         return int(options.command(options))
     except Interrupted as stop:
         return report.show(stop.results) if stop.results else REJECTED
@@ -54,12 +64,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return WRONG_USAGE
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="torchgate", description="Decide whether a PyTorch installation is good.")
+def _parser() -> Parser:
+    parser = Parser(HELP, prog="torchgate")
     parser.add_argument("--version", action="version", version=f"torchgate {__version__}")
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in COMMANDS:
-        command = subparsers.add_parser(module.__name__.rpartition(".")[2].replace("_", "-"), help=module.__doc__)
+        name, text = module.__name__.rpartition(".")[2].replace("_", "-"), module.__doc__ or ""
+        command = commands.add_parser(name, text=text, help=text.partition("\n")[0])
         module.add_arguments(command)
         command.set_defaults(command=module.main)
+    parser.commands = commands.choices
     return parser

@@ -1,4 +1,10 @@
-"""Look for mistakes in easyconfigs, rule files and patches."""
+"""Look for mistakes in easyconfigs, rule files and patches.
+
+It builds nothing and runs no tests. It exits with 1 if it finds a mistake.
+
+Example:
+  torchgate check PyTorch-2.6.0-foss-2024a.eb site.toml --source pytorch
+"""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -12,9 +18,9 @@ from torchgate.util.errors import UsageError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="a .eb, .toml or .patch file")
     parser.add_argument("--source", type=Path, metavar="TREE", help="check suite names and patches against this tree")
-    parser.add_argument("--python", help="with --source: check this Python's packages, and the names of tests")
+    parser.add_argument("--python", help="with --source: also check this Python's packages and the names of tests")
 
 
 def main(options: Namespace) -> int:

@@ -1,10 +1,17 @@
-"""Show what changed between two runs, or where each test fails in several."""
+"""Show what changed between two runs, or compare several machines.
+
+It exits with 1 if a later run is worse than the first, or was interrupted.
+
+Examples:
+  torchgate compare old-results new-results
+  torchgate compare zen3 zen4 a100 --format html > matrix.html
+"""
 
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from torchgate.cli.common import ACCEPTED, REJECTED
+from torchgate.cli.common import ACCEPTED, REJECTED, add_choice
 from torchgate.formats.reports import compare, matrix
 from torchgate.store import any_results
 
@@ -14,7 +21,7 @@ FORMATS = {"text": matrix.as_text, "markdown": matrix.as_markdown, "html": matri
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("old", type=Path, metavar="RESULTS", help=any_results.KINDS)
     parser.add_argument("others", nargs="+", type=Path, metavar="RESULTS", help="a newer run, or other machines' runs")
-    parser.add_argument("--format", type=str.lower, choices=FORMATS, default="text")
+    add_choice(parser.add_argument, "--format", FORMATS, "the format of the output")
 
 
 def main(options: Namespace) -> int:

@@ -1,4 +1,11 @@
-"""Say whether eb will use torchgate here, where each setting comes from, and what the cache holds."""
+"""Show whether eb will use torchgate, the settings, and the cache.
+
+For each setting, it shows the file or variable that sets it.
+It exits with 1 if eb will not use torchgate.
+
+Example:
+  torchgate config PyTorch-2.6.0-foss-2024a.eb --eb=--use-entrypoints
+"""
 
 import os
 from argparse import ArgumentParser, Namespace
@@ -15,9 +22,9 @@ from torchgate.util.errors import UsageError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("easyconfig", nargs="?", type=Path, metavar="EASYCONFIG", help="default: any of PyTorch's")
-    parser.add_argument("--eb", default="", metavar="TEXT", help="the options that eb would get, as --eb='--robot'")
-    parser.add_argument("--assume", action="append", default=[], metavar="KEY=VALUE", help="a fact for the conditions")
+    parser.add_argument("easyconfig", nargs="?", type=Path, metavar="EASYCONFIG", help="also use its settings")
+    parser.add_argument("--eb", default="", metavar="TEXT", help="the options that you give eb, as in --eb='--robot'")
+    common.add_assume(parser.add_argument)
 
 
 def main(options: Namespace) -> int:
@@ -35,11 +42,11 @@ def main(options: Namespace) -> int:
     sections = {
         f"eb will {'' if is_used else 'NOT '}use torchgate for {facts.software}": lines,
         "Settings": list(site_report.values(configuration, facts)),
-        "Settings that are not in force here": list(site_report.undecided(configuration, facts)),
-        "Rules, apart from the catalogue's": list(site_report.rules(configuration, facts)),
+        "Settings that do not apply here": list(site_report.undecided(configuration, facts)),
+        "Rules, without those of the catalogue": list(site_report.rules(configuration, facts)),
     }
     for folder in site_report.caches(configuration, args):
-        sections[f"The cache {folder}"] = list(map(site_report.entry, cache.entries(folder))) or ["It holds nothing."]
+        sections[f"The cache {folder}"] = list(map(site_report.entry, cache.entries(folder))) or ["It is empty."]
     texts = ("\n  ".join(map(printable, [f"{title}:", *lines])) for title, lines in sections.items() if lines)
     print("\n\n".join(texts))
     return common.ACCEPTED if is_used else common.REJECTED

@@ -1,4 +1,8 @@
-"""Print the file for eb --include-easyblocks."""
+"""Print the path of the easyblock, for eb --include-easyblocks.
+
+Example:
+  eb --include-easyblocks=$(torchgate easyblock-path) PyTorch-2.6.0-foss-2024a.eb
+"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path

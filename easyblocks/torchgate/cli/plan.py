@@ -1,4 +1,11 @@
-"""Show what would run, and which rules decide."""
+"""Show which suites would run, and which rules apply.
+
+It runs no tests. Give an easyconfig, or --source and --python, or both.
+
+Examples:
+  torchgate plan PyTorch-2.6.0-foss-2024a.eb --assume accelerator=cuda
+  torchgate plan --source pytorch --profile quick
+"""
 
 import json
 import sys
@@ -13,9 +20,10 @@ from torchgate.util.errors import UsageError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("easyconfig", nargs="?", type=Path, metavar="EASYCONFIG", help="take its rules and patches too")
+    parser.usage = "%(prog)s [EASYCONFIG] [--source TREE] [OPTION]..."
+    parser.add_argument("easyconfig", nargs="?", type=Path, metavar="EASYCONFIG", help="use its rules and patches")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
     common.add_selection(parser)
-    parser.add_argument("--json", action="store_true")
     common.add_settings(parser, "plan")
 
 

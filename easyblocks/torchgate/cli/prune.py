@@ -1,4 +1,10 @@
-"""Remove the builds and results that have lain unused in the cache."""
+"""Remove old builds and results from the cache.
+
+It exits with 1 if something could not be removed.
+
+Example:
+  torchgate prune --days 30 --dry-run
+"""
 
 import os
 import sys
@@ -16,9 +22,9 @@ from torchgate.util.errors import UsageError, prefixed
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("cache", nargs="?", type=Path, metavar="CACHE", help="default: those that eb uses")
+    parser.add_argument("cache", nargs="?", type=Path, metavar="CACHE", help="a cache folder (default: those of eb)")
     parser.add_argument("--days", required=True, metavar="N", help="keep what was used in the last N days")
-    parser.add_argument("--dry-run", action="store_true", help="only say what would be removed")
+    parser.add_argument("--dry-run", action="store_true", help="only show what would be removed")
 
 
 def main(options: Namespace) -> int:
@@ -27,7 +33,7 @@ def main(options: Namespace) -> int:
     if options.cache and not options.cache.is_dir():
         raise UsageError(f"there is no folder {options.cache}")
     if not (folders := [options.cache] if options.cache else site_report.caches(files.load(os.environ))):
-        raise UsageError("no cache is set, and eb has kept no build; name a folder")
+        raise UsageError("no cache is set, and eb has kept no build; give the folder to prune")
     entries = [entry for folder in folders for entry in cache.entries(folder)]
     removed = [_remove(entry, options.dry_run) for entry in entries if cache.last_use(entry) < oldest]
     print(f"{sum(removed)} of {len(entries)} {'would be removed' if options.dry_run else 'removed'}")

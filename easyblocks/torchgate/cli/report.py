@@ -1,4 +1,12 @@
-"""Show the results of a run, or judge them again with other limits."""
+"""Show the results of a run, or judge them again with other limits.
+
+Limits that you do not give stay as they were in the run.
+Exit codes: 0 accepted, 1 rejected or unfinished, 2 wrong usage or input.
+
+Examples:
+  torchgate report results --format html > results.html
+  torchgate report results --max-failed-tests 20
+"""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -18,13 +26,12 @@ FORMATS = {"text": text, "markdown": markdown, "json": json_report, "junit": jun
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s PATH [OPTION]..."
     parser.add_argument("path", type=Path, metavar="PATH", help=any_results.KINDS)
-    parser.add_argument("--format", type=str.lower, choices=FORMATS, default="text")
-    common.add_settings(parser, "report")
+    common.add_choice(parser.add_argument, "--format", FORMATS, "the format of the report")
     for name in settings.LIMITS:
-        parser.add_argument(
-            settings.option(name), metavar=settings.SETTINGS[name].metavar, help="judge with this limit"
-        )
+        common.add_setting(parser, name, settings.SETTINGS[name].help)
+    common.add_settings(parser, "report")
 
 
 def main(options: Namespace) -> int:

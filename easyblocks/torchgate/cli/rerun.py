@@ -1,4 +1,12 @@
-"""Run one test of an earlier run again, to debug it."""
+"""Run one test of an earlier run again, to debug it.
+
+The test gets the same Python, arguments and variables as in that run.
+Exit codes: 0 passed, 1 failed, 125 skipped or could not run, 130 interrupted.
+
+Examples:
+  torchgate rerun results test_nn::TestNN.test_conv --pdb
+  torchgate rerun results test_conv --repeat 20
+"""
 
 from __future__ import annotations
 
@@ -31,16 +39,19 @@ UNTESTED, INTERRUPTED = 125, 130  # at these, git bisect run skips the commit, a
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s DIR TEST [OPTION]..."
     parser.add_argument("path", type=Path, metavar="DIR", help="the results folder of the run")
-    parser.add_argument("test", metavar="TEST", help="as SUITE::Class.test_name, or as much of that as tells it apart")
-    job = parser.add_mutually_exclusive_group()
-    job.add_argument("--repeat", default="1", metavar="N", help="run it N times, and give the failure rate")
+    parser.add_argument("test", metavar="TEST", help="SUITE::Class.test_name; leave out SUITE or Class if it is clear")
+    how = common.group(parser, "how to run it")
+    job = how.add_mutually_exclusive_group()
+    job.add_argument("--repeat", default="1", metavar="N", help="run it N times, and print how often it fails")
     job.add_argument("--bisect", action="store_true", help="find the earlier test that makes it fail")
-    job.add_argument("--print", action="store_true", help="print a plain command for it, and run nothing")
-    parser.add_argument("--pdb", action="store_true", help="open the debugger where it fails")
-    parser.add_argument("--source", type=Path, metavar="TREE", help="the sources (default: those of the run)")
-    parser.add_argument("--python", help="the Python that runs it (default: that of the run)")
-    parser.add_argument("--args", metavar="TEXT", help="arguments in place of those of the run")
+    job.add_argument("--print", action="store_true", help="only print a command that runs it without torchgate")
+    how.add_argument("--pdb", action="store_true", help="open the debugger where it fails")
+    add = common.group(parser, "what to change from the earlier run").add_argument
+    add("--source", type=Path, metavar="TREE", help="use the sources in this folder")
+    add("--python", help="use this Python")
+    add("--args", metavar="TEXT", help="use these arguments for run_test.py, pytest or ctest")
 
 
 def main(options: Namespace) -> int:
@@ -48,7 +59,7 @@ def main(options: Namespace) -> int:
         options.repeat = settings.positive(options.repeat)
     results = folder.load(options.path)
     if options.pdb and (options.bisect or options.print or not KINDS[results.origin.kind].runs_in_python):
-        raise UsageError("--pdb is for a Python test that is run, so not for --bisect, --print or CTest")
+        raise UsageError("--pdb cannot be used with --bisect, --print or a CTest test")
     target = find(results, options.test)
     with _request(results, options) as request:
         result = _run(request, results, target, options)
@@ -81,7 +92,7 @@ def _run(request: Request, results: Results, target: Target, options: Namespace)
     Stopper().run(work)
     if options.print and done and done[0].outcome not in jobs.UNTESTED:
         if not printed:
-            raise UsageError(f"there is no plain command for {target}, which is a function in run_test.py")
+            raise UsageError(f"{target} has no command of its own, because it is a function in run_test.py")
         print(*printed)
     return done[0] if done else None
 
@@ -97,10 +108,10 @@ def _request(results: Results, options: Namespace) -> Iterator[Request]:
             source = stack.enter_context(kept_tests.unpacked(archive, stays=options.print))
         then = invocation.read(results, source)
         if not options.source and not source.exists():
-            raise UsageError(f"the tested tree {source} is gone; name it, or another with its patches, with --source")
+            raise UsageError(f"the tested tree {source} is gone; give a tree with the same patches with --source")
         KINDS[results.origin.kind].folder(source)
         then = kept_tests.installed(then, source) if is_kept else then
-        with prefixed("--python" if options.python else "the Python of the run is gone; name one with --python"):
+        with prefixed("--python" if options.python else "the Python of the run is gone; give one with --python"):
             then = replace(then, python=settings.program(options.python or then.python))
         then = replace(then, module_paths={}) if options.python else then  # they may be for another version
         then = then if options.args is None else replace(then, args=list(settings.words(options.args)))

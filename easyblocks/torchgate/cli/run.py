@@ -1,4 +1,14 @@
-"""Run the tests and judge them. Without --source, run only the kernel check."""
+"""Run the tests, and accept or reject the build.
+
+Without --source, only the kernel check runs. It needs only an installed torch.
+Progress goes to stderr, and the summary to stdout.
+Exit codes: 0 accepted, 1 rejected, 2 wrong usage or configuration.
+
+Examples:
+  torchgate run --out kernels
+  torchgate run --source pytorch --budget 10m --out results
+  torchgate run --source pytorch --suite test_nn --test '*conv*' --out conv
+"""
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
@@ -13,19 +23,23 @@ from torchgate.util.errors import UsageError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s [--source TREE] --out DIR [OPTION]..."
     common.add_selection(parser)
-    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new folder for results and logs")
+    add = common.group(parser, common.OUTPUT).add_argument
+    add("--out", required=True, type=Path, metavar="DIR", help="a new folder for results and logs")
     add_options(parser)
 
 
 def add_options(parser: ArgumentParser) -> None:
     """Those that verify has too."""
-    earlier = parser.add_mutually_exclusive_group()
-    earlier.add_argument("--overwrite", action="store_true", help="replace the results that DIR holds")
-    earlier.add_argument("--resume", action="store_true", help="run only what has no valid result in DIR")
-    parser.add_argument("--test", action="append", default=[], metavar="GLOB", help="only these, as Class.test_name")
-    parser.add_argument("--stage", action="append", default=[], type=Path, metavar="DIR", help="copy it to other nodes")
+    add = common.group(parser, common.OUTPUT).add_mutually_exclusive_group().add_argument
+    add("--overwrite", action="store_true", help="replace the results in DIR")
+    add("--resume", action="store_true", help="run only the tests that have no valid result in DIR")
+    add = common.group(parser, common.WHICH).add_argument
+    add("--test", action="append", default=[], metavar="GLOB", help="only the tests whose Class.test_name matches")
     common.add_settings(parser, "run")
+    add = common.group(parser, "Slurm").add_argument
+    add("--stage", action="append", default=[], type=Path, metavar="DIR", help="copy this folder to the other nodes")
 
 
 def main(options: Namespace) -> int:

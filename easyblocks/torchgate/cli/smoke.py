@@ -1,4 +1,10 @@
-"""Check that an installed PyTorch works, and how fast it is."""
+"""Run quick checks of an installed PyTorch, and measure its speed.
+
+It needs no sources. It exits with 1 if a check fails.
+
+Example:
+  torchgate smoke --python venv/bin/python --skip compile
+"""
 
 import asyncio
 import os
@@ -13,6 +19,7 @@ from torchgate.pipeline import baseline, smoke
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTION]..."
     parser.add_argument("--python", default="python", help="the Python whose torch is checked (default: python)")
     common.add_settings(parser, "smoke")
 

@@ -1,4 +1,11 @@
-"""Show a run that is going on, or how it ended."""
+"""Show how far a run is, or how it ended.
+
+It works from any node that can read the results folder.
+Exit codes: 0 accepted, 1 rejected or killed, 3 still running.
+
+Example:
+  torchgate status results
+"""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -13,7 +20,7 @@ GOING = 3  # the exit code while there is no verdict
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, metavar="DIR", help="the folder of its results")
+    parser.add_argument("path", type=Path, metavar="DIR", help="the results folder of the run")
 
 
 def main(options: Namespace) -> int:

@@ -1,4 +1,11 @@
-"""Say which of an easyconfig's patches, excludes and rules a new release still needs."""
+"""Show which patches, excluded suites and rules a new release still needs.
+
+Give the easyconfig of the old release and the sources of the new one.
+It exits with 1 if the easyconfig should be changed.
+
+Example:
+  torchgate upgrade PyTorch-2.6.0-foss-2024a.eb --source pytorch-2.8.0
+"""
 
 import os
 import sys
@@ -7,7 +14,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from torchgate.cli import common
-from torchgate.config import settings
 from torchgate.config.request import Request
 from torchgate.config.rules import conditions, patches
 from torchgate.formats.reports import wording
@@ -21,16 +27,16 @@ OPTIONS = ("jobs", "test_timeout", "suite_timeout", "retries", "deadline")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("easyconfig", type=Path, metavar="EASYCONFIG", help="of the old release")
-    parser.add_argument("--source", required=True, type=Path, metavar="TREE", help="the new release, without patches")
-    parser.add_argument("--release", metavar="VERSION", help="the new release, for a tree that has no version.txt")
-    parser.add_argument("--rules", action="append", default=[], type=Path, metavar="FILE", help="a rule file")
-    parser.add_argument("--python", help="one with the new build: run what is skipped or excluded")
-    parser.add_argument("--suite", action="append", default=[], metavar="GLOB", help="run only in these suites")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="keep that run's results and logs in this new folder")
+    parser.usage = "%(prog)s EASYCONFIG --source TREE [OPTION]..."
+    parser.add_argument("easyconfig", type=Path, metavar="EASYCONFIG", help="the easyconfig of the old release")
+    add = common.group(parser, "the new release").add_argument
+    add("--source", required=True, type=Path, metavar="TREE", help="its sources, without patches")
+    add("--release", metavar="VERSION", help="its version, if the sources have no version.txt")
+    add("--python", help="a Python that has its build; the skipped and excluded tests are then run")
+    add("--out", type=Path, metavar="DIR", help="with --python: keep the results and logs in this new folder")
+    common.add_suites_and_rules(parser)
     for name in OPTIONS:
-        setting = settings.SETTINGS[name]
-        parser.add_argument(settings.option(name), metavar=setting.metavar, help=setting.description)
+        common.add_setting(parser, name)
 
 
 def main(options: Namespace) -> int:
@@ -53,7 +59,7 @@ def main(options: Namespace) -> int:
         with tempfile.TemporaryDirectory() as scratch:
             found, results = needs.by_running(rules, request, options.out or Path(scratch))
         if machine := wording.machine(results):
-            print(wording.printable(f"Tried on {machine}. What passes here may fail elsewhere."), end="\n\n")
+            print(wording.printable(f"Tested on {machine}. Other machines may give other results."), end="\n\n")
     else:
         found = needs.by_files(rules, folder)
     sys.stdout.writelines(report.render(fits, found, release))
@@ -63,7 +69,7 @@ def main(options: Namespace) -> int:
 def _release(options: Namespace, folder: Path, request: Request) -> str:
     given = options.release or pytorch.tree_version(folder) or (options.python and gate.plan(request).facts.pytorch)
     if not given:
-        raise UsageError(f"{folder.parent} has no version.txt; say which release it is with --release")
+        raise UsageError(f"{folder.parent} has no version.txt; give its version with --release")
     if not conditions.release(given):
         raise UsageError(f"--release: {given!r} is not a version")
     return conditions.release(given)

@@ -1,4 +1,12 @@
-"""Test the loaded module again, with the tests and rules that its installation has kept."""
+"""Test an installed PyTorch module again.
+
+Load the module first. This uses the tests and rules that were saved with the
+installation, and also runs the smoke checks.
+Exit codes: 0 accepted, 1 rejected, 2 wrong usage or configuration.
+
+Example:
+  torchgate verify --budget 10m --out results
+"""
 
 import os
 import sys
@@ -13,17 +21,19 @@ from torchgate.util.errors import UsageError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--python", default="python", help="the Python whose torch is tested (default: python)")
-    parser.add_argument("--suite", action="append", default=[], metavar="GLOB", help="run only these suites")
-    parser.add_argument("--rules", action="append", default=[], type=Path, metavar="FILE", help="more rules")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="a new folder for results (default: a temporary one)")
+    parser.usage = "%(prog)s [OPTION]..."
+    add = common.group(parser, common.WHAT).add_argument
+    add("--python", default="python", help="the Python whose torch is tested (default: python)")
+    common.add_suites_and_rules(parser)
+    add = common.group(parser, common.OUTPUT).add_argument
+    add("--out", type=Path, metavar="DIR", help="a new folder for results and logs (default: a temporary one)")
     run.add_options(parser)
     common.add_settings(parser, "verify")
 
 
 def main(options: Namespace) -> int:
     if not options.out and (options.resume or options.only_failed):
-        raise UsageError("to go on with an earlier run, name its folder with --out")
+        raise UsageError("to resume an earlier run, give its folder with --out")
     python, today = common.find_python(options.python), common.configuration(options, options.rules)
     archive = kept_tests.find(python, os.environ)
     with kept_tests.unpacked(archive) as tree:

@@ -56,7 +56,7 @@ def one_of(kind: str, *valid: str) -> Callable[[object], str]:
 
 def switch(value: object) -> bool:
     truths = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-    return truths[word(value, "truth value", truths)]
+    return truths[word(value, "yes/no value", truths)]
 
 
 def allowance(value: object) -> int | None:
@@ -124,7 +124,7 @@ def slurm_gpus(value: object) -> str | None:
 def slurm_options(value: object) -> tuple[str, ...]:
     for option in words(value):
         if re.match(r"-M|--clusters?(=|$)|-W$|--wait$|--wrap|--test-only", option):
-            raise UsageError(f"with {option} the jobs could not be followed; for another cluster, set SLURM_CLUSTERS")
+            raise UsageError(f"torchgate cannot track jobs with {option}; for another cluster, set SLURM_CLUSTERS")
     return words(value)
 
 
@@ -163,13 +163,18 @@ def _setting(*args: Any, **keywords: Any) -> Any:
 @dataclass(frozen=True)
 class Settings:
     max_failed_tests: int = _setting(
-        count, 10, "N", "reject the run above this count", parameter="max_failed_tests", limit="max_failed_tests"
+        count,
+        10,
+        "N",
+        "reject the build if more than N tests fail",
+        parameter="max_failed_tests",
+        limit="max_failed_tests",
     )
     max_failed_gpu_tests: int | None = _setting(
         count,
         None,
         "N",
-        "reject the run above this many failed GPU variants of PyTorch's device-generic tests",
+        "reject the build if more than N GPU variants of PyTorch's device-generic tests fail",
         "0.2% of those that ran, and at least 10",
         parameter="max_failed_gpu_tests",
         pytorch_only=True,
@@ -179,19 +184,24 @@ class Settings:
         allowance,
         0,
         "N|true",
-        "broken suites to tolerate, or true for any",
+        "accept up to N suites that cannot start or finish, or any number with true",
         parameter="allow_missing_failures",
         limit="allowed_broken",
     )
     max_flaky: int | None = _setting(
-        count, None, "N", "reject the run above this many flaky tests", parameter="max_flaky", limit="max_flaky"
+        count,
+        None,
+        "N",
+        "reject the build if more than N tests pass only on a retry",
+        parameter="max_flaky",
+        limit="max_flaky",
     )
     max_wrong: int | None = _setting(
         count,
         None,
         "N",
-        "reject the run above this many wrong results, confirmed or not",
-        "reject it at the first confirmed one",
+        "reject the build if more than N tests give wrong results, confirmed or not",
+        "reject it if one is confirmed",
         parameter="max_wrong",
         limit="max_wrong",
     )
@@ -199,7 +209,7 @@ class Settings:
         path,
         None,
         "RESULTS",
-        "results of an earlier, good run",
+        "compare with these results of an earlier, good run",
         commands=["run", "report", "smoke"],
         parameter="test_baseline",
     )
@@ -207,8 +217,8 @@ class Settings:
         count,
         None,
         "N",
-        "reject the run above this many tests of the baseline that no longer run",
-        "a hundredth",
+        "reject the build if more than N tests that ran in the baseline do not run now",
+        "1% of them",
         parameter="max_lost",
         limit="max_lost",
     )
@@ -216,7 +226,7 @@ class Settings:
         count,
         None,
         "N",
-        "reject the run above this many failures that pass in the baseline or on the reference",
+        "reject the build if more than N failed tests pass in the baseline or with the reference",
         parameter="max_regressions",
         limit="max_regressions",
     )
@@ -224,7 +234,7 @@ class Settings:
         features,
         (),
         "FEATURE",
-        "features that torch must have; no-FEATURE takes back what the easyconfig asks for",
+        "features that torch must have, such as cuda; no-FEATURE accepts a build without that feature",
         repeatable=True,
         parameter="expect_features",
     )
@@ -232,17 +242,22 @@ class Settings:
         duration,
         20 * 60,
         "T",
-        "limit for one test, in seconds or as 90s, 20m, 4h",
+        "time limit for one test, in seconds or as 90s, 20m, 4h",
         "20m",
         commands=("run", "plan", "smoke"),
         parameter="test_timeout",
         needs_runner=True,
     )
     suite_timeout: float | None = _setting(
-        duration, None, "T", "limit for one suite", "4h, or 10s per test if that is more", parameter="suite_timeout"
+        duration,
+        None,
+        "T",
+        "time limit for one suite",
+        "4h, or 10s per test if that is more",
+        parameter="suite_timeout",
     )
     retries: int = _setting(
-        count, 2, "N", "how often a failed test is retried", parameter="test_retries", needs_runner=True
+        count, 2, "N", "retry a failed test up to N times", parameter="test_retries", needs_runner=True
     )
     profile: str = _setting(
         one_of("profile", "quick", "core", "full"),
@@ -261,20 +276,26 @@ class Settings:
         parameter="test_budget",
         needs_runner=True,
     )
-    seed: int = _setting(
-        count, 0, "N", "another number gives a budget another sample, and the kernel check other inputs"
+    seed: int = _setting(count, 0, "N", "random seed for the sample of a budget and for the inputs of the kernel check")
+    jobs: int | None = _setting(positive, None, "N", "number of cores to use", "all")
+    fork: bool = _setting(
+        switch, True, "", "start a new Python for every test process instead of forking (slower)", option="--no-fork"
     )
-    jobs: int | None = _setting(positive, None, "N", "cores to fill", "all")
-    fork: bool = _setting(switch, True, "", "start every worker as a new process", option="--no-fork")
-    shortcuts: bool = _setting(switch, True, "", "run PyTorch's tests without shortcuts", option="--no-shortcuts")
-    deadline: float | None = _setting(duration, None, "T", "stop the whole run after this time, and report")
-    fail_fast: bool = _setting(switch, False, "", "stop as soon as the run can only be rejected")
-    only_failed: bool = _setting(switch, False, "", "resume, and run the failures again", commands=["run"])
+    shortcuts: bool = _setting(
+        switch, True, "", "turn off torchgate's speed-ups inside PyTorch's tests", option="--no-shortcuts"
+    )
+    deadline: float | None = _setting(
+        duration, None, "T", "stop the whole run after this time, and reject it as unfinished"
+    )
+    fail_fast: bool = _setting(switch, False, "", "stop as soon as it is certain that the build is rejected")
+    only_failed: bool = _setting(
+        switch, False, "", "like --resume, but also run the failed tests again", commands=["run"]
+    )
     reference: str | None = _setting(
         program,
         None,
         "PYTHON",
-        "another PyTorch's Python, to try the failures on and to compare kernels and speed with",
+        "a Python with another PyTorch; the failed tests also run there, and kernels and speed are compared with it",
         commands=["run", "smoke"],
         parameter="test_reference",
         needs_runner=True,
@@ -283,20 +304,26 @@ class Settings:
         folder_or_switch,
         None,
         "DIR",
-        "folder for builds and results, or false to keep none",
-        "among the installations, until the installation has succeeded",
+        "folder in which builds and results are kept, or false to keep nothing",
+        "in EasyBuild's software folder, until the installation succeeds",
         commands=(),
         parameter="build_cache",
         pytorch_only=True,
     )
     keep_tests: bool = _setting(
-        switch, True, "", "keep the tests in the installation", commands=(), parameter="keep_tests", pytorch_only=True
+        switch,
+        True,
+        "",
+        "save the tests in the installation, for torchgate verify",
+        commands=(),
+        parameter="keep_tests",
+        pytorch_only=True,
     )
     skip_smoke: tuple[str, ...] = _setting(
         lambda value: tuple(map(str.lower, names(value))),
         (),
         "CHECK",
-        "names or globs of smoke checks to leave out",
+        "names or globs of smoke checks to skip",
         option="--skip",
         commands=["smoke", "verify"],
         repeatable=True,
@@ -307,7 +334,7 @@ class Settings:
         neighbours,
         (),
         "NAME",
-        "packages that must work beside torch, each as jax or jax=MODULE",
+        "packages that must work together with torch, written as jax or jax=MODULE",
         option="--neighbour",
         commands=["smoke", "verify"],
         repeatable=True,
@@ -326,10 +353,12 @@ class Settings:
     slurm_gpus: str | None = _setting(slurm_gpus, None, "[TYPE:]N", "GPUs for each job")
     slurm_time: float | None = _setting(duration, None, "T", "time limit for each job")
     slurm_options: tuple[str, ...] = _setting(slurm_options, (), "TEXT", "more options for sbatch")
-    slurm_tasks: int = _setting(tasks, 4, "N", "jobs to spread the suites over")
-    slurm_resubmits: int = _setting(count, 3, "N", "how often unfinished suites are submitted again")
-    slurm_wait: float = _setting(duration, 48 * 3600, "T", "give up when no job has run for so long", "48h")
-    slurm_folder: str | None = _setting(path, None, "DIR", "a shared folder for results", commands=())
+    slurm_tasks: int = _setting(tasks, 4, "N", "number of jobs that share the suites")
+    slurm_resubmits: int = _setting(count, 3, "N", "submit unfinished suites again up to N times")
+    slurm_wait: float = _setting(duration, 48 * 3600, "T", "stop with an error if no job has run for this long", "48h")
+    slurm_folder: str | None = _setting(
+        path, None, "DIR", "folder for results that all nodes can write to", commands=()
+    )
 
     def suite_limit(self, tests: int) -> float:
         """By default, more than a slow but healthy machine needs."""
@@ -367,6 +396,5 @@ def from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
         if variable in known and value.strip():
             values[known[variable]] = convert(known[variable], value, variable)
         elif variable.startswith(PREFIX) and variable not in (*known, PREFIX + "RULES"):
-            nearest = unknown("setting", variable.removeprefix(PREFIX), [*SETTINGS, "rules"])
-            raise UsageError(f"environment variable {variable}: {nearest}")
+            raise unknown("environment variable", variable, [*known, PREFIX + "RULES"])
     return values

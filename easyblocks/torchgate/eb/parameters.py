@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import itertools
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +13,8 @@ from easybuild.tools.build_log import EasyBuildError
 
 from torchgate.config import recipe, settings
 from torchgate.config.rules import files, patches
-from torchgate.util.errors import UsageError
+from torchgate.eb import runtest
+from torchgate.util.errors import UsageError, hint
 
 _SETTINGS = {parameter: settings.SETTINGS[name] for parameter, name in settings.PARAMETERS.items()}
 _DECLARATIONS = {
@@ -56,8 +56,8 @@ def adopt(cfg: Any) -> None:
 
 def refuse_misspelt(keys: Iterable[str]) -> None:
     for key in sorted(key for key in keys if key not in _DECLARATIONS and not key.startswith(("local_", "_"))):
-        for meant in difflib.get_close_matches(key.lower(), PARAMETERS, 1, 0.85):
-            raise UsageError(f"unknown parameter {key!r}; the nearest valid one is {meant!r}")
+        if meant := hint(key, _DECLARATIONS, 0.85):
+            raise UsageError(f"unknown parameter {key!r}{meant}")
 
 
 def from_cfg(cfg: Any, kind: str) -> recipe.Recipe:
@@ -88,6 +88,7 @@ def from_file(path: Path) -> tuple[recipe.Recipe, dict[str, Any]]:
         entries = values.get("patches") or []
         values["patches"] = [_fill(name, templates) for name in recipe.file_names(entries)]
         values["listed_patches"] = list(map(patches.listed, values["patches"], entries))
+        values["arguments"] = runtest.arguments(f"{values.get('runtest')} {values.get('testopts') or ''}")
         return recipe.parse(values, software, path.name, "Gated" not in values.get("easyblock", "")), values
     except KeyError as error:
         raise UsageError(f"{path} is not an easyconfig: it has no {error}") from None

@@ -23,6 +23,7 @@ from torchgate.runner.workers import Workers
 from torchgate.store import fingerprint
 from torchgate.store.folder import Mode
 from torchgate.store.pulse import Pulse
+from torchgate.util.errors import hint
 
 BACKENDS = {"local": Local, "slurm": Slurm}
 
@@ -58,8 +59,8 @@ async def _work(run: Run) -> None:
     request, journal = run.request, run.journal
     early = request.early_settings
     old = run.baseline = baseline.load(early)  # first, since the run may overwrite it
-    backend = BACKENDS[early.backend] if request.command is None else AsWritten
-    if backend is not Slurm and has_tasks(run.out):  # of a runner that was killed
+    backend_type = BACKENDS[early.backend] if request.command is None else AsWritten
+    if backend_type is not Slurm and has_tasks(run.out):  # of a runner that was killed
         run.stopper.set_deadline(early.deadline)
         async with Slurm(run) as earlier:
             await earlier.adopt()
@@ -67,7 +68,7 @@ async def _work(run: Run) -> None:
         async with Tasks() as beside:
             beside.start(watch.refresh_summary(run))
             beside.start(watch.fail_fast(run, old))
-            await backend(run).work()
+            await (backend := backend_type(run)).work()
     finally:
         if run.has_begun and journal.results.fingerprint.files:
             journal.add(events.Wrote(fingerprint.written(run.inputs(), journal.results.fingerprint.files)))
@@ -79,7 +80,14 @@ async def _work(run: Run) -> None:
         run.show(Pulse(doing="running the smoke checks"))
         checks = await smoke.check(request.python, request.environ, request.configuration, request.early_facts, old)
         journal.add(events.SmokeChecked(checks))
-    listed = Names(test for suite in journal.results.suites.values() for test in suite.tests if any(request.tests))
-    for glob in filter(None, request.tests):
-        if not listed.select(glob) and not journal.results.sample:
-            journal.note(f"no listed test is called {glob}")
+    if any(request.tests) and not journal.results.sample:
+        _note_unknown_tests(run, backend.plan if isinstance(backend, Local) else None)
+
+
+def _note_unknown_tests(run: Run, plan: planning.Plan | None) -> None:
+    """Only a plan that ran on this node knows the tests that were not selected."""
+    selected = Names(test for suite in run.journal.results.suites.values() for test in suite.tests)
+    for glob in filter(None, run.request.tests):
+        if not selected.select(glob):
+            listed = plan.policy.listed_tests(plan.names) if plan else ()
+            run.journal.note(f"no test matches --test {glob}{hint(glob, listed)}")

@@ -16,9 +16,9 @@ from torchgate.runner.context import RuledSuite
 from torchgate.runner.pool import BEGUN
 from torchgate.runner.schedule import Grant
 from torchgate.runner.spawner import Spawner
+from torchgate.util.errors import hint
 from torchgate.worker.protocol import Broken, Listed
 
-NOT_LISTED = Result(Outcome.NOT_RUN, message="The suite lists no such test.")
 NOT_REACHED = Result(Outcome.NOT_RUN, message="The suite's process did not get as far as this test.")
 
 
@@ -57,7 +57,7 @@ class Trials(RuledSuite):
         if not isinstance(listing, Listed):
             return Result(Outcome.SKIPPED, message=listing.reason)
         if not is_whole and test not in listing.tests:
-            return NOT_LISTED
+            return Result(Outcome.NOT_RUN, message=f"The suite lists no such test{hint(test, listing.tests)}.")
         self.take_listing(listing.tests)
         self.time.limit = math.inf
 

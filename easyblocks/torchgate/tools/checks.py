@@ -22,7 +22,7 @@ from torchgate.kinds import pytorch, run_test_options
 from torchgate.pipeline import gate
 from torchgate.tools import gaps, readiness
 from torchgate.tools.upgrade import fit
-from torchgate.util.errors import UsageError, unknown
+from torchgate.util.errors import UsageError, file_hint, unknown
 from torchgate.worker.kernel_faults import KERNELS
 
 SUITE_NAME = re.compile(r"[\w*?/-]+")
@@ -91,7 +91,7 @@ class Checker:
     def check(self, path: Path) -> list[str]:
         kinds = {".eb": self._easyconfig, ".toml": self._rule_file, ".patch": self._patch}
         if not path.exists():
-            raise UsageError(f"there is no {path}")
+            raise UsageError(f"there is no {path}{file_hint(path)}")
         if path.suffix.lower() not in kinds or not path.is_file():
             raise UsageError(f"{path} is not an easyconfig (.eb), a rule file (.toml) or a patch (.patch)")
         findings: list[str] = []
@@ -127,8 +127,7 @@ class Checker:
         command = " ".join(str(values.get(name) or "") for name in ("pretestopts", "runtest", "testopts"))
         if not self._folder or not self._python or recipe.from_wheel or readiness.ADDS_PACKAGES.search(command):
             return
-        args = command.partition("run_test.py")[2].split()
-        tests = readiness.Tests(self._folder, recipe.add_to(files.load(os.environ)), recipe.facts, args)
+        tests = readiness.Tests(self._folder, recipe.add_to(files.load(os.environ)), recipe.facts, values["arguments"])
         try:
             self.doubts += [f"{path}: {warning}" for warning in tests.check_packages(self._python, os.environ)]
         except UsageError as error:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchgate.util import disk
-from torchgate.util.errors import UsageError, prefixed
+from torchgate.util.errors import UsageError, file_hint, prefixed
 
 INCLUDE, ENTRY_POINTS = "include-easyblocks", "use-entrypoints"
 HOOK = "torchgate.eb.hook"
@@ -59,10 +59,13 @@ def find(easyconfig: Path, args: Sequence[str] = ()) -> Path:
         return easyconfig
     with prefixed(f"there is no {easyconfig} in this folder, and it cannot be looked for"):
         folders = _options(args)["robot-paths"].values
+    others = []
     for path in (path for folder in folders for path in disk.walk(Path(folder), NOT_SEARCHED.__contains__)):
         if path.name == easyconfig.name:
             return path
-    raise UsageError(f"there is no {easyconfig} in this folder or in eb's robot-paths: {', '.join(folders)}")
+        others.append(path)
+    places = f"this folder or in eb's robot-paths ({', '.join(folders)})"
+    raise UsageError(f"there is no {easyconfig} in {places}{file_hint(easyconfig, others)}")
 
 
 def uses_torchgate(args: Sequence[str], easyblock: str | None) -> tuple[bool, list[str]]:

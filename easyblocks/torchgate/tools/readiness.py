@@ -60,16 +60,17 @@ class Tests:
         self._folder, self._configuration, self._facts, self._args = folder, configuration, facts, args
         self._settings = configuration.settings_for(facts)
         self._imports = imports.Imports(folder, site)
+        self._names, self._core = imports.suites(folder), imports.listed(folder, "CORE_TEST_LIST")
 
     def selected(self, facts: Facts) -> list[str]:
         """Without any that a rule may leave out."""
-        names = imports.suites(self._folder)
         rules = [rule for rule in self._configuration.rules if rule.when.unknowns(facts) is not None]
-        policy = Policy(sorted(rules, key=lambda rule: rule.layer), names, excludes.DisabledTests())
-        profiles = {"quick": pytorch.QUICK, "core": imports.listed(self._folder, "CORE_TEST_LIST")}
-        wanted = set(profiles.get(self._settings.profile, names)) & set(self._after("-i", "--include") or names)
+        policy = Policy(sorted(rules, key=lambda rule: rule.layer), self._names, excludes.DisabledTests())
+        profiles = {"quick": pytorch.QUICK, "core": self._core}
+        wanted = set(profiles.get(self._settings.profile, self._names))
+        wanted &= set(self._after("-i", "--include") or self._names)
         unwanted = tuple(self._after("-x", "--exclude"))
-        ruled = ((name, policy.for_suite(name)) for name in sorted(wanted) if name in names)
+        ruled = ((name, policy.for_suite(name)) for name in sorted(wanted) if name in self._names)
         return [name for name, its in ruled if not (its.whole.keys() & {"skip", "gpus"} or name.startswith(unwanted))]
 
     def _after(self, *options: str) -> list[str]:

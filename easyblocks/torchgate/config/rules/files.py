@@ -12,7 +12,7 @@ from typing import Any
 from torchgate.config import settings
 from torchgate.config.host import Facts
 from torchgate.config.rules.model import Layer, Override, Rule, parse_override, parse_rule
-from torchgate.util.errors import UsageError, prefixed, refuse_unknown
+from torchgate.util.errors import UsageError, file_hint, prefixed, refuse_unknown
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -99,7 +99,8 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+        meant = file_hint(path) if isinstance(error, FileNotFoundError) else ""
+        raise UsageError(f"cannot read {path}: {error.strerror}{meant}") from None
     if len(text) > SIZE_LIMIT:
         raise UsageError(f"{path} is larger than the limit of {SIZE_LIMIT >> 20} MB")
     return text

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from torchgate.config.rules import excludes
 from torchgate.config.rules.model import FOR_SUITES, Layer, Rule
 from torchgate.config.rules.names import Names, matches
 from torchgate.model.results import BY_RULE, Cause, Outcome, Result
+from torchgate.util.errors import SIMILAR, hint
 
+MOST_HINTS = 10  # of the nearest name; each may take a second
 Decision = dict[str, Rule]  # the strongest rule for each action; a skip and a run cancel each other
 Labels = Mapping[str, Mapping[str, Sequence[str]]]  # by suite and test
 
@@ -42,12 +44,13 @@ class SuitePolicy:
 class Policy:
     def __init__(self, rules: Sequence[Rule], suites: Iterable[str], disabled: excludes.DisabledTests) -> None:
         """The rules come weakest first. The suites are all that the tree has, selected or not."""
-        names = Names(suites)
+        self._names = list(suites)
+        names = Names(self._names)
         self._disabled = disabled
         self._suites = {rule: {name for pattern in rule.suites for name in names.select(pattern)} for rule in rules}
         self._unmatched = {rule: [each for each in rule.suites if not names.select(each)] for rule in rules}
         self._by_suite: dict[str, list[Rule]] = defaultdict(list)
-        self._listed: set[str] = set()
+        self._listed: dict[str, Sequence[str]] = {}  # each suite's tests
         self._used: set[tuple[Rule, str]] = set()
         for rule, matched in self._suites.items():
             for name in matched:
@@ -58,7 +61,7 @@ class Policy:
 
     def for_tests(self, suite: str, tests: Sequence[str]) -> dict[str, Decision]:
         """The decision for each test that some rule names."""
-        self._listed.add(suite)
+        self._listed[suite] = tests
         decisions: dict[str, Decision] = defaultdict(dict)
         for test in tests:
             if disabled := self._disabled.rule_for(test):
@@ -77,15 +80,22 @@ class Policy:
 
     def dead_rules(self) -> list[str]:
         """Those that matched nothing, as far as the suites listed so far can show."""
-        remarks = []
+        remarks, hints_left = [], MOST_HINTS
         for rule, suites in self._suites.items():
-            patterns, dead = rule.suites, self._unmatched[rule]
-            if not dead and suites <= self._listed:
+            patterns, dead, valid = rule.suites, self._unmatched[rule], iter(self._names)
+            if not dead and suites <= self._listed.keys():
                 patterns, dead = rule.tests, [each for each in rule.tests if (rule, each) not in self._used]
+                valid = self.listed_tests(suites)
             # A catalogue rule spans releases and devices, so some of its names may be absent here.
             if dead and (rule.layer is not Layer.CATALOGUE or len(dead) == len(patterns)):
                 remarks.append(f"{', '.join(dead)} matched nothing ({rule.label})")
+                if rule.layer is not Layer.CATALOGUE and hints_left:
+                    remarks[-1] += hint(dead[0], valid, SIMILAR)
+                    hints_left -= 1
         return remarks
+
+    def listed_tests(self, suites: Iterable[str]) -> Iterator[str]:
+        return (test for suite in sorted(suites) for test in self._listed.get(suite, ()))
 
     def remarks(self) -> list[str]:
         """On dead rules, and on prefixes that match much."""

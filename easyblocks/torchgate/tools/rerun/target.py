@@ -8,7 +8,7 @@ from torchgate.config.rules.names import matches
 from torchgate.formats.reports import commands
 from torchgate.model.results import EXIT, LISTING, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import some
-from torchgate.util.errors import UsageError
+from torchgate.util.errors import UsageError, hint
 
 ENDS_ITS_PROCESS = (Outcome.CRASHED, Outcome.TIMEOUT, Outcome.NOT_RUN)
 
@@ -54,7 +54,8 @@ def find(results: Results, text: str) -> Target:
     found = [each for each in found if each.result.has_failed and each.result.outcome is not Outcome.NOT_RUN] or found
     found = found or [Target(suite, rest.replace("::", ".")) for suite, rest in named if rest]
     if not found:
-        raise UsageError(f"the run has no test {text!r}; write it as SUITE::Class.test_name")
+        meant = hint(text, (commands.address(suite, test) for suite in suites for test in _tests(suite)))
+        raise UsageError(f"the run has no test {text!r}{meant}. Write it as SUITE::Class.test_name")
     if len(found) > 1:
         raise UsageError(f"{text!r} fits {len(found)} tests; choose one: {some(list(map(str, found)))}")
     return found[0]
