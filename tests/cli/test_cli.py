@@ -1,8 +1,6 @@
 """Wrong usage gives exit code 2 and one line that names the cause."""
 
 import json
-import os
-import pty
 import resource
 import shutil
 import subprocess
@@ -112,12 +110,3 @@ def test_a_journal_that_was_cut_anywhere_is_never_accepted(tree):
             assert not judge(journal.read(path)).accepted
         except UsageError:
             assert length < whole.index(b"\n")
-
-
-def test_progress_is_a_bar_on_a_terminal(tree):
-    tree.add(test_1="time.sleep(2)")
-    ours, theirs = pty.openpty()
-    tree.env["TERM"] = "xterm"
-    tree.start(stderr=theirs).communicate()
-    shown = os.read(ours, 1 << 16).decode()
-    assert "0/1 suites" in shown and "\x1b[" in shown

@@ -63,8 +63,9 @@ def test_a_run_is_unfinished_while_it_goes_on_rejected_when_killed_and_never_acc
     wait_for(lambda: (tree.out / pulse.FILE).exists() and "T.test_3 for" in ask("status", tree.out)[1], step=0.3)
     code, said = ask("status", tree.out)
     assert code == 3 and said.startswith(f"ALIVE: process {runner.pid} on ")
-    assert "Suites: 0 of 2 finished\nTests: 1 passed, 1 test failure, 0 test errors (out of 2); 2 tests and 1 s" in said
-    assert re.search(r"test_a T.test_2: failed: AssertionError.* \[retries are not over\]", said)
+    assert "Suites: 0 of 2 finished\nTests: 2 finished, 1 passed, 1 failing\n" in said
+    assert "0/2 suites, 2 tests, 1 failing" in progress.line(pulse.read(tree.out))
+    assert "test_a T.test_2: failed, retries not finished: AssertionError" in said
 
     code, said = ask("report", tree.out)
     assert code == 1 and said.startswith("UNFINISHED: ") and "torchgate: unfinished: 1 failed tests" in said
@@ -81,7 +82,7 @@ def test_a_run_is_unfinished_while_it_goes_on_rejected_when_killed_and_never_acc
 
     runner.kill()
     wait_for(lambda: ask("status", tree.out)[0] == 1, 5)  # while it is a zombie
-    assert re.match(r"DEAD: (?s:.*)last heard of:\n  test_a T.test_3 for", ask("status", tree.out)[1])
+    assert re.match(r"DEAD: (?s:.*)last update:\n  test_a T.test_3 for", ask("status", tree.out)[1])
     assert ask("report", tree.out)[1].startswith("REJECTED: the run was interrupted: the runner was killed")
     for path in (*copies.iterdir(), tree.out, tree.out / "summary.txt", tree.out / "results.json"):
         code, said = ask("report", path, "--max-failed-tests", 99, "--allow-missing-failures", "true")
@@ -143,13 +144,15 @@ def test_status_works_under_eb(site, ask, started):
 def test_under_slurm_status_shows_the_tasks_and_fail_fast_cancels_them(slurm, tree, ask, started):
     tree.add(test_1="pass", test_2=WAITS + "\nself.fail()")
     tree.add(name="test_b", test_1="pass", test_2="time.sleep(999)")
-    runner = started(slurm.attach(tree).start("--slurm-tasks", 2, "--fail-fast", "--max-failed-tests", 0))
+    options = ["--slurm-tasks", 2, "--fail-fast", "--max-failed-tests", 0]
+    runner = started(slurm.attach(tree).start(*options, stderr=subprocess.PIPE))
     wait_for(lambda: tree.out.exists() and ask("status", tree.out)[1].count("T.test_2 for") == 2, 120, step=0.5)
     wait_for(lambda: pulse.read(tree.out).tests == 2)
     code, said = ask("status", tree.out)
-    assert code == 3 and "Slurm tasks: 2 running" in said and "Tests: 2 passed, 0 test failures" in said
+    assert code == 3 and "Slurm tasks: 2 running" in said and "Tests: 2 finished, 2 passed, 0 failing" in said
     (tree.state / "go").touch()
-    assert "fail_fast ended it at 1 failed test" in runner.communicate(timeout=120)[0]
+    summary, lines = runner.communicate(timeout=120)
+    assert "fail_fast ended it at 1 failed test" in summary and "test_a T.test_2: failed: AssertionError" in lines
     assert slurm.jobs() == []
 
 
@@ -239,7 +242,7 @@ def test_progress_goes_on_while_the_supervisor_is_busy(tmp_path, monkeypatch, ca
     lines = []
     with progress.Progress(tmp_path, stopper):
         wait_for(lambda: lines.extend(capsys.readouterr().err.splitlines()) or len(lines) > 1, 10)
-    assert re.fullmatch(r"torchgate: preparing, 0m\d\ds gone, deadline in \d+m\d\ds", lines[1])
+    assert re.fullmatch(r"torchgate: preparing, 0m\d\ds elapsed, deadline in \d+m\d\ds", lines[1])
     assert not os.listdir(tmp_path)
 
 

@@ -36,6 +36,7 @@ class Request:
     known: Facts = Facts()  # the facts that are known before the tested Python is probed
     with_smoke_checks: bool = False  # after the tests, on this node
     build_is_reused: bool = False  # whether an earlier eb command has compiled it
+    colour: bool = True  # whether the progress may have colour on a terminal
 
     @property
     def software(self) -> str | None:

@@ -13,10 +13,11 @@ from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import build_option
 
 from torchgate import __version__
-from torchgate.eb import build, output, parameters, reprod, runtest, sanity, stock
+from torchgate.eb import build, parameters, reprod, runtest, sanity, stock
 from torchgate.eb.output import errors_for_easybuild
 from torchgate.kinds.pytorch import PyTorch
 from torchgate.tools import checks, readiness, room
+from torchgate.util.eessi import harmless
 from torchgate.util.errors import UsageError
 
 NO_RUNTEST = "runtest is switched off; use --skip-test-step instead"
@@ -72,7 +73,7 @@ class EB_PyTorch(build.Build):
             for warning in checks.before_build(self._recipe, tree, args):
                 self._tests.warn(warning)
         except UsageError as error:
-            self.report_test_failure(f"torchgate: {output.harmless(error)}")
+            self.report_test_failure(f"torchgate: {harmless(error)}")
 
     def configure_step(self) -> None:
         """The modules are loaded by now."""
@@ -99,7 +100,7 @@ class EB_PyTorch(build.Build):
             if self._may_change_before_tests:
                 self._tests.warn(str(error))
             else:
-                self.report_test_failure(f"torchgate: {output.harmless(error)}")
+                self.report_test_failure(f"torchgate: {harmless(error)}")
 
     @property
     def _may_change_before_tests(self) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,14 +10,8 @@ from easybuild.tools.build_log import EasyBuildError, print_warning
 from easybuild.tools.config import build_option
 from easybuild.tools.run import RunShellCmdError
 
+from torchgate.util.eessi import harmless
 from torchgate.util.errors import UsageError
-
-# EESSI's bot fails a job that has one of these anywhere in its output, also in the message of a tolerated test.
-_ALARM = re.compile(r"(ERROR|FAILED|FATAL)(?=: )|( required modules missing)(?=:)")
-
-
-def harmless(text: object) -> str:
-    return _ALARM.sub(r"\g<0> ", str(text))
 
 
 def say(log: Any, message: str) -> None:

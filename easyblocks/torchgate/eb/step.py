@@ -37,6 +37,7 @@ from torchgate.store import folder
 from torchgate.store.folder import Mode
 from torchgate.tools import kept_tests
 from torchgate.util import shell
+from torchgate.util.eessi import harmless
 from torchgate.util.errors import OtherRun, UsageError
 
 LONG_SUMMARY = 300  # lines; EasyBuild publishes the last 500 of a log
@@ -131,6 +132,7 @@ class TestStep:
             promises=self._promises(),
             command=None if self.is_ours else self._resolved,
             build_is_reused=self.build_is_reused,
+            colour=config.get_output_style() != config.OUTPUT_STYLE_NO_COLOR,
             temporary=[Path(each).resolve() for each in temporary if each],
         )
         self.folder = lasting or self._new_folder()
@@ -150,7 +152,7 @@ class TestStep:
             self._has_results |= folder.recorded(self.folder) not in (None, recorded)  # even if an error ended it
         if reasons := "; ".join(self._report(results)):
             message = f"{self._block.name}'s tests were rejected: {reasons}. See {self.folder}. {advice}"
-            raise EasyBuildError(output.harmless(message))
+            raise EasyBuildError(harmless(message))
 
     def _promises(self) -> dict[str, str]:
         """The stock easyblock has added its own options to prebuildopts and the environment by now."""

@@ -20,6 +20,7 @@ from torchgate.pipeline import baseline, budget, reference, resume
 from torchgate.pipeline import plan as planning
 from torchgate.pipeline.plan import Plan, Unfit
 from torchgate.pipeline.run import Backend, Run
+from torchgate.runner.clock import CLOCK
 from torchgate.runner.context import Context
 from torchgate.runner.model import Launch
 from torchgate.runner.pool import Pool
@@ -133,7 +134,7 @@ class Local(Backend):
             gpu_env=functools.partial(environment.for_gpus, plan.facts, plan.env),
             tests=list(self.request.tests),
             began=self.run.began,
-            show=self.run.show,
+            show=self._show,
             note_loaded=self._note_loaded,
         )
         await prepare_fork_server(context, plan.suites)
@@ -150,6 +151,11 @@ class Local(Backend):
             self.journal.note(remark)
         if not self.request.tests:
             timings.learn(plan.timings_file, self.journal.results)
+
+    def _show(self, now: Pulse) -> None:
+        if self.plan and (seconds := self.plan.settings.budget):
+            now = replace(now, left=max(0, self.run.began_on_clock + seconds - CLOCK.now()), is_budget=True)
+        self.run.show(now)
 
     async def _try_reference(self, python: str) -> None:
         reference.unmark(self.journal)

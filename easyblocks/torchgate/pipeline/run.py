@@ -25,7 +25,7 @@ from torchgate.runner.progress import Progress
 from torchgate.runner.stopper import Stopper
 from torchgate.store import folder, timings
 from torchgate.store.folder import Mode
-from torchgate.store.journal import Journal
+from torchgate.store.journal import Follower, Journal
 from torchgate.store.pulse import Pulse
 from torchgate.util.errors import UsageError
 
@@ -46,6 +46,7 @@ class Run:
     stopper: Stopper = field(default_factory=Stopper)
     has_begun: bool = False
     baseline: Results | None = None
+    task_journals: Follower = field(default_factory=Follower)
     show: Callable[[Pulse], None] = field(default=lambda _: None)
 
     def __post_init__(self) -> None:
@@ -53,6 +54,10 @@ class Run:
         self.journal.secrets = self.request.secrets
         self.began = self.stopper.began - self.journal.results.elapsed  # a resumed run's clock goes on
         self.began_on_clock = CLOCK.now()  # for limits, which stands still while the job is suspended
+
+    def results_so_far(self) -> Results | None:
+        """Including those of Slurm tasks that are still running."""
+        return folder.with_tasks(self.out, self.journal.results, self.task_journals) if self.has_begun else None
 
     def inputs(self) -> Iterator[tuple[str, Path]]:
         ours = [self.out, timings.site_file(self.request.environ, "").parent, Path("/dev/stdout"), Path("/dev/stderr")]
@@ -141,9 +146,10 @@ class Backend(AbstractAsyncContextManager[Any]):
 def supervise(request: Request, out: Path, mode: Mode, work: Callable[[Run], Awaitable[None]]) -> Results:
     with folder.claim(out, mode) as journal:
         run = Run(request, out.absolute(), journal, mode)
-        with Progress(run.out, run.stopper) as progress:
-            run.show = progress.show
+        with Progress(run.out, run.stopper, request.colour) as progress:
+            run.show = lambda now: progress.show(now, run.results_so_far())
             run.stopper.run(lambda: work(run))
+            run.show(Pulse("writing the results"))
             return run.finish()
 
 

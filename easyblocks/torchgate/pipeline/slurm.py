@@ -23,7 +23,7 @@ from typing import Callable
 from torchgate.config.host import Facts
 from torchgate.model import events
 from torchgate.model.parts import joined
-from torchgate.model.results import Outcome, Results
+from torchgate.model.results import Results
 from torchgate.pipeline.run import Backend, Run
 from torchgate.slurm import shares, stage
 from torchgate.slurm.client import Client
@@ -55,7 +55,6 @@ class Slurm(Backend):
         self._shares: dict[Task, shares.Share] = {}
         self._began = time.monotonic()
         self._shown = ""
-        self._due: set[str] = set()  # the suites that this run deals out
         self._last_record = 0.0  # when a merged task last wrote in its journal
 
     async def __aexit__(self, *_: object) -> None:
@@ -128,7 +127,6 @@ class Slurm(Backend):
     async def execute(self) -> None:
         tries: Counter[str] = Counter()
         due = {name: self._loads[name] for name in self._unfinished(self._loads)}
-        self._due = set(due)
         self._submit(SHARE, shares.deal(due, self._cluster.width))
         while self._tasks:
             for task, state in await self._ended():
@@ -196,22 +194,13 @@ class Slurm(Backend):
         self.run.show(self._pulse(f"Slurm tasks: {text}"))
 
     def _pulse(self, doing: str) -> Pulse:
-        """Ours and the tasks' together. There is no telling when a task that waits will start."""
-        places, results = folder.shares(self._out), self.journal.results
-        theirs = [each for place in places if (each := pulse.read(place)) and each.suites]
-        finished = self._due - set(self._unfinished(self._due))
-        tally = sum((suite.tally() for suite in results.suites.values() if suite.name in finished), Counter[Outcome]())
-        del tally[Outcome.NOT_RUN]
+        """Of all tasks together. There is no telling when a task that waits will start."""
+        places = folder.shares(self._out)
+        theirs = [each for place in places if (each := pulse.read(place))]
+        running = sorted((running for each in theirs for running in each.running), key=lambda each: -each.seconds)
         lefts = [each.left for each in theirs if each.left is not None]
-        return Pulse(
-            doing,
-            len(self._due),
-            len(finished) + sum(each.finished for each in theirs),
-            sum(tally.values()) + sum(each.tests for each in theirs),
-            sum(count for outcome, count in tally.items() if outcome.counts) + sum(each.failing for each in theirs),
-            sorted((running for each in theirs for running in each.running), key=lambda running: -running.seconds),
-            max(lefts) if lefts and len(lefts) == len(places) else None,
-        )
+        left = max(lefts) if lefts and len(lefts) == len(places) else None
+        return Pulse(doing, running=running, left=left, is_budget=all(each.is_budget for each in theirs))
 
     def _merge(self, task: Task) -> set[str]:
         """Returns the names of its suites."""

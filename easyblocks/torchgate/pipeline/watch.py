@@ -22,9 +22,9 @@ async def _now_and_then(run: Run, least: float) -> AsyncIterator[Results]:
     pause = least
     while True:
         await asyncio.sleep(pause)
-        if run.has_begun:
-            start = time.process_time()
-            yield folder.with_tasks(run.out, run.journal.results)
+        start = time.process_time()
+        if results := run.results_so_far():
+            yield results
             pause = max(least, 100 * (time.process_time() - start))
 
 

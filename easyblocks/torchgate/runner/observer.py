@@ -1,12 +1,11 @@
-"""Looks at the suites of a run while they go on, and says how far they have come."""
+"""Looks at the suites of a run while they go on, and says which tests are running and how much time is left."""
 
 from __future__ import annotations
 
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from torchgate.model.results import Outcome, SuiteResult
+from torchgate.model.results import SuiteResult
 from torchgate.runner import estimate
 from torchgate.runner.clock import CLOCK
 from torchgate.runner.context import HANDLER, Context
@@ -22,7 +21,6 @@ class Observer:
         self.finished: set[str] = set()
         self._context, self._suites = context, {suite.name: suite for suite in suites}
         self._grants = {suite.name: next(choose(context.pool.machine, [], [suite.need]))[1] for suite in suites}
-        self._tallies: dict[tuple[str, str | None], Counter[Outcome]] = {}  # of the suites that are done
         self._began = self._due = time.monotonic()
 
     def look(self) -> None:
@@ -32,22 +30,9 @@ class Observer:
             self._due = now + min(0.5 + (now - self._began) / 60, 5)
 
     def _pulse(self) -> Pulse:
-        context, tally = self._context, Counter[Outcome]()
-        for key, record in context.journal.results.suites.items():
-            if key not in self._tallies and record.done:
-                self._tallies[key] = record.tally()
-            if record.tests:
-                tally.update(self._tallies[key] if record.done else record.tally())
-        del tally[Outcome.NOT_RUN]
         running = sorted(self._running(), key=lambda each: -each[1].seconds)
-        return Pulse(
-            suites=len(self._suites),
-            finished=len(self.finished),
-            tests=sum(tally.values()),
-            failing=sum(count for outcome, count in tally.items() if outcome.counts),
-            running=[each for _, each in running],
-            left=estimate.seconds_left(self._works(running), context.pool.machine),
-        )
+        left = estimate.seconds_left(self._works(running), self._context.pool.machine)
+        return Pulse(running=[each for _, each in running], left=left)
 
     def _running(self) -> Iterator[tuple[SuiteResult, Running]]:
         """Overdue is what has used a quarter of its limit, or longer than its whole suite should take."""

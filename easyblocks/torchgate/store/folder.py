@@ -153,7 +153,8 @@ def load(path: Path) -> Results:
     if not runner or runner.is_ours:  # a run may have the results that it replaces as its baseline
         return unfinished.shown(results)
     # Until a runner has begun, the journal is that of the run before it.
-    return unfinished.shown(with_tasks(file.parent, results), State.GOING if runner.is_alive else State.DEAD)
+    results = with_tasks(file.parent, results, journal.Follower())
+    return unfinished.shown(results, State.GOING if runner.is_alive else State.DEAD)
 
 
 def shares(out: Path) -> list[Path]:
@@ -161,12 +162,12 @@ def shares(out: Path) -> list[Path]:
     return sorted((out / TASKS).glob("torchgate-share-*"))
 
 
-def with_tasks(out: Path, results: Results) -> Results:
+def with_tasks(out: Path, results: Results, follower: journal.Follower) -> Results:
     """With what those tasks have recorded so far."""
     suites = dict(results.suites)
     for place in shares(out):
         with contextlib.suppress(OSError, UsageError):  # it is being made, or merged
-            theirs = joined(replace(results, suites=suites), journal.read(place / journal.FILE))
+            theirs = joined(replace(results, suites=suites), follower.read(place / journal.FILE))
             names = theirs.by_name().keys()
             suites = {key: suite for key, suite in suites.items() if suite.name not in names} | theirs.suites
     return replace(results, suites=suites)

@@ -23,6 +23,7 @@ FORMAT = 2  # a record of its own gives the format of those that follow it
 FILE, PACKED = "journal.jsonl", "journal.jsonl.gz"  # the second in an installation
 FREE_TEXT = ("text", "reason", "gpu_error")  # fields that may quote a test, a rule or a program
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, EOFError, zlib.error, gzip.BadGzipFile)
+Parsed = tuple[Results, int, int]  # with the last format, and the length of the complete lines
 _to_json = json.JSONEncoder(default=vars).encode
 
 
@@ -116,9 +117,23 @@ def read(path: Path) -> Results:
     return results
 
 
-def _parse(lines: Iterable[bytes], path: Path) -> tuple[Results, int, int]:
-    """Also returns the last format, and the length of the complete lines: a killed runner may leave half a line."""
-    results, version, length = Results(), 0, 0
+class Follower:
+    """Reads journals that other processes are still writing, and parses each line only once."""
+
+    def __init__(self) -> None:
+        self._parsed: dict[Path, Parsed] = {}
+
+    def read(self, path: Path) -> Results:
+        earlier = self._parsed.pop(path, None)  # after an error, the next call starts at the first line
+        with path.open("rb") as lines:
+            lines.seek(earlier[2] if earlier else 0)
+            self._parsed[path] = _parse(lines, path, earlier)
+        return self._parsed[path][0]
+
+
+def _parse(lines: Iterable[bytes], path: Path, earlier: Parsed | None = None) -> Parsed:
+    """A last line without its end is left out: a killed runner may leave half a line."""
+    results, version, length = earlier or (Results(), 0, 0)
     try:
         for line in lines:
             if not line.endswith(b"\n"):

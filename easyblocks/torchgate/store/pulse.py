@@ -42,7 +42,8 @@ class Pulse:
     tests: int = 0  # that have a result
     failing: int = 0
     running: list[Running] = field(default_factory=list)  # the longest first
-    left: float | None = None  # seconds, as estimated
+    left: float | None = None  # seconds
+    is_budget: bool = False  # whether those are what is left of a budget, and not an estimate
     # Filled in when it is written
     gone: float = 0.0  # seconds since the runner started
     deadline: float | None = None  # in those seconds
@@ -74,9 +75,14 @@ class Pulse:
 
     @property
     def time_left(self) -> str:
-        estimate = "" if self.left is None else " to ".join(_rough(self.left * each) for each in RANGE) + " left"
+        if self.left is None:
+            left = ""
+        elif self.is_budget:
+            left = f"{clock(self.left)} of the budget left" if self.left else "the budget is used up"
+        else:
+            left = " to ".join(_rough(self.left * each) for each in RANGE) + " left"
         deadline = self.deadline and f"deadline in {clock(max(0, self.deadline - self.gone))}"
-        return ", ".join(filter(None, [estimate, deadline or ""]))
+        return ", ".join(filter(None, [left, deadline or ""]))
 
 
 def _rough(seconds: float) -> str:
@@ -141,6 +147,6 @@ def read(folder: Path, name: str = FILE) -> Pulse | None:
 def _parse(path: Path) -> Pulse:
     document = json.loads(path.read_bytes())
     if document["format"] != FORMAT:
-        raise UsageError(f"{path} has format {document['format']}, and this torchgate reads {FORMAT}")
-    known = {each.name: document[each.name] for each in fields(Pulse)}
-    return Pulse(**{**known, "running": list(map(Running._make, known["running"]))})
+        raise UsageError(f"{path} has format {document['format']}, but this torchgate reads only format {FORMAT}")
+    known = {each.name: document[each.name] for each in fields(Pulse) if each.name in document}
+    return Pulse(**{**known, "running": list(map(Running._make, document["running"]))})
