@@ -124,6 +124,6 @@ def test_with_the_installation_as_its_baseline_a_run_of_today_loses_no_test(plac
     assert false_passes_as(results) == {"skipped"}
     assert (results["verdict"], results["reasons"]) == ("accepted", [])
     (warning,) = results["warnings"]
-    assert "4 tests that passed there and skip here do not count as lost" in warning
+    assert "4 tests that passed there and are skipped here do not count as lost" in warning
     assert not results["baseline"]["lost"]
     assert not results["baseline"]["regressions"]

@@ -81,7 +81,7 @@ def test_conditions(key, holds, fails):
         (rule("skip", when="{ pytorch = 2.10 }"), "in quotes"),
         (rule("skip", when='"True"'), "when must be a table"),
         (rule("timeout"), "needs a value for timeout"),
-        (rule("skip", timeout=5), "belongs with"),
+        (rule("skip", timeout=5), "can only be used with"),
         (rule("env", env='{ A = "1" }', tests=["T.*"]), "whole suites"),
         ("[rule]", "two brackets"),
         ("[[rules]]", "nearest valid one is 'rule'"),

@@ -118,7 +118,7 @@ def test_results_that_cannot_be_resumed_are_put_aside(compiled):
     passed(compiled.install())
     (journal,) = compiled.folder.glob("kept/*/*/journal.jsonl")
     kept = journal.read_bytes()
-    assert "cannot go on in the middle" in passed(compiled.install("runtest = 'true'", "--rebuild"))
+    assert "test command cannot be resumed" in passed(compiled.install("runtest = 'true'", "--rebuild"))
     assert kept in [path.read_bytes() for path in compiled.folder.glob("kept/*/*-2*/journal.jsonl")]
     assert list(compiled.folder.glob("kept/*/*-2*/logs/test_a.log"))
     journal.write_bytes(b"\0" * 50 + kept)

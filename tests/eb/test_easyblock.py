@@ -143,7 +143,7 @@ def test_a_signal_ends_eb_even_under_ignore_test_failure(site):
     [
         ("cd test && GREETING='PyTorch says hello' %(python)s test_a.py", "torchgate: accepted"),
         ("%(python)s test/run_test.py && exit 3", "ended with exit code 3"),
-        (clock.SHELL_HANGS, f"Still running at the suite's limit of {clock.LIMIT} s"),
+        (clock.SHELL_HANGS, f"still running at the suite's time limit of {clock.LIMIT} s"),
     ],
 )
 def test_another_runtest_runs_as_written_under_the_suite_timeout(site, command, says):

@@ -51,9 +51,9 @@ def test_config_says_whether_eb_uses_torchgate_and_what_sets_each_value(site):
     limits = site.folder / "xdg/torchgate/limits.toml"
     for line in (
         f"{own}/*.py ({file})",
-        f"max_failed_tests = 50 ({limits}, setting 1; over 3 from PyTorch-2.6.0.eb)",
+        f"max_failed_tests = 50 ({limits}, setting 1; this overrides 3 from PyTorch-2.6.0.eb)",
         f"retries = 1 ({limits}, setting 3)",
-        f"retries = 7 ({limits}, setting 2: its condition does not hold)",
+        f"retries = 7 ({limits}, setting 2: its condition is false here)",
         "kept (TORCHGATE_CACHE)",
         "test_timeout = 20m (default)",
         "slurm_wait = 48h (default)",

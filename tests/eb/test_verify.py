@@ -120,7 +120,7 @@ def test_verify_gives_the_command_that_brings_back_packages_that_are_gone(instal
     (helper := installed.folder / "helper").rename(tmp_path / "away")
     done = with_module(installed, "verify", "--out", tmp_path / "out")
     (tmp_path / "away").rename(helper)
-    assert done.returncode == 2 and "the tests need only-for-tests, which are gone" in done.stderr
+    assert done.returncode == 2 and "the tests need only-for-tests, which are now missing" in done.stderr
     assert (
         "-m pip install --no-deps --target" in done.stderr
         and "only-for-tests==1.5 && export PYTHONPATH=" in done.stderr
@@ -144,8 +144,8 @@ def test_no_other_torch_is_verified_in_the_modules_name(installed):
     other = {"PYTHONPATH": str(STANDIN / "site")}
     for env, error in (
         ({}, "finds no torch"),
-        (other, "has kept no tests"),
-        (other | {"EBROOTPYTORCH": str(installed.installed)}, "not that of the loaded module"),
+        (other, "has no saved tests"),
+        (other | {"EBROOTPYTORCH": str(installed.installed)}, "but the loaded module is in"),
     ):
         done = torchgate("verify", env=installed.env | env)
         assert done.returncode == 2 and error in done.stderr

@@ -133,7 +133,7 @@ def test_a_failure_that_a_lapsed_rule_names_gets_a_note(tree):
     rule = '[[rule]]\nsuite = "test_a"\ntests = "T.test_{}"\nwhen.pytorch = "<2.6"\naction = "skip"\nreason = "Old"\n'
     run = tree.run("--retries", 0, "--rules", tree.rules(rule.format(1) + rule.format(2)))
     (note,) = run.notes
-    assert run.json["failed"] == 1 and note.startswith("lapsed rule: test_a T.test_1 failed")
+    assert run.json["failed"] == 1 and note.startswith("test_a T.test_1 failed; a rule covers that only")
 
 
 def test_the_tests_own_line_is_kept_under_full_trace(tree):

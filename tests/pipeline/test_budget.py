@@ -111,7 +111,7 @@ def test_a_baseline_loses_only_tests_of_the_sample(operators):
     whole = operators.run(XDG_CACHE_HOME=str(operators.folder / "elsewhere"))
     sample = operators.run("--budget=100", "--baseline", whole.out)
     assert sample.code == 0 and (sample.json["baseline"]["ran"], sample.json["baseline"]["lost"]) == (15, [])
-    assert "the baseline is a sample, of 15 tests" in operators.run("--baseline", sample.out).stdout
+    assert "the baseline is a sample of 15 tests" in operators.run("--baseline", sample.out).stdout
 
 
 def test_a_suite_that_was_broken_at_the_site_is_in_the_sample_until_it_is_listed(tree):

@@ -161,7 +161,7 @@ def test_another_build_or_machine_is_refused_and_costs_nothing(tree):
     before = essence(tree.run(STANDIN_GPU="cuda").json)
     assert "another kind of machine: gpus was 1 and is 2" in tree.resume(STANDIN_GPU="cuda", STANDIN_GPUS="2").stderr
     assert "another build: accelerator was cuda and is cpu" in tree.resume().stderr
-    assert "another choice of tests" in tree.resume("--test", "T.*", STANDIN_GPU="cuda").stderr
+    assert "another selection of tests" in tree.resume("--test", "T.*", STANDIN_GPU="cuda").stderr
     assert tree.resume(STANDIN_GPU="cuda", PYTHONPATH=str(site)).code == 0
     (site / "torch/more.py").touch()
     run = tree.resume(STANDIN_GPU="cuda", PYTHONPATH=str(site))

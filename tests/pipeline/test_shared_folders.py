@@ -80,7 +80,7 @@ def test_a_run_that_was_taken_for_dead_writes_no_more(tmp_path, monkeypatch):
     with Journal(tmp_path) as journal:
         next(tmp_path.glob(lock.CLAIMS)).unlink()
         monkeypatch.setattr(lock, "RENEWAL", 0)
-        with pytest.raises(OSError, match="Another run has taken the folder over"):
+        with pytest.raises(OSError, match="Another run now uses the folder"):
             journal.note("too late")
     assert (tmp_path / "journal.jsonl").read_text() == ""
 

@@ -103,7 +103,7 @@ def test_a_cancelled_task_and_a_restart_of_the_controller_lose_nothing(cluster, 
     cluster.revive()
     results = finish(run, tree)
     assert tree.calls() in (["first"] * 3 + ["test_a", name, "test_b"] for name in ("test_a", "test_b"))
-    assert "1 unfinished suites were submitted again: Slurm says CANCELLED of their task" in results["notes"]
+    assert "1 unfinished suites were submitted again: their Slurm task ended as CANCELLED" in results["notes"]
 
 
 def test_the_tests_of_a_lost_node_run_on_the_other(cluster, tree):
@@ -140,7 +140,7 @@ def test_tests_that_no_task_gets_through_are_not_run(cluster, tree):
     tree.add(test_1="pass", test_2=f"count('2'); {cancel}; time.sleep(999)", test_3="pass")
     run = cluster.attach(tree).run("--slurm-resubmits", 1, "--jobs", 1, CONF=cluster.env["SLURM_CONF"])
     assert (run.code, run.tally(), tree.calls()) == (1, {"passed": 1, "not-run": 2}, ["2", "2"])
-    assert "given up after 2 tasks" in run.stdout
+    assert "still unfinished after 2 tasks" in run.stdout
 
 
 def test_ctrl_c_cancels_our_jobs_only_and_resume_doubles_none(cluster, tree):

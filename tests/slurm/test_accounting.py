@@ -33,8 +33,8 @@ def with_limit(slurm, name, limit):
 @pytest.mark.parametrize(
     ("name", "limit", "said"),
     [
-        ("brief", "MaxWall=10", "never start our job: QOSMaxWallDurationPerJobLimit"),
-        ("small", "MaxTRESPerJob=cpu=1", "never start our job: QOSMaxCpuPerJobLimit"),
+        ("brief", "MaxWall=10", "never start the job: QOSMaxWallDurationPerJobLimit"),
+        ("small", "MaxTRESPerJob=cpu=1", "never start the job: QOSMaxCpuPerJobLimit"),
         ("few", "MaxSubmitJobsPerUser=2", "QOSMaxSubmitJobPerUserLimit.* slurm_tasks is 4"),
     ],
 )
@@ -63,7 +63,7 @@ def test_jobs_for_another_cluster_are_followed_and_cancelled_there(slurm, tmp_pa
     slurm.add_cluster("other")
     with allocation(slurm, "--nodes=1") as environ:
         cluster = checked({**environ, "SBATCH_CLUSTERS": "other"}, slurm_options=("--hold",))
-        assert "meant to go to the cluster other" in cluster.notes[0]
+        assert "set to go to the cluster other" in cluster.notes[0]
     cluster.start(TASK.job, "#!/bin/sh", [tmp_path])
     assert cluster.states([TASK]) == {TASK: State("PENDING", "JobHeldUser")}
     assert (slurm.jobs(), slurm.jobs("--clusters=other")) == ([], [TASK.job])

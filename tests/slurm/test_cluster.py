@@ -66,10 +66,10 @@ def test_an_allocation_that_will_not_do_is_passed_over_with_the_reason(slurm):
 
     with allocation(slurm, "--gres=gpu:1") as environ:
         assert "no SLURM_JOB_NODELIST" in reason({**environ, "SLURM_JOB_NODELIST": ""})
-        assert "it has 1 such GPUs on a node, and slurm_gpus is 2" in reason(environ, slurm_gpus="2")
+        assert "it has 1 matching GPUs on a node, but slurm_gpus is 2" in reason(environ, slurm_gpus="2")
         assert "it is in the partition all" in reason(environ, slurm_partition="second")
         assert "Invalid job id" in reason({**environ, "SLURM_JOB_ID": "99999"})
-        assert checked(environ, slurm_time=60).notes[0].endswith("these have no effect: slurm_time")
+        assert checked(environ, slurm_time=60).notes[0].endswith("these settings have no effect: slurm_time")
     assert "its state is CANCELLED" in reason(environ)
 
 
@@ -118,7 +118,7 @@ def test_a_remark_of_sruns_is_never_a_steps_reason(tmp_path, lines, code, state)
         ({"slurm_tasks": 12}, "slurm_tasks is 12, which may be above Slurm's MaxArraySize"),
         ({"slurm_partition": "gpu"}, "invalid partition specified: gpu"),
         ({"slurm_gpus": "3"}, "node configuration is not available"),
-        ({"slurm_time": 3 * 3600}, "never start our job: PartitionTimeLimit"),
+        ({"slurm_time": 3 * 3600}, "never start the job: PartitionTimeLimit"),
     ],
 )
 def test_what_slurm_will_never_run_shows_before_the_build(slurm, settings, said):

@@ -45,7 +45,7 @@ def test_the_mistakes_of_the_installed_stock_easyconfigs_are_found(tmp_path):
     blanks = [name for name, text in texts.items() for _ in re.findall(r"(?m)^ +'[\w/]*test_\w+ ',", text)]
     lacking = [name for name, text in texts.items() if "-2.1.2-" in name and f"'{LEAK_PATCH}'," not in text]
     assert "PyTorch-2.1.2-blank.eb" in blanks and "PyTorch-2.1.2-lacking.eb" in lacking
-    assert said("malformed suite name") == sorted(blanks)
+    assert said("invalid suite name") == sorted(blanks)
     assert said(f"lacks {LEAK_PATCH}, which") == sorted(lacking)
 
 
@@ -81,7 +81,7 @@ def test_names_are_checked_against_a_tree_and_against_its_listed_tests(tree):
         f"{path}, rule 2: unknown suite 'test_aa'; the nearest valid one is 'test_a'"
     ]
     listed = findings(path, "--source", tree.root, "--python", tree.python, env=tree.env)
-    assert [line.split("dead rule: ")[1].split()[0] for line in listed] == ["test_aa", "T.test_2"]
+    assert [line.split(" matched nothing")[0].split()[-1] for line in listed] == ["test_aa", "T.test_2"]
     assert not list(tree.state.iterdir())
 
 
@@ -90,7 +90,7 @@ def test_a_patch_that_lacks_a_header_or_does_not_apply_is_found(tree):
     diff = "--- a/test/test_a.py\n+++ b/test/test_a.py\n@@ -1 +1 @@\n-{}\n+two\n".format
     good, bare = tree.write("../good.patch", "Why.\n" + diff("one")), tree.write("../bare.patch", diff("other"))
     assert findings(good, bare, "--source", tree.root) == [
-        f"{bare}: the patch lacks a header that says why it is needed",
+        f"{bare}: the patch has no header that says why it is needed",
         f"{bare}: the patch does not apply to {tree.root}",
     ]
 
@@ -99,7 +99,9 @@ def test_a_rule_that_cannot_hold_for_its_easyconfig_is_dead(tmp_path):
     path = tmp_path / "x.eb"
     rules = [{"suite": "test_a", "action": "skip", "reason": "r", "when": {"pytorch": ">=2"}}]
     path.write_text("\ufeff" + f"{CUDA.read_text()}\ntest_rules = {rules}\n".replace("\n", "\r\n"))
-    assert findings(path) == [f"{path}: test_rules, entry 1: dead rule, since its range leaves out 1.12.1"]
+    assert findings(path) == [
+        f"{path}: test_rules, entry 1: the rule never applies, because it is not for PyTorch 1.12.1"
+    ]
 
 
 def test_a_missing_file_is_called_that(tmp_path):
@@ -118,7 +120,7 @@ def test_a_file_that_is_no_easyconfig_is_a_finding(tmp_path):
     [
         ("test_timout = 3", "nearest valid one is 'test_timeout'"),
         ("patches = [()]", "out of range"),
-        ("skip_patches = [{'name': 'x', 'when': {'pytorch': '>=2.7,<2.1'}}]", "no version lies in"),
+        ("skip_patches = [{'name': 'x', 'when': {'pytorch': '>=2.7,<2.1'}}]", "no version matches"),
         ("skip_patches = [{'name': 'x', 'when': {'pytorch': ','}}]", "not a version range"),
     ],
 )
@@ -133,4 +135,4 @@ def test_a_test_that_only_another_machine_lists_is_not_dead(tree, accelerator, d
     rule = 'suite = "test_a", tests = ["Gpu.test_2", "T.test_3"], action = "skip", reason = "r"'
     path = tree.rules(f'rule = [{{ {rule}, when = {{ accelerator = "{accelerator}" }} }}]')
     (line,) = findings(path, "--source", tree.root, "--python", tree.python, env=tree.env)
-    assert f"dead rule: {dead} matched nothing" in line
+    assert f": {dead} matched nothing" in line

@@ -89,7 +89,7 @@ def remarks(promises: Mapping[str, str], expect: Sequence[str], facts: Facts, en
     """A note on those that could not be checked."""
     unseen = _unseen(promises, expect, facts, environ)
     unknown = ", ".join(text for name, text in unseen.items() if _is_unknown(name, facts))
-    return [f"not checked, since this torch does not tell whether it has them: {unknown}"] if unknown else []
+    return [f"these features were not checked, because this torch does not report them: {unknown}"] if unknown else []
 
 
 def _unseen(

@@ -35,7 +35,7 @@ def read(path: str) -> Results:
     with prefixed("baseline"):
         old = any_results.load(Path(path))
         if old.interrupted or not any(_ran(suite) for suite in old.suites.values()):
-            raise UsageError(f"{path} is not a whole run that names its tests: {old.interrupted or 'none ran'}")
+            raise UsageError(f"{path} is not a complete run with test names: {old.interrupted or 'none ran'}")
     return old
 
 
@@ -76,8 +76,8 @@ def compare(old: Results, new: Results, source: str) -> Baseline:
     found["doubts"] += _doubts(old, new, lists_alike)
     if never_ran:
         found["doubts"].append(
-            f"the baseline had SANDCASTLE=1, under which PyTorch reports some skips as passes, so "
-            f"{plural(never_ran, 'test')} that passed there and skip here do not count as lost"
+            f"the baseline ran with SANDCASTLE=1, which makes PyTorch report some skipped tests as passed. So "
+            f"{plural(never_ran, 'test')} that passed there and are skipped here do not count as lost"
         )
     return found
 
@@ -105,9 +105,9 @@ def _doubts(old: Results, new: Results, lists_alike: bool) -> Iterator[str]:
     if not judge(old).accepted:
         yield "the baseline itself was rejected"
     if old.sample and old.sample["tests"] < old.sample["of"]:
-        yield f"the baseline is a sample, of {plural(old.sample['tests'], 'test')}, and no other test can count as lost"
+        yield f"the baseline is a sample of {plural(old.sample['tests'], 'test')}, so only those can count as lost"
     if not lists_alike:
-        yield "the baseline has another release or other arguments, so a test that is no longer listed is not lost"
+        yield "the baseline has another release or other arguments, so tests that no longer exist do not count as lost"
     known = {key: set(_ran(suite)) for key, suite in old.suites.items() if key in new.suites and new.suites[key].failed}
     theirs = {key: suite for key, suite in new.suites.items() if suite.name != KERNELS}
     unknown = sum(test not in known.get(key, ()) for key, suite in theirs.items() for test in suite.failures())

@@ -26,7 +26,7 @@ from torchgate.util.errors import OtherRun
 from torchgate.worker.protocol import Command
 
 SUITE, TEST = "runtest", "<command>"
-ONLY_PRINTED = "runtest ran as it was written, so only the results that it printed are known"
+ONLY_PRINTED = "runtest is a custom command, so only the results that it printed are known"
 LONGEST_SCRIPT = 1 << 16  # characters that are looked at
 _PREPARATION = re.compile(r"^(\s*(cd|export|unset|source|ulimit) [^&;]*&&)*")
 _ENDS_AT_A_FAILURE = re.compile(r"&&|\|\|\s*(exit|break)|\b(set|sh|bash) +(-\w*e|-o errexit)")
@@ -35,7 +35,7 @@ _ENDS_AT_A_FAILURE = re.compile(r"&&|\|\|\s*(exit|break)|\b(set|sh|bash) +(-\w*e
 class AsWritten(Local):
     async def prepare(self) -> None:
         if self.run.mode is Mode.RESUME and self.journal.results.suites:
-            raise OtherRun("a test command that runs as it was written cannot go on in the middle")
+            raise OtherRun("a custom test command cannot be resumed")
         facts = host.Facts(**host.cpu_facts(), **host.system_facts(), **self.request.assumed)
         self.run.begin(facts, Selection())
 
@@ -47,7 +47,7 @@ class AsWritten(Local):
             "MAX_JOBS": str(settings.jobs or host.cores()),
         }
         launch = Launch("main.shell", Command(request.command or "", env=env, cwd=str(request.source)))
-        self.run.show(Pulse("runtest runs as it was written"))
+        self.run.show(Pulse("running the custom command in runtest"))
         await _run(launch, workers, self.run.out, self.journal, settings.suite_limit(0))
 
 
@@ -65,7 +65,9 @@ async def _run(launch: Launch, workers: Workers, out: Path, journal: Journal, li
     is_explained = exit.code == 1 and has_failures and not _ends_at_a_failure(command, Path(launch.command.cwd))
     journal.add(events.CountedFromOutput([ONLY_PRINTED, *(printed.inexact if printed else ())]))
     if late:
-        journal.add(events.Broke(key, f"Still running at the suite's limit of {limit:g} s.{evidence(exit)}"))
+        journal.add(
+            events.Broke(key, f"It was still running at the suite's time limit of {limit:g} s.{evidence(exit)}")
+        )
     elif exit.code and not is_explained:
         journal.add(events.Broke(key, f"The command ended with {ending(exit)}.{evidence(exit)}"))
     elif printed and printed.interrupted:

@@ -32,11 +32,11 @@ class Probe:
         """With an error only if PyTorch cannot use a GPU that is there."""
         answer = await self._process.next(host.DRIVER_PATIENCE)
         if isinstance(answer, Exit):
-            return Devices([], f"the attempt ended with {ending(answer)}")
+            return Devices([], f"the process that tried to use the GPU ended with {ending(answer)}")
         if not isinstance(answer, Devices):
             return Devices([], f"the driver did not answer within {host.DRIVER_PATIENCE} s")
         unusable = not answer.gpus and host.gpu_is_visible(accelerator, self._command.env)
-        return Devices(answer.gpus, (answer.error or "it finds none") if unusable else "", answer.facts)
+        return Devices(answer.gpus, (answer.error or "it finds no GPU") if unusable else "", answer.facts)
 
     async def suites(self, command: Command) -> Suites:
         self._process.send(command)

@@ -38,7 +38,7 @@ def mark(journal: Journal, theirs: Results) -> None:
             outcomes[LISTING] = Outcome.ERROR if other.status is Status.BROKEN else Outcome.PASSED
             journal.add(events.TriedOnReference(key, {test: outcomes[test] for test in tests if test in outcomes}))
     if theirs.fingerprint.build == journal.results.fingerprint.build:
-        journal.note("the reference has the very torch that is tested")
+        journal.note("the reference has the same torch as the tested Python")
     has_other_libraries = wrong.have_other_libraries(journal.results.origin.facts, theirs.origin.facts)
     journal.add(events.ReferenceNamed(theirs.origin.facts.get("pytorch") or "another Python", has_other_libraries))
 

@@ -29,7 +29,7 @@ ACTIONS = {Outcome.SKIPPED: "skip", Outcome.XFAILED: "xfail"}  # of the rules th
 def check(earlier: Results, plan: Plan, request: Request, machine: Sequence[str]) -> None:
     """Raises unless the results are for this build, and for a machine that is the same in the facts named."""
     if earlier.suites and not earlier.selection.wanted:
-        raise OtherRun("the results are those of a test command that ran as it was written")
+        raise OtherRun("the results come from a custom test command, so they cannot be resumed")
     if not earlier.fingerprint.build:
         return
     then, now = earlier.origin.facts, asdict(plan.facts)
@@ -41,7 +41,7 @@ def check(earlier: Results, plan: Plan, request: Request, machine: Sequence[str]
     if has_same_digests and earlier.fingerprint.build != plan.build:
         raise OtherRun("the results are for another build: torch's files have changed")
     if sorted(tests := earlier.selection.tests) != sorted(request.tests):
-        raise OtherRun(f"the results are for another choice of tests: --test was {tests or 'not given'}")
+        raise OtherRun(f"the results are for another selection of tests: --test was {tests or 'not given'}")
 
 
 def prepare(journal: Journal, plan: Plan, now: Fingerprint) -> str:
@@ -72,7 +72,8 @@ def prepare(journal: Journal, plan: Plan, now: Fingerprint) -> str:
     journal.add(events.Reused(reused := _count(journal.results)))
     if changed and had_results:
         return f"every suite ran again, after a change to {some(changed)}"
-    return f"{plural(reused, 'result')} of an earlier run were kept" if had_results else ""
+    verb = "was" if reused == 1 else "were"
+    return f"{plural(reused, 'result')} of an earlier run {verb} kept" if had_results else ""
 
 
 def _count(results: Results) -> int:

@@ -63,7 +63,7 @@ class Slurm(Backend):
             await asyncio.wait_for(self._cancel(), 60)
         except (UsageError, OSError, asyncio.TimeoutError):
             jobs = ", ".join(sorted({task.job for task in self._tasks}))
-            print(f"torchgate: these jobs may be left, and --resume finds them: {jobs}", file=sys.stderr)
+            print(f"torchgate: these jobs may still be in the queue; --resume will find them: {jobs}", file=sys.stderr)
         else:
             for name in (folder.TASKS, folder.STAGE):
                 shutil.rmtree(self._out / name, ignore_errors=True)
@@ -122,7 +122,7 @@ class Slurm(Backend):
                     raise (OtherRun if (place / REFUSAL).read_text() else UsageError)(trouble)
             finally:
                 self._close(task)
-        raise UsageError(f"no job got as far as looking at its node: {trouble}")
+        raise UsageError(f"every job ended before it could examine its node: {trouble}")
 
     async def execute(self) -> None:
         tries: Counter[str] = Counter()
@@ -138,7 +138,9 @@ class Slurm(Backend):
                     self.journal.note(f"{len(left)} unfinished suites were submitted again: {trouble}")
                     self._submit(SHARE, [dict.fromkeys(left, WHOLE)])
                 elif left:
-                    self.journal.note(f"{len(left)} suites were given up after {tries[left[0]]} tasks: {trouble}")
+                    self.journal.note(
+                        f"{len(left)} suites are still unfinished after {tries[left[0]]} tasks: {trouble}"
+                    )
 
     def _unfinished(self, names: Collection[str]) -> list[str]:
         return sorted(
@@ -222,7 +224,7 @@ class Slurm(Backend):
     def _trouble(self, task: Task, state: State) -> str:
         said = "".join(path.read_text(errors="replace") for path in sorted(self._folder(task).glob(f"*{LOG}"))).strip()
         if state.name != "FAILED":
-            return f"Slurm says {state.name} of their task"
+            return f"their Slurm task ended as {state.name}"
         if stage.ARRIVED in said:
             own = (line for line in reversed(said.splitlines()) if not line.startswith(("srun: ", "torchgate: ")))
             return next(own, f"their task {state}")[:500]

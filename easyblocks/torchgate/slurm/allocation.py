@@ -31,21 +31,21 @@ def find(
         nodes = _nodes(client, settings, environ, job)
         allocation = _best(job, nodes, settings.slurm_gpus)
     except UsageError as reason:
-        note(f"the tests get jobs of their own, since job {job} will not do: {reason}")
+        note(f"the tests run in new jobs, because job {job} is not suitable: {reason}")
         return None
     if others := [node for node in nodes if node not in allocation.nodes]:
-        note(f"no tests run on {some(others)}, where job {job} has fewer GPUs than on {allocation.nodes[0]}")
+        note(f"no tests run on {some(others)}, because job {job} has fewer GPUs there than on {allocation.nodes[0]}")
     if ignored := [name for name in FOR_SBATCH if getattr(settings, name) != getattr(Settings, name)]:
-        note(f"the tests run inside job {job}, where these have no effect: {', '.join(ignored)}")
+        note(f"the tests run inside job {job}, so these settings have no effect: {', '.join(ignored)}")
     return allocation
 
 
 def _nodes(client: Client, settings: Settings, environ: Mapping[str, str], job: str) -> dict[str, Counter[str]]:
     """With their GPUs by type. We ask Slurm, since the variables outlive a job and tell only what it asked for."""
     if not environ.get("SLURM_JOB_NODELIST"):
-        raise UsageError("this shell has no SLURM_JOB_NODELIST, so it is not the job's own")
+        raise UsageError("this shell has no SLURM_JOB_NODELIST, so it does not belong to the job")
     if (clusters := client.env.get("SLURM_CLUSTERS")) and clusters != environ.get("SLURM_CLUSTER_NAME"):
-        raise UsageError(f"jobs are meant to go to the cluster {clusters}")
+        raise UsageError(f"jobs are set to go to the cluster {clusters}")
     shown = client.call("scontrol", "--details", "show", "job", job)
     # For the last task of an array to start, the others are shown too.
     shown = next((each for each in re.split(r"(?m)^(?=JobId=)", shown) if each.startswith(f"JobId={job} ")), "")
@@ -70,6 +70,6 @@ def _best(job: str, nodes: Mapping[str, Counter[str]], wanted: str | None) -> Al
     suitable = {node: gpus[kind] if kind else counts[node] for node, gpus in nodes.items()}
     first = max(nodes, key=lambda node: (suitable[node], counts[node]))
     if not least.isdecimal() or suitable[first] < int(least):
-        raise UsageError(f"it has {suitable[first]} such GPUs on a node, and slurm_gpus is {wanted}")
+        raise UsageError(f"it has {suitable[first]} matching GPUs on a node, but slurm_gpus is {wanted}")
     alike = [node for node in nodes if (suitable[node], counts[node]) == (suitable[first], counts[first])]
     return Allocation(job, alike, counts[first])

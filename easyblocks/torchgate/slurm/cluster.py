@@ -138,7 +138,7 @@ class Cluster:
             try:
                 self.cancel([task])
             except Unreachable:
-                self._note(f"the job {task.job}, which does nothing, may be left")
+                self._note(f"the trial job {task.job} could not be cancelled; it does nothing")
 
     @property
     def width(self) -> int:
@@ -179,7 +179,7 @@ class Cluster:
         try:
             self._sbatch(*own, script=script)
         except Unreachable as error:
-            self._note(f"{error}. The queue will show whether {job} arrived")
+            self._note(f"{error}. torchgate will look in the queue to see whether {job} was submitted")
 
     def _start_steps(self, within: allocation.Allocation) -> None:
         """A node that has lost a step is often the only idle one, so it is worth waiting for a better one."""
@@ -246,7 +246,7 @@ class Cluster:
         for job, number, name, partitions, reason in re.findall(r"(?m)^(\S+) (\d+) (\S+) (\S+) (.*)", shown):
             # Of several partitions, the reason speaks for only one.
             if name == "PENDING" and HOPELESS.fullmatch(reason) and "," not in partitions:
-                raise _Hopeless(f"Slurm will never start our job: {reason}. See the slurm_ settings")
+                raise _Hopeless(f"Slurm will never start the job: {reason}. Check the slurm_* settings")
             states[Task(job, int(number))] = State(name, "" if reason == "None" else reason)
         return states
 

@@ -25,7 +25,7 @@ exec >> "$folder/log" 2>&1
 echo "{arrived} $SLURMD_NODENAME"
 for path in {paths}; do
     test -e "$path" && continue
-    echo "$SLURMD_NODENAME cannot see $path. Put it on a shared file system, or name its folder with --stage"
+    echo "$SLURMD_NODENAME cannot see $path. Put it on a shared file system, or give its folder with --stage"
     exit {refused}
 done
 for path in {searched}; do

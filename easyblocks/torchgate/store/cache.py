@@ -87,15 +87,17 @@ class Entry:
         try:
             manifest = json.loads((self._build / MANIFEST).read_bytes())
             if manifest["format"] != FORMAT:
-                raise UsageError(f"{self._build} has format {manifest['format']}, and this torchgate reads {FORMAT}")
+                raise UsageError(
+                    f"{self._build} has format {manifest['format']}, but this torchgate reads format {FORMAT}"
+                )
             if manifest["files"] != self._digests(self._build):
-                raise ValueError("its files are not those that were stored")
+                raise ValueError("its files have changed since they were stored")
             (wheel,) = self._build.glob("*.whl")
             then = dict(manifest.get("surroundings", self._surroundings))  # which 0.2.0 did not record
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise Unusable(f"{self._build} is damaged: {error}") from None
         if changed := sorted({name for name, _ in then.items() ^ self._surroundings.items()}):
-            raise Unusable(f"{self._build} is out of date, since this has changed: {', '.join(changed)}")
+            raise Unusable(f"{self._build} is out of date, because this has changed: {', '.join(changed)}")
         _copy(disk.walk(self._build / TREE), self._build / TREE, tree)
         return wheel, (self._build / LOG).read_text(encoding="utf-8")
 
@@ -150,7 +152,7 @@ def remove(entry: Path) -> None:
     with contextlib.closing(Lock(entry / LOCK)):
         runners = (pulse.read(path.parent) for path in entry.rglob(pulse.FILE))
         if any(runner and runner.is_alive for runner in runners):
-            raise UsageError(f"{entry} is in use by a run of its tests")
+            raise UsageError(f"{entry} is in use by a test run")
         for path in (path for path in sorted(entry.iterdir()) if path.name != LOCK and not path.match(f"*{CLAIMS}")):
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)

@@ -154,7 +154,7 @@ def _parse(lines: Iterable[bytes], path: Path, earlier: Parsed | None = None) ->
 
 def _known(version: int, path: Path) -> int:
     if version not in (old_journal.FORMAT, FORMAT):
-        raise OtherRun(f"{path} has format {version}, and this torchgate reads up to {FORMAT}; upgrade it")
+        raise OtherRun(f"{path} has format {version}, but this torchgate reads only up to format {FORMAT}; upgrade it")
     return version
 
 

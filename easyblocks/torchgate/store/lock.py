@@ -60,7 +60,7 @@ class Lock:
         if not first or not first.is_alive or first.is_here:
             return bool(first and first.is_alive)
         print(
-            f"torchgate: waiting to see whether the run on {first.node!r} is still alive", file=sys.stderr, flush=True
+            f"torchgate: waiting to see whether the run on {first.node!r} is still running", file=sys.stderr, flush=True
         )
         end = time.monotonic() + LONGEST_SILENCE - first.age
         while time.monotonic() < end and (now := pulse.read(self._folder, name)):
@@ -86,7 +86,7 @@ class Lock:
         if time.monotonic() - self._renewed > 2 * RENEWAL:
             self._renew()
         if self._is_lost:
-            raise OSError(errno.EBUSY, "Another run has taken the folder over, or it was removed")
+            raise OSError(errno.EBUSY, "Another run now uses the folder, or the folder was removed")
 
     def close(self) -> None:
         self._over.set()

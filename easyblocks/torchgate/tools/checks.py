@@ -110,10 +110,10 @@ class Checker:
         for names in excluded.values() if isinstance(excluded, dict) else ():
             for name in names if isinstance(names, (list, tuple)) else ():
                 if not SUITE_NAME.fullmatch(name):
-                    yield f"excluded_tests: malformed suite name {name!r}"
+                    yield f"excluded_tests: invalid suite name {name!r}"
         for rule in recipe.rules:
             if not excludes.prefix_of(rule) and rule.when.unknowns(Facts(pytorch=recipe.facts.pytorch)) is None:
-                yield f"{rule.origin}: dead rule, since its range leaves out {recipe.facts.pytorch}"
+                yield f"{rule.origin}: the rule never applies, because it is not for PyTorch {recipe.facts.pytorch}"
         if self._release() in (None, (recipe.facts.pytorch or "").split(".")[:2]):
             yield from self._packages(path, recipe, values)
             yield from self._rules(recipe.rules)
@@ -165,9 +165,9 @@ class Checker:
         for rule in rules:
             for name in () if excludes.prefix_of(rule) else rule.suites:
                 if not SUITE_NAME.fullmatch(name):
-                    yield f"{rule.origin}: malformed suite name {name!r}"
+                    yield f"{rule.origin}: invalid suite name {name!r}"
             for test in (test for test in rule.tests if not re.match(r"[^.]*\*|\w+\.|test\w*(\[|$)", test)):
-                yield f"{rule.origin}: dead rule, since {test!r} is not of the form Class.test_name"
+                yield f"{rule.origin}: the rule never applies, because {test!r} is not written as Class.test_name"
         if self._folder is None:
             return
         here = self._facts
@@ -187,7 +187,7 @@ class Checker:
         named = [each.name for each in plan.suites if any(r.tests for r in plan.policy.for_suite(each.name).rules)]
         if named:
             plan = gate.list_tests(self._request(neutral, named))
-        yield from (f"dead rule: {remark}" for remark in plan.policy.dead_rules())
+        yield from plan.policy.dead_rules()
 
     def _request(self, rules: list[Rule], suites: list[str]) -> Request:
         assert self._folder and self._python
@@ -195,7 +195,7 @@ class Checker:
 
     def _patch(self, path: Path) -> Iterator[str]:
         if not re.sub(r"(?im)^ *(author|when|replaces) *:.*", "", patches.header(path)).strip():
-            yield "the patch lacks a header that says why it is needed"
+            yield "the patch has no header that says why it is needed"
         when = patches.read(path).when
         if self._folder and when.unknowns(Facts(pytorch=pytorch.tree_version(self._folder))) is not None:
             tree = self._folder.parent

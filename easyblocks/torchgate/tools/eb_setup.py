@@ -27,14 +27,14 @@ class Option(NamedTuple):
 def _eb(*args: str) -> str:
     folders = [os.environ.get("PATH", ""), os.path.dirname(sys.executable)]
     if not (program := shutil.which("eb", path=os.pathsep.join(folders))):
-        raise UsageError("there is no eb command here")
+        raise UsageError("the eb command was not found")
     env = {**os.environ, "PATH": os.pathsep.join(folders)}
     if os.path.dirname(program) == folders[1]:  # in our own environment, which need not be active
         env.setdefault("EB_PYTHON", sys.executable)
     done = subprocess.run([program, *args], env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
         last = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
-        raise UsageError(f"eb ends with an error: {last[:500]}")
+        raise UsageError(f"eb failed: {last[:500]}")
     return done.stdout
 
 
@@ -57,7 +57,7 @@ def find(easyconfig: Path, args: Sequence[str] = ()) -> Path:
     """A bare name that is not in the current folder is looked for along the robot's paths."""
     if easyconfig.exists() or easyconfig.parent != Path():
         return easyconfig
-    with prefixed(f"there is no {easyconfig} in this folder, and it cannot be looked for"):
+    with prefixed(f"there is no {easyconfig} in this folder, and eb's robot-paths cannot be searched"):
         folders = _options(args)["robot-paths"].values
     others = []
     for path in (path for folder in folders for path in disk.walk(Path(folder), NOT_SEARCHED.__contains__)):
@@ -80,14 +80,14 @@ def uses_torchgate(args: Sequence[str], easyblock: str | None) -> tuple[bool, li
     if INCLUDE in options:
         lines.append(f"{INCLUDE} = {','.join(options[INCLUDE].values)} ({_origin(options)})")
     if not is_ours and INCLUDE in options:
-        lines.append("This list replaces any weaker one, and torchgate easyblock-path must be its first pytorch.py.")
+        lines.append("eb uses only this list. Its first pytorch.py must be the one from torchgate easyblock-path.")
     elif not is_ours:
         lines.append(f"{INCLUDE} is not set.")
     if not is_ours:
-        lacking = f"{ENTRY_POINTS} is set, but eb's Python lacks torchgate's entry point."
+        lacking = f"{ENTRY_POINTS} is set, but torchgate is not installed in eb's Python."
         lines.append(lacking if wants_hook else f"To switch torchgate on, pass --{ENTRY_POINTS}.")
     if options.keys() & {f"{INCLUDE}-from-pr", f"{INCLUDE}-from-commit"}:
-        lines.append("Easyblocks from GitHub were not looked at. A pytorch.py among them takes the place of this one.")
+        lines.append("Easyblocks from GitHub were not checked. If they include a pytorch.py, eb uses that one.")
     return is_ours, lines
 
 

@@ -23,7 +23,7 @@ def find(recipe: Recipe, siblings: Mapping[str, Recipe], catalogue: Sequence[Rul
         same_accelerator = any(siblings[name].facts.accelerator == recipe.facts.accelerator for name in holders)
         if key not in own and same_accelerator:
             reported.add(key)
-            yield f"lacks {skip}, which {len(holders)} of its {len(siblings)} siblings have, such as {holders[0]}"
+            yield f"lacks {skip}, which {len(holders)} of {len(siblings)} other easyconfigs have, such as {holders[0]}"
     applied = {without_release(name) for name in recipe.patches}
     excluded = tuple(filter(None, map(excludes.prefix_of, recipe.rules)))
     for rule in sorted(catalogue, key=lambda rule: rule.action != "skip"):

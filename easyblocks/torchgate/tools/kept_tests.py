@@ -100,7 +100,7 @@ def _extract(archive: Path, tree: Path) -> None:
             tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # from Python 3.9.17 on
             tar.extractall(tree)
     except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise UsageError(f"the kept tests in {archive} are damaged: {error}") from None
+        raise UsageError(f"the saved tests in {archive} are damaged: {error}") from None
 
 
 def find(python: str, environ: Mapping[str, str]) -> Path:
@@ -110,14 +110,14 @@ def find(python: str, environ: Mapping[str, str]) -> Path:
         raise UsageError(f"{python} finds no torch; load the module of the installation first")
     torch, root = Path(origin).parent.resolve(), environ.get("EBROOTPYTORCH")
     if root and not torch.is_relative_to(Path(root).resolve()):
-        raise UsageError(f"{python} imports the torch in {torch}, and not that of the loaded module in {root}")
+        raise UsageError(f"{python} imports the torch in {torch}, but the loaded module is in {root}")
     for prefix in list(torch.parents)[3:5]:  # it lies in [local/]lib/pythonX.Y/site-packages
         for name in ("torchgate-PyTorch", "torchgate"):  # in a bundle, or by itself
             if archive := min(prefix.glob(f"*/{name}/{ARCHIVE}"), default=None):
                 return archive
     raise UsageError(
-        f"the installation of {torch} has kept no tests. It keeps them if torchgate ran its run_test.py with "
-        "keep_tests on; for any other, use torchgate run with --source and --baseline"
+        f"the installation of {torch} has no saved tests. Tests are saved only if torchgate ran run_test.py with "
+        "keep_tests on. Use torchgate run with --source and --baseline instead"
     )
 
 
@@ -152,5 +152,5 @@ def _check_packages(request: Request, then: Mapping[str, str], archive: Path) ->
         pip = shell.join([request.python, "-m", "pip", "install", "--no-deps", "--target", folder, *pins])
         paths = f"PYTHONPATH=$PYTHONPATH:{shell.quote(folder)} PATH=$PATH:{shell.quote(folder)}/bin"
         raise UsageError(
-            f"the tests need {', '.join(needed)}, which are gone. To bring them back: {pip} && export {paths}"
+            f"the tests need {', '.join(needed)}, which are now missing. To install them: {pip} && export {paths}"
         )

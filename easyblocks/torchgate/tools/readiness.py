@@ -48,7 +48,7 @@ def ask(python: str, environ: Mapping[str, str], modules: Sequence[str]) -> Answ
     env = environment.without_torchgate(environ)
     done = subprocess.run([python, "-c", _QUESTION], input=question, env=env, cwd="/", capture_output=True)
     if done.returncode:
-        raise UsageError(f"{python} cannot tell its packages: {done.stderr.decode(errors='replace')[-300:]}")
+        raise UsageError(f"{python} cannot list its packages: {done.stderr.decode(errors='replace')[-300:]}")
     missing, packages = json.loads(done.stdout.splitlines()[-1])
     return Answer(missing, {canonicalize_name(name): version for name, version in packages.items() if name})
 
@@ -119,9 +119,9 @@ class Tests:
         if EVERY_SUITE in broken or (allowed is not None and len(broken) > allowed):
             raise UsageError(
                 f"the tests cannot run with the packages of {python}: {listing}. Add them to builddependencies, or "
-                "give those suites a skip rule"
+                "add a skip rule for those suites"
             )
-        return [f"suites may be broken by the packages of {python}: {listing}", *warnings]
+        return [f"some suites may not start with the packages of {python}: {listing}", *warnings]
 
     def _known_breakage(self, facts: Facts) -> Iterator[str]:
         selected, suites = set(self.selected(self._facts)) | set(self.selected(facts)), defaultdict(set)

@@ -32,7 +32,7 @@ def time_warnings(suites: Iterable[str], settings: Settings, cores: int, environ
     if (seconds := settings.budget or work / cores) > left:
         yield (
             f"the tests alone may take {clock(seconds)} on {plural(cores, 'core')}, and this job has "
-            f"{clock(max(0, left))} left. If the build is kept, the same eb command goes on in another job"
+            f"{clock(max(0, left))} left. If the build is kept, run the same eb command in another job to continue"
         )
 
 

@@ -26,14 +26,16 @@ def values(configuration: Configuration, facts: Facts) -> Iterator[str]:
         if not (givers := [each for each in held if name in each.values]):
             yield f"{name} = {setting.default_text or _text(setting.default)} (default)"
             continue
-        beaten = "".join(f"; over {_text(each.values[name])} from {_origin(each, name)}" for each in givers[1:])
+        beaten = "".join(
+            f"; this overrides {_text(each.values[name])} from {_origin(each, name)}" for each in givers[1:]
+        )
         yield f"{name} = {_text(givers[0].values[name])} ({_origin(givers[0], name)}{beaten})"
 
 
 def undecided(configuration: Configuration, facts: Facts) -> Iterator[str]:
     for each in configuration.overrides:
         if (unknowns := each.when.unknowns(facts)) != []:
-            why = f"depends on {', '.join(unknowns)}" if unknowns else "its condition does not hold"
+            why = f"depends on {', '.join(unknowns)}" if unknowns else "its condition is false here"
             given = ", ".join(f"{name} = {_text(value)}" for name, value in each.values.items())
             yield f"{given} ({each.origin}: {why})"
 
@@ -41,7 +43,7 @@ def undecided(configuration: Configuration, facts: Facts) -> Iterator[str]:
 def rules(configuration: Configuration, facts: Facts) -> Iterator[str]:
     for rule in (rule for rule in configuration.rules if rule.layer is not Layer.CATALOGUE):
         unknowns = rule.when.unknowns(facts)
-        state = "does not hold" if unknowns is None else f"depends on {', '.join(unknowns)}" if unknowns else "holds"
+        state = "does not apply" if unknowns is None else f"depends on {', '.join(unknowns)}" if unknowns else "applies"
         yield f"{rule.action} {' '.join([*rule.suites, *rule.tests])} ({rule.origin}: {state})"
 
 

@@ -74,13 +74,13 @@ def strings(value: object) -> list[str]:
     """One string or a list of them, without stray spaces."""
     values = list(value) if isinstance(value, (list, tuple)) else [value]
     if not values or not all(isinstance(each, str) and each.strip() for each in values):
-        raise UsageError(f"expected some text or a list of texts, not {value!r}")
+        raise UsageError(f"expected a string or a list of strings, not {value!r}")
     return [str(each).strip() for each in values]
 
 
 def _versions(value: object) -> Predicate:
     if isinstance(value, float):
-        raise UsageError(f"write {value} in quotes, since 2.1 and 2.10 are the same number")
+        raise UsageError(f"write {value} in quotes, because 2.1 and 2.10 are the same number")
     ranges = [_range(text) for text in ([str(value)] if type(value) is int else strings(value))]
     return lambda version: bool(release(version)) and any(release(version) in each for each in ranges)
 
@@ -96,7 +96,7 @@ def _range(text: str) -> SpecifierSet:
     if not edges or not all(edges):
         raise UsageError(f'{text!r} is not a version range such as ">=2.1,<2.7"')
     if not any(versions.filter(["0", "99999", *edges, *(f"{edge}.0.0.1" for edge in edges)])):
-        raise UsageError(f"no version lies in {text!r}; for either of two ranges, write a list")
+        raise UsageError(f"no version matches {text!r}; to allow two ranges, write them as a list")
     return versions
 
 

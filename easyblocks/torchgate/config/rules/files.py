@@ -38,7 +38,7 @@ class Configuration:
         with prefixed(name):
             refuse_unknown("key", document, ("format", "rule", "setting"))
         if document.get("format", FORMAT) != FORMAT:
-            raise UsageError(f"{name} has format {document['format']!r}, and this torchgate reads format {FORMAT}")
+            raise UsageError(f"{name} has format {document['format']!r}, but this torchgate reads format {FORMAT}")
         self.rules += [parse_rule(table, layer, origin) for table, origin in _tables(document, "rule", name)]
         self.overrides += [parse_override(table, layer, origin) for table, origin in _tables(document, "setting", name)]
 

@@ -24,7 +24,7 @@ def notes(rules: Iterable[Rule], facts: Facts, suites: Iterable[SuiteResult]) ->
         named = {name for pattern in rule.suites for name in names.select(pattern)}
         failed = [each for suite, failures in bad if suite.name in named for each in _named(rule, suite, failures)]
         if failed:
-            yield f"lapsed rule: {some(failed)} failed, and a rule for that ends before PyTorch {facts.pytorch}: {rule}"
+            yield f"{some(failed)} failed; a rule covers that only for releases before PyTorch {facts.pytorch}: {rule}"
 
 
 def _named(rule: Rule, suite: SuiteResult, failures: list[str]) -> list[str]:

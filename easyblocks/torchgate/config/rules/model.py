@@ -124,7 +124,7 @@ def _rule(table: Mapping[str, Any], layer: Layer, origin: str) -> Rule:
     action = settings.word(_texts(table, "action")[0], "action", ACTIONS)
     for other, key in ACTIONS.items():
         if key in table and other != action:
-            raise UsageError(f'{key} belongs with action = "{other}", not "{action}"')
+            raise UsageError(f'{key} can only be used with action = "{other}", not "{action}"')
     if action in FOR_SUITES and "tests" in table:
         raise UsageError(f'action = "{action}" applies to whole suites, so it cannot have tests')
     if "labels" in table and "tests" in table:

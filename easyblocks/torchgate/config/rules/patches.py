@@ -60,7 +60,7 @@ def header(path: Path) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     diff = re.search(r"^(diff |--- \S|Index: )", text, re.MULTILINE)
     if diff is None:
-        raise UsageError(f"{path} holds no diff")
+        raise UsageError(f"{path} contains no diff")
     return text[: diff.start()]
 
 
