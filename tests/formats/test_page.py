@@ -1,6 +1,7 @@
 """The HTML page, in a real browser."""
 
 import platform
+import re
 import shutil
 from collections import Counter
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from torchgate.pipeline import baseline
 from torchgate.store import any_results
 
 from tests.support.harness import ROOT, Tree, torchgate
+from tests.support.large_run import FAULTY, large_run
 from tests.support.messages import NEAR, WRONG, results, traceback
 from tests.support.results import changed, ended
 
@@ -55,7 +57,7 @@ def rejected():
     ops.spans, made.suites["test_linalg", None].spans = [Span(0, 110, 0, 0)], [Span(5, 300, 0, 0)]
     passed = ("passed", "")
     old = results(test_ops={SIN: passed, "T.test_removed": passed}, test_linalg={"T.test_1": passed})
-    old.origin = made.origin = Origin(facts={"pytorch": "2.8.0", "accelerator": "cuda", "gpus": 0})
+    old.origin = made.origin = Origin("0.3.0", facts={"pytorch": "2.8.0", "accelerator": "cuda", "gpus": 0})
     made.baseline = baseline.compare(old, made, "last-week")
     made.baseline["lost"].append({"suite": "test_ops", "reason": baseline.GONE, "tests": ["T.test_removed"]})
     return changed(made, missing=["lapack"], started="2026-03-04T05:06:07+01:00")
@@ -128,9 +130,10 @@ def test_what_rejected_the_run_comes_first_and_then_the_findings(visit):
     with visit(rejected()) as page:
         assert page.title() == "PyTorch's tests: rejected"
         assert page.locator("h2").all_inner_texts() == [
-            *("Broken suites", "Wrong results", "Tests of the baseline that no longer ran", "Regressions"),
+            *("Broken suites", "Wrong results", "How it was tested"),
+            *("Tests of the baseline that no longer ran", "Regressions"),
             *("Missing features", "Warnings", "Failures by cause", "Near misses", "Not tested"),
-            *("Tests", "Suites", "Where the time went"),
+            *("Timeline", "Suites", "Tests"),
         ]
         for text in ("torch lacks lapack", "more than max_failed_tests = 10", "needs the Python package onnx"):
             expect(page.get_by_text(text).first).to_be_in_viewport()
@@ -164,6 +167,9 @@ def test_any_test_is_found_in_the_pages_spelling_and_in_pytests(visit):
         f"test_ops {SIN}": [f"test_ops {SIN}", f"test_ops Old{SIN}"],
         "test/distributed/test_7.py": ["distributed/test_7 T.test_7"],
         "test_c10d [gloo] T.test_send": ["test_c10d [gloo] T.test_send"],
+        "test_c10d[gloo]::T.test_send": ["test_c10d [gloo] T.test_send"],
+        "test_c10d[nccl]::T.test_send": [],
+        "test_ops::TestCommonCPU.test_x": [x],
         "test/test_c10d.py::T::test_send": ["test_c10d [gloo] T.test_send"],
         "port taken": ["test_ops TestCommonCPU.test_luck"],
         "test_removed": ["test_ops T.test_removed"],
@@ -196,13 +202,170 @@ def test_a_count_opens_its_tests(visit):
         expect(page.locator("#found")).to_have_text("1 test: Regressions")
         assert follow(page, "#lost a", "Lost: no LAPACK") == ["test_linalg T.test_1"]
         assert follow(page, "#run a:text('1 flaky')", "1 test") and follow(page, "#run a:text('4 skipped')", "4 tests")
-        assert follow(page, "#suites a:text('gloo')", "in test_c10d [gloo]") == ["test_c10d [gloo] T.test_send"]
-        assert len(follow(page, "rect[data-suite=test_ops]", "in test_ops")) == 8
+        page.click(".rows summary")
+        assert follow(page, "tr:has-text('gloo') a", "in test_c10d [gloo]") == ["test_c10d [gloo] T.test_send"]
+        assert len(follow(page, "rect:has-text('test_ops')", "in test_ops")) == 7
+
+
+OPEN_EACH_LINK = """links => links.map(link => {
+  link.click();
+  const more = document.querySelector("#more");
+  while (!more.hidden) more.click();
+  return [link.textContent, [...document.querySelectorAll("#tests summary .name")].map(name => name.textContent)];
+})"""
+
+
+@pytest.mark.parametrize("make", [rejected, large_run])
+def test_each_count_opens_as_many_as_it_counts(visit, make):
+    with visit(make()) as page:
+        opened = page.locator("main a.find, #suites a.find").evaluate_all(OPEN_EACH_LINK)
+    assert len(opened) > 50
+    assert [(words, len(set(names))) for words, names in opened if int(words.split()[0]) != len(set(names))] == []
+
+
+def test_the_counts_of_what_was_not_tested_open_just_that(visit):
+    made = large_run()
+    idle = [suite for suite in made.suites.values() if suite.status in (Status.EXCLUDED, Status.DECLINED)]
+    skipped = [f"test_ops {test}" for test in made.suites["test_ops", None].tests if "skip" in test]
+    with visit(made) as page:
+        opened = page.locator("#untested a.find").evaluate_all(OPEN_EACH_LINK)
+        assert "other reasons" in page.text_content("#untested")
+    everything = [*skipped, *(suite.label for suite in idle), "test_xla", "test_xpu"]
+    assert sorted(name for _, names in opened for name in names) == sorted(everything)
+    assert dict(opened)["2 declined suites"] == ["test_mps0", "test_mps1"]
+
+
+def test_a_count_says_how_many_of_its_tests_have_no_name(visit):
+    made = results(test_a={"T.test_1": ("skipped", ""), "T.test_2": "no"})
+    made.suites["test_a", None].unnamed = Counter({Outcome.SKIPPED: 4, Outcome.PASSED: 9})
+    with visit(made) as page:
+        assert follow(page, "#run a:text('5 skipped')", "1 test") == ["test_a T.test_1"]
+        assert "counts 4 more tests" in page.inner_text("#unnamed")
+        assert page.locator("#untested .number").all_inner_texts() == ["1 skipped test", "4 skipped tests"]
+        assert page.locator("#untested a").count() == 1
+
+
+@pytest.mark.parametrize("width", [1280, 400])
+def test_the_first_screen_gives_the_verdict_and_why_and_the_faulty_kernels(visit, width):
+    with visit(large_run(), width=width) as page:
+        expect(page.locator("#reasons")).to_be_in_viewport(ratio=1)
+        for name, dtype in FAULTY.items():
+            expect(page.locator("#kernels summary", has_text=f"{name}, {dtype}")).to_be_in_viewport(ratio=1)
+
+
+@pytest.mark.parametrize("scripts", [True, False])
+def test_excluded_suites_are_folded_away(visit, scripts):
+    with visit(large_run(), scripts) as page:
+        assert page.locator("#timeline").bounding_box()["y"] < 2 * 800
+        assert page.locator("#all-suites").bounding_box()["height"] < 800
+        assert "test_part599" not in page.inner_text("body")
+        page.click("#idle summary")
+        page.click("#all-suites .rows summary")
+        assert page.locator("#all-suites td:first-child:visible").count() == len(large_run().suites)
+
+
+def test_a_search_takes_each_name_that_the_page_prints(visit):
+    sin, plot = f"test_ops {SIN}", "test_ops TestCommonCPU.test_plot"
+    norm = "torchgate/kernels Kernels.test_layer_norm_cpu_bfloat16"
+    with visit(large_run()) as page:
+        printed = {
+            page.inner_text("#kernels summary:has-text('layer_norm')"): [norm],
+            page.inner_text("#kernels code:visible:has-text('layer_norm')"): [norm],
+            page.text_content("#kernels details code:has-text('layer_norm')"): [norm],
+            re.search(r"layer_norm for \w+,?", page.inner_text("#reasons"))[0]: [norm],
+            page.inner_text("#near summary"): ["test_ops TestCommonCPU.test_out_cos_cpu_float32"],
+            page.inner_text("#causes strong"): [plot],
+            page.text_content("#causes .name"): [plot],
+            page.inner_text("#broken strong"): ["test_onnx"],
+            page.text_content("#broken code"): ["test_onnx"],
+            f"test_ops::{SIN}": [sin],
+            f"failed {sin}": [sin],
+            "test_part599": ["test_part599"],
+            "test_xpu": ["test_xpu"],
+            "conv2d:gpu0": ["smoke check conv2d:gpu0"],
+        }
+        assert {text: search(page, text) for text in printed} == printed
+
+
+def test_a_search_takes_names_that_were_cut_or_quoted(visit):
+    tests = {LONG_ID: "OSError: long", "T.test[it's a]": "OSError: quote", "T.test[a\nb]": "OSError: line"}
+    with visit(changed(results(test_a=tests), folder="/a b")) as page:
+        for cause in page.locator("#causes details").all():
+            name, command = cause.locator(".name").text_content(), cause.locator("code").text_content()
+            for text in (name.replace("\n", r"\n"), command, command.partition("'/a b' ")[2]):
+                assert len(search(page, text)) == 1, text
+                assert cause.locator("summary").inner_text() in page.inner_text("#tests")
+
+
+@pytest.mark.parametrize("link", ["#causes a", "#run a:text('4 skipped')", "#suites a:text('120')", "rect"])
+def test_a_search_keeps_no_filter_of_a_link(visit, link):
+    with visit(rejected()) as page:
+        page.locator(link).first.click()
+        assert search(page, "test_send") == ["test_c10d [gloo] T.test_send"]
+        assert page.inner_text("#found") == "1 test" and page.url.endswith("#text=test_send")
+
+
+def test_a_search_keeps_and_names_the_outcome_that_the_reader_chose(visit):
+    with visit(rejected()) as page:
+        page.select_option("[name=outcome]", "xfailed")
+        assert search(page, "test_x") == ["test_ops_gradients TestCommonCPU.test_x"]
+        assert page.inner_text("#found") == "1 test (xfailed)"
+
+
+def test_back_and_forward_keep_the_place(visit):
+    def place():
+        return page.evaluate("[Math.round(scrollY), document.activeElement.textContent]")
+
+    with visit(rejected()) as page:
+        link = page.locator("#causes a").first
+        link.scroll_into_view_if_needed()
+        link.focus()
+        at_link = place()
+        link.press("Enter")
+        page.click("#more")
+        row = page.locator("#tests details").nth(140)
+        row.locator("summary").click()
+        row.locator("a").focus()
+        in_list = place()
+        row.locator("a").press("Enter")
+        expect(page.locator("#found")).to_be_in_viewport()
+        for go, wanted in ((page.go_back, in_list), (page.go_back, at_link), (page.go_forward, in_list)):
+            go()
+            page.wait_for_function("y => Math.round(scrollY) === y", arg=wanted[0])
+            assert place() == wanted
+        expect(row.locator("pre")).to_be_visible()
+
+
+def test_back_and_a_reload_bring_back_a_search(visit):
+    with visit(rejected()) as page:
+        found = search(page, "test_out_sin")
+        follow(page, "#clear", "tests")
+        page.go_back()
+        expect(page.locator("#search")).to_have_value("test_out_sin")
+        page.reload()
+        expect(page.locator("#tests summary .name")).to_have_text(found)
+
+
+def test_the_keyboard_goes_on_where_a_link_or_button_has_led(visit):
+    with visit(rejected()) as page:
+        rows = page.locator("#tests summary")
+        page.locator("#causes a").first.press("Enter")
+        page.keyboard.press("Tab")
+        page.keyboard.press("Tab")
+        expect(rows.first).to_be_focused()
+        page.locator("#more").press("Enter")
+        expect(rows.nth(100)).to_be_focused()
+        expect(rows.nth(100)).to_be_in_viewport()
+        page.locator("nav a:text('Find a test')").press("Enter")
+        page.keyboard.type("test_send")
+        assert listed(page) == ["test_c10d [gloo] T.test_send"]
 
 
 def test_the_reasons_for_skips_can_be_read(visit):
     with visit(rejected()) as page:
-        assert follow(page, "#untested a", "Skipped: no LAPACK") == [f"test_linalg T.test_{n}" for n in (1, 2, 3)]
+        assert follow(page, "#untested a:text('3 skipped')", "no LAPACK") == [
+            f"test_linalg T.test_{n}" for n in (1, 2, 3)
+        ]
         assert page.locator("#tests summary .quiet").all_inner_texts() == ["no LAPACK"] * 3
         page.click("#tests summary")
         assert page.inner_text("#tests pre") == "no LAPACK\nsee the log"
@@ -213,7 +376,7 @@ def test_tests_and_suites_sort_by_time(visit):
         page.select_option("[name=order]", "time")
         assert page.locator("#tests .number").all_inner_texts()[:3] == ["100.00 s", "9.50 s", "0.00 s"]
         page.click("#slowest")
-        assert page.locator("#suites a").all_inner_texts()[:2] == ["test_linalg", "test_ops"]
+        assert page.locator("#suites td:first-child").all_inner_texts()[:2] == ["test_linalg", "test_ops"]
 
 
 @pytest.mark.parametrize("width", [1280, 360])
@@ -234,14 +397,14 @@ def test_accepted_stands_over_no_unexplained_count(visit):
         assert "accepted\n" in page.inner_text("header") and "15 test failures" in page.inner_text("header")
         assert page.locator("#limits li").all_inner_texts() == [
             "3 failed tests against max_failed_tests = 10",
-            "test_own has its own limit of 15, and 12 failed tests: within it, so not counted above",
+            "test_own has its own limit of 15, and 12 failed tests: within it, so they are not counted above",
         ]
         assert "does not name\n2 tests\ntest_log" in page.inner_text("body")
         assert "counts 7 more tests without naming them" in page.inner_text("#finder")
 
 
 def test_a_run_that_ended_before_any_test_says_why(visit):
-    with visit(ended(missing=["lapack"], node="n3")) as page:
+    with visit(ended(missing=["lapack"], node="n3", version="0.3.0")) as page:
         assert (page.inner_text("#reasons"), listed(page)) == ("torch lacks lapack", [])
         assert "n3" in page.inner_text("#run")
 
@@ -269,8 +432,8 @@ def test_text_from_tests_stays_text(visit, scripts):
         assert page.locator("script").count() == 2 and len(page.inner_text("body")) < 20_000
         assert f"OSError: {SHOWN}" in page.inner_text("#causes")
         if scripts:
-            assert f"{SHOWN} {SHOWN}" in follow(page, "#suites a", f"4 tests in {SHOWN}")
-            assert len(follow(page, "#clear", "4 tests")) == 4 and len(search(page, "xxxend]")) == 1
+            assert f"{SHOWN} {SHOWN}" in follow(page, "#suites a:text('3')", f"3 tests in {SHOWN}")
+            assert len(follow(page, "#clear", "3 tests")) == 3 and len(search(page, "xxxend]")) == 1
             page.click("#tests summary")
             assert page.text_content("#tests pre.name") == LONG_ID
 
@@ -286,7 +449,7 @@ def test_the_page_stays_small_and_whole_when_everything_fails(visit):
 def test_results_of_an_older_release_have_no_date(visit):
     for name in ("results.json", "journal.jsonl"):
         with visit(any_results.load(ROOT / "tests/released/finished" / name)) as page:
-            assert "These results record no date" in page.inner_text("#run")
+            assert "date not recorded" in page.inner_text("#run")
 
 
 def test_a_run_records_its_start_and_keeps_it_when_resumed(tmp_path):

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import base64
-import gzip
 import heapq
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from torchgate.formats.reports import commands, wording
+from torchgate.formats.reports import commands, provenance, wording
+from torchgate.formats.reports.finder import SMOKE, Finder, Name
 from torchgate.model import causes, smoke, untested
-from torchgate.model.results import LISTING, Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.results import LISTING, Outcome, Results, Status, SuiteResult
 from torchgate.model.verdict import judge, plural, regressions, short
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 MOST_CAUSES = 100  # in each section, with a traceback; the list of tests leads to the rest
-MOST_REASONS = 12  # for skips
+MOST_REASONS = 30  # for skipped tests, and for each kind of suite that did not run
 LEAST_GAP = 0.002  # of the whole run; a suite's processes that follow each other more closely are drawn as one
-GONE = "gone"  # in place of the outcome of a test that only the baseline has
-Test = tuple[str, str]  # a suite's label, and an id
-Lists = dict[str, tuple[str, list[Test]]]  # by the key that a link gives: a title, and the tests
+IDLE = (Status.DECLINED, Status.EXCLUDED)
 
 
 class Bar(NamedTuple):
@@ -45,98 +41,73 @@ def templates() -> Environment:
         # What a macro returns is of a subclass of str, and must stay so.
         finalize=lambda value: wording.printable_lines(value) if type(value) is str else value,
     )
-    loaded.globals.update(commands=commands)
+    loaded.globals.update(commands=commands, provenance=provenance)
     loaded.globals.update(wording=wording, plural=plural, short=short, most=MOST_CAUSES, LISTING=LISTING)
     return loaded
 
 
 def render(results: Results) -> Iterator[str]:
     suites = sorted(results.suites.values(), key=lambda s: (s.status is not Status.BROKEN, -s.failed, s.label))
-    groups, regressed = causes.group(results), regressions(results)
-    not_tested = untested.reasons(results, MOST_REASONS)
-    lists = {**_causes(groups), **_changes(results, set(regressed)), **_skips(suites, not_tested)}
+    finder = Finder(results, suites)
+    losses = results.baseline["lost"] if results.baseline else []
     page = templates().get_template("page.html")
     return page.generate(
         results=results,
         verdict=judge(results),
         tally=results.tally(),
         outcomes=list(Outcome),
-        nodes=sorted({result.node for suite in suites for result in suite.tests.values()} - {""}),
-        suites=suites,
-        causes=list(enumerate(groups)),
-        regressions=regressed,
-        not_tested=not_tested,
+        nodes=provenance.nodes(results),
+        suites=[suite for suite in suites if suite.status not in IDLE],
+        idle=[suite for suite in suites if suite.status in IDLE],
+        finder=finder,
+        causes=[(_list_cause(results, finder, cause), cause) for cause in causes.group(results)],
+        losses=[(loss["reason"], [(loss["suite"], test) for test in loss["tests"]]) for loss in losses],
+        regressions=_regressions(results),
+        not_tested=_not_tested(results),
         smoke=smoke.noteworthy(results.smoke),
-        lists=lists,
+        checks={
+            state: [(SMOKE, each["name"]) for each in results.smoke if each["state"] == state] for state in smoke.STATES
+        },
         bars=_timeline(results),
         failing={suite.label for suite in suites if suite.failed or suite.status is Status.BROKEN},
-        data=_packed(_data(results, suites, lists)),
     )
 
 
-def _causes(groups: list[causes.Group]) -> Lists:
-    return {
-        f"cause-{number}": (cause.line, [(suite.label, test) for suite, test in cause.tests])
-        for number, cause in enumerate(groups)
-    }
+def _list_cause(results: Results, finder: Finder, cause: causes.Group) -> int:
+    """The page has several names for a cause, and a search takes each of them."""
+    words = [cause.line, cause.name]
+    if cause.reproducer:
+        words += [f"{cause.operator} for {' '.join(cause.dtypes)}", f"{results.origin.folder}/{cause.reproducer}"]
+    return finder.add_list(cause.line, [(suite.label, test) for suite, test in cause.tests], " ".join(words))
 
 
-def _changes(results: Results, regressed: set[str]) -> Lists:
+def _regressions(results: Results) -> list[Name]:
+    lines = set(regressions(results))
     failures = ((suite.label, test) for suite in results.suites.values() for test in suite.failures())
-    lists = {"regressions": ("Regressions", [each for each in failures if f"{each[0]} {short(each[1])}" in regressed])}
-    for number, loss in enumerate(results.baseline["lost"] if results.baseline else ()):
-        lists[f"lost-{number}"] = f"Lost: {loss['reason']}", [(loss["suite"], test) for test in loss["tests"]]
-    return lists
+    return [(label, test) for label, test in failures if f"{label} {short(test)}" in lines]
 
 
-def _skips(suites: list[SuiteResult], not_tested: list[untested.Untested]) -> Lists:
-    skipped = defaultdict(list)
-    for suite in suites:
+def _not_tested(results: Results) -> dict[str, list[tuple[str, list[Name]]]]:
+    """For a noun such as "skipped test": the leading reasons, each with the names that it counts."""
+    found: dict[str, dict[str, list[Name]]] = defaultdict(lambda: defaultdict(list))
+    for suite in results.suites.values():
+        if suite.status in IDLE:
+            found[f"{suite.status.value} suite"][untested.first_line(suite.reason)].append((suite.label, ""))
         for test, result in suite.tests.items():
             if result.outcome is Outcome.SKIPPED:
-                skipped[untested.first_line(result.message)].append((suite.label, test))
-    return {
-        f"skip-{number}": (f"Skipped: {each.reason}", skipped[each.reason])
-        for number, each in enumerate(not_tested)
-        if each.noun == "skipped test" and each.reason in skipped
-    }
+                found["skipped test"][untested.first_line(result.message)].append((suite.label, test))
+    for name in results.unlisted:
+        found["suite"]["not reached"].append((name, ""))
+    for name in sorted(set(results.selection.names) - results.by_name().keys() - set(results.unlisted)):
+        found["suite"]["not selected"].append((name, ""))
+    return {noun: _leading(found[noun]) for noun in sorted(found, key=lambda noun: noun.endswith("test"))}
 
 
-def _data(results: Results, suites: list[SuiteResult], lists: Lists) -> dict[str, object]:
-    """A test is a row that holds indices into the texts, which many share. A list holds indices into the rows."""
-    texts: dict[str, int] = defaultdict(lambda: len(texts))
-    rows: list[tuple[object, ...]] = []
-    places: dict[Test, int] = {}
-
-    def add(label: str, test: str, outcome: str, result: Result, note: str, rerun: str = "") -> None:
-        places[label, test] = len(rows)
-        shared = [texts[text] for text in (label, outcome, note, result.message, result.node, rerun)]
-        rows.append((wording.printable(test), round(result.seconds, 3), result.attempts, *shared))
-
-    for suite in suites:
-        for test, result in suite.tests.items():
-            rerun = commands.rerun(results, suite, test)
-            add(suite.label, test, result.outcome.value, result, _note(suite, test, result), rerun)
-    for title, tests in lists.values():
-        for label, test in (each for each in tests if each not in places):
-            add(label, test, GONE, Result(Outcome.NOT_RUN), title)
-    return {
-        "texts": list(map(wording.printable_lines, texts)),
-        "tests": rows,
-        "lists": {key: (wording.printable(title), [*map(places.get, tests)]) for key, (title, tests) in lists.items()},
-        "failing": [outcome.value for outcome in Outcome if outcome.counts],
-    }
-
-
-def _note(suite: SuiteResult, test: str, result: Result) -> str:
-    if result.has_failed:
-        return causes.summary(test, result) + wording.on_reference(suite, test)
-    return untested.first_line(result.message) if result.message else ""
-
-
-def _packed(data: object) -> str:
-    """Base64 also keeps any text from ending the element that holds it."""
-    return base64.b64encode(gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 6, mtime=0)).decode()
+def _leading(reasons: dict[str, list[Name]]) -> list[tuple[str, list[Name]]]:
+    ordered = sorted(reasons.items(), key=lambda item: -len(item[1]))
+    if len(rest := ordered[MOST_REASONS:]) > 1:
+        ordered[MOST_REASONS:] = [(f"{len(rest)} other reasons", [name for _, names in rest for name in names])]
+    return ordered
 
 
 def _timeline(results: Results) -> list[Bar]:
