@@ -12,7 +12,6 @@ from torchgate.formats.reports import compare, json_report, markdown, matrix
 from torchgate.model.results import Origin, Outcome, Status, SuiteResult
 from torchgate.tools.suggest import several
 
-from tests.formats.test_page import NASTY, SHOWN, browser  # noqa: F401
 from tests.support.harness import torchgate
 from tests.support.messages import NEAR, WRONG, results, traceback
 from tests.support.results import changed
@@ -190,15 +189,10 @@ def test_the_markdown_fits_a_comment_and_keeps_its_counts():
     assert "fail everywhere: 1, pass nowhere: 0, fail only on one: 9, fail on some: 501" in text
 
 
-def test_the_page_shows_the_matrix_and_keeps_text_as_text(browser, runs, tmp_path):  # noqa: F811
-    runs[NASTY] = machine("zen3", **{NASTY: FAILED})
-    (path := tmp_path / "page.html").write_text("".join(matrix.as_html(runs)), encoding="utf-8")
-    tab, requests = browser.new_page(viewport={"width": 400, "height": 800}), []
-    tab.on("request", lambda request: requests.append(request.url))
-    tab.goto(path.as_uri())
-    tab.click("nav >> text=Fails on zen3, zen4 (1)")
-    cells = tab.locator(":target td").all_inner_texts()
-    assert cells == ["test_a T.test_amd", "failed", "failed", "passed", "passed", "did not run", "KeyError: 1"]
-    assert tab.locator(":target th").all_inner_texts()[-2] == SHOWN
-    assert (tab.title(), requests) == ("5 runs compared", [path.as_uri()])
-    assert tab.evaluate("document.documentElement.scrollWidth") <= 400
+def test_each_form_starts_with_the_totals_and_says_where_the_whole_reasons_are(runs):
+    line = f"RuntimeError: {'word ' * 50}end"
+    runs["zen3"] = machine("zen3", everywhere=traceback(line))
+    for form in (matrix.as_text, matrix.as_markdown):
+        text = "".join(form(runs))
+        assert "fail everywhere: 1, pass nowhere: 0" in text.partition("\n")[0]
+        assert line in text and "--format html has each run's whole message" in text
