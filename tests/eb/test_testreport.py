@@ -26,7 +26,7 @@ def test_the_comment_and_the_gists_have_the_summary_and_nothing_hidden(site, lim
     (report,) = (text for name, text in posted.items() if name.endswith(".md"))
     for text in (posted["comment"], report, (site.folder / "report.md").read_text()):
         assert f"**PyTorch's tests: {word}.** 120 test failures, 0 test errors (out of 1321)" in text
-        assert "| ` test_b ` | 120 failures | 620 |" in text and "[hidden]" in text and "no GPU" in text
+        assert "- ` test_b: 120 failures (out of 620;" in text and "[hidden]" in text and "no GPU" in text
     if word == "rejected":
         assert "\nREJECTED: 120 failed tests" in posted["PyTorch-2.6.0_partial.log"]
     assert not [name for name, text in posted.items() if "confid" in text or "hush" in text]

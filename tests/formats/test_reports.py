@@ -63,8 +63,9 @@ def test_junit_counts_each_test_and_shows_broken_suites_and_the_verdict(run):
 
 
 def markup_outside_code(text):
-    page = ElementTree.fromstring(f"<x>{cmarkgfm.github_flavored_markdown_to_html(text)}</x>")
-    assert all(re.fullmatch("x|p|strong|ul|li|code|table|thead|tbody|t[rhd]", each.tag) for each in page.iter())
+    with_html = cmarkgfm.Options.CMARK_OPT_UNSAFE
+    page = ElementTree.fromstring(f"<x>{cmarkgfm.github_flavored_markdown_to_html(text, with_html)}</x>")
+    assert all(re.fullmatch("x|p|strong|ul|li|code|details|summary", each.tag) for each in page.iter())
     return "".join((each.tail or "") + ("" if each.tag == "code" else each.text or "") for each in page.iter())
 
 
@@ -86,7 +87,7 @@ def test_markdown_drops_rows_to_fit_and_keeps_the_counts(room):
     text = "".join(markdown.render(made, room))
     assert len(text.encode()) <= room
     assert "600 test failures, 600 test errors (out of 1200)" in text
-    assert 2 * text.count("| 1 failure, 1 error |") + int(re.search(r"more, with (\d+) failed", text)[1]) == 1200
+    assert "Failing suites (600)" in text and "Failing tests (1200)" in text
 
 
 def test_failures_that_differ_in_numbers_addresses_or_paths_are_one_cause():

@@ -1,4 +1,5 @@
 import json
+import re
 from xml.etree import ElementTree
 
 import jsonschema
@@ -27,7 +28,7 @@ def test_wrong_results_lead_each_report():
     assert lines[:4] == ["ACCEPTED", "5 test failures, 0 test errors (out of 25)", "", "Wrong results:"]
     assert lines[4].startswith(f"  {LINE}: 1 test; at worst off by 999,")
     assert lines[lines.index("Failing tests:") + 1].startswith("  b C.test_ref_sin_cpu_float32: failed: wrong result:")
-    assert LINE in next(line for line in rendered(markdown).splitlines() if line.startswith("| `"))
+    assert LINE in next(line for line in rendered(markdown).splitlines() if line.startswith("- `"))
     assert ElementTree.fromstring(rendered(junit)).find("*/*/failure").get("message").startswith("wrong result: sin: ")
     document = json.loads(rendered(json_report))
     schema = ROOT / "easyblocks/torchgate/formats/reports/results.schema.json"
@@ -73,9 +74,10 @@ def test_the_comment_lists_every_failing_and_flaky_test_while_it_has_room(count,
         b={f"T.test_{n}": ("flaky", "failed: no") for n in range(count)},
     )
     comment = rendered(markdown, made)
-    rows = comment.count("\n| ` T.test_")
+    rows = len(re.findall(r"\n- ` [ab] T.test_", comment))
     assert len(comment.encode()) <= markdown.ROOM
-    assert rows == listed if listed else rows > 1000 and f"| {2 * count - rows} more, in the JSON report |" in comment
+    left_out = sum(map(int, re.findall(r"- (\d+) that do not fit here", comment)))
+    assert rows + left_out == 2 * count and (rows == listed if listed else rows > 1000)
 
 
 def test_a_run_names_what_is_wrong_where_it_crashed_or_hung_and_what_is_missing(tmp_path):
@@ -93,4 +95,8 @@ def test_a_run_names_what_is_wrong_where_it_crashed_or_hung_and_what_is_missing(
     assert " At test_a.py:" in lines["crash"] and lines["crash"].endswith(" in test_1. Last words: bad alloc size")
     assert " At test_a.py:" in lines["timeout"] and lines["timeout"].endswith(" in test_2.")
     done = torchgate("report", run.out, "--max-wrong", 1)
-    assert done.returncode == 0 and "test_broken: It needs the Python package no_such_package" in done.stdout
+    assert done.returncode == 0 and "no_such_package is missing: 1 broken suite" in done.stdout
+    assert (
+        "test_broken: It needs the Python package no_such_package"
+        in torchgate("report", run.out, "--format=full").stdout
+    )

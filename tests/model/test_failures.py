@@ -243,7 +243,7 @@ def test_max_wrong_does_not_accept_what_it_cannot_see(message):
     made = results(a={SIN: message or ("passed", "")}, b=PASSING)
     made.suites["a", None].unnamed[Outcome.FAILED] = message is None
     assert judge(made).accepted
-    assert "the figures of 1 failure are not at hand" in judge(changed(made, max_wrong=0)).reasons[0]
+    assert "the figures of 1 failure are not known" in judge(changed(made, max_wrong=0)).reasons[0]
 
 
 def test_crashes_are_grouped_by_their_last_words_and_top_frame():

@@ -33,7 +33,7 @@ def test_the_summary_of_a_public_run():
     assert summary.startswith("ACCEPTED\n43 test failures, 151 test errors (out of 86678)\n")
     assert "WARNING: 46 of the 194 failures are in s7, which has 131 tests" in summary
     assert "  s3: 12 failures, 7 errors (out of 2661" in summary
-    assert "... and 94 more" in summary
+    assert "Not shown: failing tests (194)" in summary
     assert [judge(public_run(limit)).accepted for limit in (194, 193)] == [True, False]
 
 
@@ -44,7 +44,7 @@ def test_exactly_the_five_bad_outcomes_count():
 def test_many_flaky_tests_draw_a_warning_and_are_all_listed():
     flaky = results([[Outcome.FLAKY] * 150, [Outcome.PASSED] * 150])
     assert judge(flaky).accepted and "150 tests passed only when retried" in judge(flaky).warnings[0]
-    assert "".join(text.render(flaky)).count(": flaky") == 150
+    assert "".join(text.full(flaky)).count(": flaky") == 150
 
 
 def test_a_suite_that_did_not_finish_rejects_whatever_the_limits():

@@ -62,7 +62,7 @@ def test_what_is_lost_and_what_has_regressed(suite, fields, lost, regressions):
 
 def test_without_a_baseline_only_the_reference_can_clear_a_failure():
     new = results("aF", max_regressions=0)
-    assert "met neither baseline nor reference" in judge(new).reasons[0]
+    assert "they count as regressions" in judge(new).reasons[0]
     new.suites["s", None].reference = {"a": Outcome.SKIPPED}
     assert not judge(new).accepted
     new.suites["s", None].reference = {"a": Outcome.PASSED}
@@ -84,7 +84,7 @@ def test_a_build_that_skips_what_its_baseline_ran_is_rejected_and_says_what_it_d
     assert run.json["reasons"] == [
         "2 tests of the baseline no longer ran, more than max_lost = 0: test_a, test_not_on_rocm"
     ]
-    assert "1 skipped test: needs LAPACK" in run.stdout and "met no GPU" in run.stdout
+    assert "1 skipped test: needs LAPACK" in run.stdout and "there was no GPU" in run.stdout
     (run.out / "results.json").rename(kept := tree.folder / "kept.json")
     again = json.loads(torchgate("report", kept, "--max-lost", 2, "--max-regressions", 0, "--format", "json").stdout)
     assert again["reasons"] == [

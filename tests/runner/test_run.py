@@ -29,7 +29,7 @@ def test_the_limit_is_inclusive(each_tree):
 def test_the_printed_command_repeats_a_failure(tree):
     tree.add(test_1="pass", test_2="self.fail()")
     lines = tree.run().stdout.splitlines()
-    command = lines[lines.index("To repeat a failure:") + 1].replace("torchgate", f"{tree.python} -m torchgate", 1)
+    command = lines[lines.index("Causes:") + 2].replace("torchgate", f"{tree.python} -m torchgate", 1)
     again = subprocess.run(command, shell=True, env={**tree.env, "TMPDIR": str(tree.state)}, capture_output=True)
     assert again.returncode == 1 and again.stdout.endswith(b"torchgate: test_a::T.test_2: failed\n")
 

@@ -224,7 +224,8 @@ MANY = made(
 
 
 def test_each_command_in_a_report_finds_its_own_test():
-    found = [target.find(MANY, shlex.split(line)[3]) for line in commands.for_all(MANY, MANY.suites.values())]
+    lines = [commands.rerun(MANY, suite, test) for suite in MANY.suites.values() for test in suite.failures()]
+    found = [target.find(MANY, shlex.split(line)[3]) for line in lines]
     assert found == [(suite, test) for suite in MANY.suites.values() for test in suite.failures()]
     assert json.loads("".join(json_report.render(MANY)))["suites"][2]["tests"][0]["rerun"].startswith(
         "torchgate rerun '"

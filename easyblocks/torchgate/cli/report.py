@@ -10,6 +10,7 @@ Examples:
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +23,14 @@ from torchgate.pipeline import baseline
 from torchgate.store import any_results
 from torchgate.util.errors import UsageError
 
-FORMATS = {"text": text, "markdown": markdown, "json": json_report, "junit": junit, "html": html}
+FORMATS: dict[str, Callable[[Results], Iterator[str]]] = {
+    "text": text.render,
+    "full": text.full,
+    "markdown": markdown.render,
+    "json": json_report.render,
+    "junit": junit.render,
+    "html": html.render,
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -45,5 +53,5 @@ def main(options: Namespace) -> int:
 
 
 def show(results: Results, form: str = "text") -> int:
-    sys.stdout.writelines(FORMATS[form].render(results))
+    sys.stdout.writelines(FORMATS[form](results))
     return common.ACCEPTED if judge(results).accepted else common.REJECTED

@@ -17,6 +17,10 @@ from torchgate.util.errors import UsageError
 def say(log: Any, message: str) -> None:
     """Not through print_msg, which breaks lines at 80 columns in a batch log, paths and the count line too."""
     log.info("torchgate: %s", message)
+    show(message)
+
+
+def show(message: str) -> None:
     if not build_option("silent"):
         print(f"== torchgate: {harmless(message)}", flush=True)
 

@@ -21,17 +21,18 @@ from easybuild.tools.config import build_option
 from easybuild.tools.systemtools import det_parallelism
 from packaging.version import Version
 
+from torchgate import __version__
 from torchgate.config import host, promises
 from torchgate.config.request import Request
 from torchgate.config.rules import excludes, files
 from torchgate.config.rules.model import Layer, Override
 from torchgate.eb import failed_logs, output, parameters, runtest, stock, testreport
-from torchgate.formats.reports import text
+from torchgate.formats.reports import commands, text
 from torchgate.model.events import SmokeChecked
-from torchgate.model.results import Results, SmokeCheck
+from torchgate.model.results import Origin, Results, SmokeCheck
 from torchgate.model.verdict import judge
 from torchgate.pipeline import baseline, gate
-from torchgate.pipeline.run import Interrupted
+from torchgate.pipeline.run import Interrupted, node_name, timestamp
 from torchgate.slurm.cluster import Cluster
 from torchgate.store import folder
 from torchgate.store.folder import Mode
@@ -40,7 +41,8 @@ from torchgate.util import shell
 from torchgate.util.eessi import harmless
 from torchgate.util.errors import OtherRun, UsageError
 
-LONG_SUMMARY = 300  # lines; EasyBuild publishes the last 500 of a log
+LONG_REPORT = 300  # lines; EasyBuild publishes the last 500 of a log
+MOST_IN_LOG = 100  # items of each section
 BEFORE_TESTS = ("cfg", "fetch", "ready", "extract", "patch", "prepare", "configure", "build")
 OLDEST_EASYBUILD = "5.3"  # as in setup.cfg; older ones lack parameters of ours, or need a Python module
 
@@ -54,6 +56,7 @@ class TestStep:
         self.folder: Path | None = None
         self._kept: Path | None = None  # its copy in the installation
         self._has_results = False
+        self._is_lost = False  # whether the folder could not be copied, and may be deleted with eb's temporary files
         self.build_is_reused = False
         self.read()
 
@@ -150,7 +153,8 @@ class TestStep:
             raise KeyboardInterrupt(f"the tests were interrupted. {advice}") from None
         finally:
             self._has_results |= folder.recorded(self.folder) not in (None, recorded)  # even if an error ended it
-        if reasons := "; ".join(self._report(results)):
+        goes_on = judge(results).accepted or build_option("ignore_test_failure")
+        if reasons := "; ".join(self._report(results, goes_on)):
             message = f"{self._block.name}'s tests were rejected: {reasons}. See {self.folder}. {advice}"
             raise EasyBuildError(harmless(message))
 
@@ -191,16 +195,22 @@ class TestStep:
             return host.cores()
         return int(parallel)
 
-    def _report(self, results: Results) -> list[str]:
+    def _report(self, results: Results, installation_goes_on: bool = False) -> list[str]:
         """The end of a failed build's log is published with its test report, so it gets no more than that report."""
         public = self._publish(results)
-        summary = list(text.render(public))
-        self.say(f"summary of {self._block.name}'s tests\n" + "".join(summary))
-        if len(summary) > LONG_SUMMARY:
-            self._block.log.info("torchgate: in short\n%s", "".join(text.render(public, brief=True)))
+        if installation_goes_on:  # it may end by deleting the folder, so commands wait for the copy that it keeps
+            public = _without_folder(public)
+        title = f"summary of {self._block.name}'s tests\n"
+        summary, report = "".join(text.render(public)), list(text.full(public, MOST_IN_LOG))
+        output.show(title + summary)
+        self._block.log.info("torchgate: %s%s", title, "".join(report))
+        if len(report) > LONG_REPORT:
+            self._block.log.info("torchgate: in short\n%s", summary)
         return judge(public).reasons
 
     def _publish(self, results: Results) -> Results:
+        if self._is_lost:
+            results = _without_folder(results)
         public = testreport.public(results, self._slurm_details())
         testreport.add(self.parent.full_mod_name, self._block.name, public)
         return public
@@ -220,7 +230,8 @@ class TestStep:
 
     def add_smoke_checks(self, checks: list[SmokeCheck]) -> list[SmokeCheck]:
         """Put them into the log, the test report, and the results of this run. Returns them as they were published."""
-        results = Results(smoke=checks)
+        origin = Origin(__version__, testreport.SMOKE_ONLY, started=timestamp(time.time()), node=node_name(os.environ))
+        results = Results(origin=origin)
         if self.folder and self._has_results:
             try:
                 results = folder.amend(self.folder, SmokeChecked(checks))
@@ -244,9 +255,13 @@ class TestStep:
         shutil.rmtree(self._kept, ignore_errors=True)
         if results := self._pack():
             self.say(f"results and logs are kept in {self._kept}")
+            self.say(f"to see everything: {commands.full_report(str(self._kept))}")
             self._publish(results)
             if with_tests and results.origin.invocation:
                 self._keep_tests(results, self._kept)
+        elif self.folder:
+            with contextlib.suppress(UsageError, OSError):
+                self._publish(folder.load(self.folder))
 
     def _pack(self) -> Results | None:
         """A full quota must not cost the installation."""
@@ -257,7 +272,7 @@ class TestStep:
         except (OSError, UsageError) as error:
             self.warn(f"the results in {self.folder} could not be kept in the installation: {error}")
             shutil.rmtree(self._kept, ignore_errors=True)
-            self._kept = None
+            self._kept, self._is_lost = None, True
             return None
 
     @property
@@ -277,3 +292,7 @@ class TestStep:
 
     def warn(self, message: str) -> None:
         output.warn(self._block.log, message)
+
+
+def _without_folder(results: Results) -> Results:
+    return replace(results, origin=replace(results.origin, folder=""))

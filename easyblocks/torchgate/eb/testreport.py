@@ -22,6 +22,7 @@ from torchgate.util.secrets import MARK, Secrets
 
 ROOM = 45_000  # for all the summaries of one comment, beside what EasyBuild says
 SHORTEST = 3  # characters of a value that is hidden
+SMOKE_ONLY = "smoke"  # the kind of the results of an installation whose tests did not run
 NEXT_HEADING = "#### Time info"
 LOSS = "this EasyBuild's test report cannot take the summary of the tests"
 _tested: dict[tuple[str, str], Results] = {}  # by module, and by the software or extension in it
@@ -79,4 +80,6 @@ def _summaries(modules: list[str]) -> str:
 
 
 def _summary(results: Results, room: int) -> str:
-    return "".join(markdown.render(results, room)) if results.origin.version else markdown.smoke_checks(results)
+    if results.origin.kind == SMOKE_ONLY:
+        return markdown.smoke_checks(results)
+    return "".join(markdown.render(results, room))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from torchgate.model import crashes, wrong
 from torchgate.model.failures import NOUNS, WRAPPER, Kind, diagnose
 from torchgate.model.kernels import Faults
-from torchgate.model.results import Evidence, Result, Results, SuiteResult
+from torchgate.model.results import Evidence, Outcome, Result, Results, SuiteResult
 from torchgate.worker.kernel_faults import KERNELS
 
 LONGEST_LINE = 300
@@ -30,7 +30,7 @@ WELL_KNOWN = {
     ),
     "broken CUDA context": (
         r"(CUDA|HIP) error: (device-side assert|an illegal|unspecified launch|misaligned)",
-        "A kernel faulted. Repeat one of these with CUDA_LAUNCH_BLOCKING=1 to see which.",
+        "A GPU kernel failed. To see which, repeat one of these tests with CUDA_LAUNCH_BLOCKING=1.",
     ),
     "missing library": (
         r"cannot open shared object file|Could not load this library",
@@ -39,11 +39,11 @@ WELL_KNOWN = {
     "missing Python package": (r"No module named", "Add it to the build dependencies, or skip what needs it."),
     "no network": (
         r"name resolution|Name or service not known|Network is unreachable|URLError",
-        "These tests want a network. Skip them with a rule.",
+        "These tests need a network. Skip them with a rule.",
     ),
     "distributed timeout": (
         r"terminated or timed out after|(gloo|nccl|store|socket|collective).{0,200}time(d )?out",
-        "A rank died or was starved. Check the cores and GPUs of the job, and GLOO_SOCKET_IFNAME.",
+        "A rank died or got too little CPU time. Check the cores and GPUs of the job, and GLOO_SOCKET_IFNAME.",
     ),
 }
 
@@ -77,9 +77,15 @@ class Group:
     def suites(self) -> Counter[str]:
         return Counter(suite.label for suite, _ in self.tests)
 
+    @property
+    def package(self) -> str:
+        """The Python package that its tests lack, if that is the cause."""
+        suite, test = self.example
+        return missing_package(suite.tests[test].message) if self.name else ""
+
 
 def group(results: Results) -> list[Group]:
-    """Each failure is in one, and so is a flaky test that is wrong by chance.
+    """Each failure is in one, and so is a flaky test that is wrong by chance. What an interrupted run never ran is not.
 
     A test that has found several faulty kernels is in the group of each.
     Those come first, then other wrong results with the confirmed ones ahead, and near misses last. Otherwise the
@@ -89,6 +95,8 @@ def group(results: Results) -> list[Group]:
     misses = list(wrong.find(results))
     for suite in results.suites.values():
         for test, result in suite.failures().items():
+            if result.outcome is Outcome.NOT_RUN and results.interrupted:
+                continue
             found = diagnose(test, result)
             if found.kind is Kind.NEAR:
                 misses.append(wrong.Miss(suite, test, found, Evidence.UNTRIED))

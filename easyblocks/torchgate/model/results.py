@@ -6,7 +6,7 @@ The journal's reader evaluates these annotations, so they use Optional, which Py
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from operator import attrgetter
 from typing import Any, NamedTuple, Optional, TypedDict
@@ -354,6 +354,7 @@ class Results:
     reference_has_other_libraries: bool = False  # whether its NumPy or SciPy is another release
     inexact: list[str] = field(default_factory=list)  # why counts that were read from other output are lower bounds
     notes: list[str] = field(default_factory=list)
+    stored_reasons: list[str] = field(default_factory=list)  # of a stored report that lacks the facts behind them
     # What model/unfinished.py has taken out of the suites
     unlisted: list[str] = field(default_factory=list)  # names of suites
     waiting: int = 0  # tests
@@ -380,6 +381,18 @@ class Results:
     def elapsed(self) -> float:
         """Also for a run that was killed."""
         return max([self.seconds, *(span.start + span.seconds for each in self.suites.values() for span in each.spans)])
+
+    def without_unrun(self) -> Results:
+        """Of an interrupted run, a copy without the tests that never ran, since those have not failed."""
+        if not self.interrupted:
+            return self
+        suites = {}
+        for key, suite in self.suites.items():
+            tests = {test: result for test, result in suite.tests.items() if result.outcome is not Outcome.NOT_RUN}
+            unnamed = suite.unnamed.copy()
+            del unnamed[Outcome.NOT_RUN]
+            suites[key] = replace(suite, tests=tests, unnamed=unnamed)
+        return replace(self, suites=suites)
 
     def by_name(self) -> dict[str, list[SuiteResult]]:
         """Each suite's variants."""

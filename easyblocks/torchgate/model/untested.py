@@ -26,6 +26,8 @@ def reasons(results: Results, most: int) -> list[Untested]:
     found = _leading(+skipped, "skipped test", most)
     for status in (Status.DECLINED, Status.EXCLUDED):
         found += _leading(Counter(s.reason for s in suites if s.status is status), f"{status.value} suite", most // 2)
+    if results.interrupted and (unrun := results.tally()[Outcome.NOT_RUN]):
+        found.append(Untested(unrun, "test", "the run ended before they ran"))
     if unlisted := results.unlisted:
         why = "still to be listed" if results.is_going else "the run ended before their tests were listed"
         found.append(Untested(len(unlisted), "suite", f"{why}: {some(unlisted)}"))

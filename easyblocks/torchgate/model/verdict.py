@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -44,10 +44,13 @@ def judge(results: Results) -> Verdict:
     if results.verdict:
         return results.verdict
     verdict = _judge(results)
-    if not results.is_going:
+    if not results.interrupted:
         return verdict
-    so_far = [f"so far, {reason}" for reason in verdict.reasons]
-    return replace(verdict, reasons=[results.interrupted], warnings=so_far + verdict.warnings, is_going=True)
+    if not results.is_going:
+        so_far = _judge(results.without_unrun())
+        return replace(verdict, reasons=[INTERRUPTED + results.interrupted, *so_far.reasons], gpu=so_far.gpu)
+    warnings = [f"so far, {reason}" for reason in verdict.reasons] + verdict.warnings
+    return replace(verdict, reasons=[results.interrupted], warnings=warnings, is_going=True)
 
 
 def limits_passed(results: Results) -> list[str]:
@@ -69,11 +72,9 @@ def _judge(results: Results) -> Verdict:
     too_broken = results.limits.allowed_broken is not None and len(broken) > results.limits.allowed_broken
     uncounted = f"{plural(len(broken), 'broken suite')} {HIDES_FAILURES}: {some(broken)}"
 
-    reasons = [*_cannot_start(results), *_faulty_kernels(results), *_too_wrong(results)]
+    reasons = [*results.stored_reasons, *_cannot_start(results), *_faulty_kernels(results), *_too_wrong(results)]
     if checks := [check["name"] for check in smoke.failed(results.smoke)]:
         reasons.append(f"{plural(len(checks), 'failed smoke check')}: {some(checks)}")
-    if results.interrupted and not results.is_going:
-        reasons.append(INTERRUPTED + results.interrupted)
     if failed > results.limits.max_failed_tests:
         reasons.append(
             f"{plural(failed, 'failed test')}, more than max_failed_tests = {results.limits.max_failed_tests}"
@@ -98,7 +99,8 @@ def _judge(results: Results) -> Verdict:
         reasons += _too_few_passed(suites if has_only_kernels else theirs)
 
     warnings = [f"{uncounted} (allowed by allow_missing_failures)"] if broken and not too_broken else []
-    warnings += _of_sample(results.sample, not reasons) if results.sample else ()
+    if results.sample:
+        warnings += _of_sample(results.sample, is_accepted=not reasons and not results.interrupted)
     return Verdict(reasons, warnings + _warnings(results), sum(suite.total for suite in suites), failed, gpu)
 
 
@@ -109,7 +111,10 @@ def _faulty_kernels(results: Results) -> Iterator[str]:
     failed = {test: result for test, result in check.failures().items() if result.attempts}
     if len(failed) <= (check.max_failed or 0):
         return
-    names = [f"{kernel.name} for {kernel.dtype}" for kernel in Faults(results).causes]
+    dtypes = defaultdict(list)
+    for kernel in Faults(results).causes:
+        dtypes[kernel.name].append(kernel.dtype)
+    names = [f"{name} for {'/'.join(each)}" for name, each in dtypes.items()]
     names += [test for test, result in failed.items() if not failures.diagnose(test, result).faults]
     limit = f", in more tests than its max_failed = {check.max_failed}" if check.max_failed else ""
     yield f"the kernel check failed{limit}: {some(names)}"
@@ -202,6 +207,9 @@ def regressions(results: Results) -> list[str]:
     """The failures that pass in the baseline or on the reference."""
     new = results.baseline["regressions"] if results.baseline else {}
     found = [(label, test) for label, tests in new.items() for test in tests]
+    if found and results.interrupted:
+        ran = {suite.label: suite.tests for suite in results.without_unrun().suites.values()}
+        found = [(label, test) for label, test in found if test in ran.get(label, ())]
     for suite in results.suites.values():
         found += [(suite.label, test) for test in suite.failures() if suite.reference.get(test) is Outcome.PASSED]
     return [f"{label} {short(test)}" for label, test in dict.fromkeys(found)]
@@ -216,7 +224,8 @@ def _too_many_regressions(results: Results) -> Iterator[str]:
     if len(new) > limit:
         yield f"{plural(len(new), 'regression')}, more than max_regressions = {limit}: {some(new)}"
     elif not results.baseline and len(new) + untried > limit:
-        yield f"{plural(untried, 'failure')} met neither baseline nor reference, so max_regressions is in doubt"
+        failures = plural(untried, "failure")
+        yield f"with no baseline or reference for {failures}, they count as regressions: max_regressions = {limit}"
 
 
 def _too_wrong(results: Results) -> list[str]:
@@ -232,7 +241,7 @@ def _too_wrong(results: Results) -> list[str]:
     unread = sum(each.kind is failures.Kind.UNREAD for each in failures.diagnoses(results))
     unread += sum(suite.unnamed_failures for suite in results.suites.values())
     if len(found) + unread > results.limits.max_wrong:
-        return [f"the figures of {plural(unread, 'failure')} are not at hand, so wrong results may exceed {limit}"]
+        return [f"the figures of {plural(unread, 'failure')} are not known, so they count as wrong results: {limit}"]
     return []
 
 
@@ -262,7 +271,7 @@ def _warnings(results: Results) -> list[str]:
         and results.suites
     ):
         warnings.insert(
-            0, f"this is a {results.origin.facts['accelerator']} build and it met no GPU, so no GPU code was tested"
+            0, f"this is a {results.origin.facts['accelerator']} build and there was no GPU, so no GPU code was tested"
         )
     return warnings
 

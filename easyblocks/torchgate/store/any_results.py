@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from torchgate.formats.importers import junit, lines, log, own, summary
@@ -31,6 +32,8 @@ def load(path: Path) -> Results:
         raise UsageError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
     if results is None:
         raise UsageError(f"{path} holds no results of tests; expected {KINDS}")
+    if results.origin.folder and not os.path.isdir(results.origin.folder):  # no command may name it any more
+        results.origin = replace(results.origin, folder="")
     return results
 
 

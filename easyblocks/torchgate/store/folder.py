@@ -116,6 +116,8 @@ def tidy_reproducers(out: Path, results: Results) -> None:
 
 def copy(out: Path, target: Path) -> None:
     shutil.copytree(out, target, symlinks=True, ignore=shutil.ignore_patterns(*NOT_COPIED))
+    with contextlib.suppress(UsageError):  # of a run that has not begun
+        save(target, load(target))  # its commands name the folder
 
 
 def pack(out: Path, target: Path) -> Results:

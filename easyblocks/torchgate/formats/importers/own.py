@@ -33,6 +33,7 @@ from torchgate.model.results import (
 from torchgate.util.errors import UsageError
 
 LARGEST = 1 << 30  # characters of JSON
+AS_STORED = " (as stored; this file cannot be judged again)"
 Document = dict[str, Any]  # in the shape of results.json
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, EOFError, zlib.error)
 _RECORDS = ("limits", "origin", "selection", "fingerprint")  # of Results; a file has their fields side by side
@@ -94,8 +95,10 @@ def restore(document: Document) -> Results:
     if judged.total != document["total"] or judged.failed < document["failed"]:
         raise ValueError("its tests do not add up to its counts")
     lost = [reason for reason in reasons if reason not in judged.reasons]
-    if (lost or (judged.accepted and document["verdict"] != "accepted")) and not results.interrupted:
-        results.end(f"it was rejected, and this file cannot be judged again: {'; '.join(lost)}")
+    if not lost and judged.accepted and document["verdict"] != "accepted":
+        lost = ["it was rejected"]
+    if not results.interrupted:
+        results.stored_reasons = [reason.removesuffix(AS_STORED) + AS_STORED for reason in lost]
     return results
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Callable
 
 from torchgate.formats.importers import own
-from torchgate.formats.reports import compare, text, wording
+from torchgate.formats.reports import compare, provenance, screen, wording
+from torchgate.formats.reports.sections import SMOKE
 from torchgate.model import smoke
 from torchgate.model.results import Results, Sample, SmokeCheck, State
 from torchgate.model.verdict import judge
@@ -23,7 +24,11 @@ _WORDS = {word: outcome.value for outcome, words in wording.NOUNS.items() for wo
 _COUNTS = re.compile(rf"([0-9]+) (?:test )?({'|'.join(_WORDS)}|passed|skipped|xfailed|flaky)\b")
 _SMOKE_TITLE = re.compile(r"== (?:[0-9-]+ \S+ \S+ INFO )?torchgate: smoke checks$")
 _SMOKE_LINE = re.compile(r"(passed|FAILED|WARNING|skipped) +(\S+) *(.*)")
-ONLY_SUMMARY = "Only the summary is at hand. It names some of the failures, and counts the other tests."
+_SUITE_LINE = re.compile(r"(.*?): (.*?) \(out of [0-9]+(?:, own limit ([0-9]+))?[;)]")
+_TEST_LINE = re.compile(r"(.*?): (failed|error|crashed|timeout):(.*)")
+_RUN_LINE = re.compile(r"Run: (?:torchgate ([^ ,]+)[^,]*, (?:started ([^,]+))?(?:, on node (.*))?)?")
+APART = "<counted apart>"  # the suite of the unnamed failures that have a limit of their own
+ONLY_SUMMARY = "Only the summary was found. It may name some of the failures, and only counts the other tests."
 
 
 class Summaries:
@@ -47,6 +52,8 @@ class Summaries:
             elif said or (not number and re.match("ACCEPTED$|REJECTED: |UNFINISHED: ", line)):
                 taking = True
                 self._found.append([] if said else [line])
+            elif taking and line.startswith(screen.CONTINUED) and self._found[-1]:
+                self._found[-1][-1] += f" {line.strip()}"
             elif taking:
                 self._found[-1].append(line)
                 taking = not _COUNT_LINE.match(line)
@@ -61,7 +68,8 @@ class Summaries:
         if not whole:
             return None
         lines = max(reversed(whole), key=lambda lines: not lines[-1].startswith("torchgate: accepted"))
-        results = _kept([*sorted(log.parent.glob("*torchgate*")), *self._folders], lines, load) or _parse(lines)
+        folders = [log.parent, *sorted(log.parent.glob("*torchgate*")), *self._folders]
+        results = _kept(folders, lines, load) or _parse(lines)
         results.smoke = _smoke_checks(self._smoke) or results.smoke  # which come after the summary
         if len(whole) > 1:
             results.notes.append(f"The log has {len(whole)} runs of tests, and this is one of them.")
@@ -73,8 +81,9 @@ def _kept(folders: list[Path], lines: list[str], load: Callable[[Path], Results]
     for path in folders:
         with contextlib.suppress(UsageError, OSError):
             results = load(path)
-            counts = wording.against_limit(results, judge(results))
-            if lines[-1].endswith(f": {counts}"):
+            verdict = judge(results)
+            is_kinder = verdict.accepted and not lines[-1].startswith("torchgate: accepted")
+            if lines[-1].endswith(f": {wording.against_limit(results, verdict)}") and not is_kinder:
                 return results
     return None
 
@@ -93,27 +102,56 @@ def _document(lines: list[str]) -> own.Document:
     title = ""
     for line in lines:
         if not line.startswith("  "):
-            title = line
-        elif not line.startswith("  ... and "):
+            title = re.sub(r" \([0-9]+ of [0-9]+\):$", ":", line)
+        elif not line.startswith(("  ... and ", "    ")):
             sections[title].append(line[2:])
     head = _COUNT_LINE.match(lines[-1])
     assert head
     reasons = [line.partition(": ")[2] for line in lines if line.startswith(("REJECTED: ", "UNFINISHED: "))]
     rest = _counts(lines[len(reasons) or 1]) + _counts(lines[-1][head.end() :])
-    suites = _suites(sections, rest)
+    apart = _take_apart(sections, rest, failed=int(head[2]))
+    suites = [*apart, *_suites(sections, rest)]
+    how = sections[f"{provenance.TITLE}:"]
+    sample = [line.removeprefix("Sample: ") for line in how if line.startswith("Sample: ")]
     gpu_limits = [int(found[1]) for found in map(_GPU_LINE.match, lines) if found]
     return {
+        **_origin(how),
         "max_failed_gpu_tests": max(gpu_limits, default=None),
         "verdict": head[1],
         "reasons": reasons,
         "failed": int(head[2]),
         "total": int(head[3]),
         "max_failed_tests": int(head[4]),
-        "sample": _sample(sections["Sample:"]),
-        "smoke": _smoke_checks(sections[f"{text.SMOKE}:"]),
+        "sample": _sample(sample + sections["Sample:"]),
+        "smoke": _smoke_checks(sections[f"{SMOKE}:"]),
         "inexact": sections["Why the count is not exact:"],
         "suites": [*suites, {**own.empty_suite(compare.OTHERS), "unnamed": +rest}],
     }
+
+
+def _origin(lines: list[str]) -> own.Document:
+    origin: own.Document = {}
+    for line in lines:
+        if run := _RUN_LINE.match(line):
+            version, started, node = run.groups(default="")
+            origin.update(version=version, started=started.replace(" ", "T"), node=node)
+        if profile := re.match(r"Tests: profile (\w+):", line):
+            origin["profile"] = profile[1]
+    return origin
+
+
+def _take_apart(sections: dict[str, list[str]], rest: Counter[str], failed: int) -> list[own.Document]:
+    """A summary that names no test cannot tell which failures have a limit of their own, but only how many."""
+    failures = Counter({outcome: rest[outcome] for outcome in _WORDS.values()})
+    number = sum(failures.values()) - failed
+    if number <= 0 or sections["Failing tests:"]:
+        return []
+    sections["Failing suites:"] = []
+    apart: Counter[str] = Counter()
+    for outcome, count in failures.items():
+        apart[outcome] = min(count, number - sum(apart.values()))
+    rest.subtract(apart)
+    return [{**own.empty_suite(APART), "unnamed": +apart, "max_failed": number}]
 
 
 def _smoke_checks(lines: list[str]) -> list[SmokeCheck]:
@@ -132,8 +170,8 @@ def _sample(lines: list[str]) -> Sample | None:
 def _suites(sections: dict[str, list[str]], rest: Counter[str]) -> Iterable[own.Document]:
     """Takes what they account for out of the rest."""
     suites = {}
-    for line in sections["Failing suites:"]:
-        label, counts, limit = re.findall(r"^(.*?): (.*?) \(out of [0-9]+(?:, own limit ([0-9]+))?", line)[0]
+    for parts in filter(None, map(_SUITE_LINE.match, sections["Failing suites:"])):
+        label, counts, limit = parts.groups()
         suites[label] = {
             **own.empty_suite(label),
             "unnamed": _counts(counts),
@@ -141,8 +179,9 @@ def _suites(sections: dict[str, list[str]], rest: Counter[str]) -> Iterable[own.
         }
         rest.subtract(_counts(counts))
     for line in sections["Failing tests:"]:
-        if label := max((label for label in suites if line.startswith(f"{label} ")), key=len, default=""):
-            test, outcome, message = re.split(r": (failed|error|crashed|timeout):", line[len(label) + 1 :], maxsplit=1)
+        label = max((label for label in suites if line.startswith(f"{label} ")), key=len, default="")
+        if label and (found := _TEST_LINE.match(line, len(label) + 1)):  # unless the line was cut before that
+            test, outcome, message = found.groups()
             if all(test != other["id"] for other in suites[label]["tests"]):
                 suites[label]["tests"].append({"id": test, "outcome": outcome, "message": message.strip()})
                 suites[label]["unnamed"] -= Counter([outcome])

@@ -1,12 +1,11 @@
-"""The command that runs a failure again, for every format."""
+"""The commands that reports print."""
 
 from __future__ import annotations
 
 import itertools
 import zlib
-from collections.abc import Collection, Iterable
 
-from torchgate.model.results import LISTING, Key, Outcome, Results, Status, SuiteResult
+from torchgate.model.results import LISTING, Outcome, Results, Status, SuiteResult
 from torchgate.util import shell
 
 LONGEST_NAME = 200  # past this, or from a character that cannot be typed, a digest stands for the rest
@@ -38,10 +37,5 @@ def rerun(results: Results, suite: SuiteResult, test: str = LISTING) -> str:
     )
 
 
-def for_all(results: Results, suites: Iterable[SuiteResult], without: Collection[tuple[Key, str]] = ()) -> list[str]:
-    """The flaky tests come last."""
-    suites = list(suites) if results.origin.folder else []
-    failures = [(suite, test) for suite in suites for test in (LISTING, *suite.failures())]
-    flaky = [(suite, test) for suite in suites for test, its in suite.tests.items() if its.outcome is Outcome.FLAKY]
-    wanted = [(suite, test) for suite, test in failures + flaky if (suite.key, test) not in without]
-    return list(filter(None, (rerun(results, *each) for each in wanted)))
+def full_report(folder: str) -> str:
+    return shell.join(["torchgate", "report", folder, "--format", "full"])

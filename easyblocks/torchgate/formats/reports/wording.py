@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from torchgate.formats.reports import commands
 from torchgate.model import causes, smoke, untested, wrong
 from torchgate.model.failures import Kind
 from torchgate.model.results import REPORTED, Outcome, Results, SmokeCheck, SuiteResult, Verdict
 from torchgate.model.verdict import plural, short, some
 from torchgate.worker.kernel_faults import KERNELS
 
+MOST_REASONS = 4
 NOUNS = {
     Outcome.FAILED: ("failure", "failures"),
     Outcome.ERROR: ("error", "errors"),
@@ -70,16 +72,23 @@ def share(results: Results) -> str:
 
 
 def coverage(results: Results) -> list[str]:
-    if not (sample := results.sample):
-        return []
-    topics = ", ".join(f"{topic} {tests}" for topic, tests in sample["topics"].items())
-    lines = [
-        f"{sample['tests']} of about {sample['of']} tests, from {sample['suites']} of {sample['of_suites']} suites, "
-        f"for a budget of {sample['budget']:.10g} s with seed {sample['seed']}",
-    ]
-    if topics:
-        lines.append(f"tests that ran for each part of the build: {topics}")
-    return lines
+    topics = results.sample["topics"] if results.sample else {}
+    counts = ", ".join(f"{topic} {tests}" for topic, tests in topics.items())
+    return [f"tests that ran for each part of the build: {counts}"] if counts else []
+
+
+def see_everything(results: Results) -> str:
+    if results.origin.folder:
+        return commands.full_report(results.origin.folder)
+    return "run torchgate report, with the path of the results and --format full"
+
+
+def first_reasons(verdict: Verdict) -> list[str]:
+    """For a summary."""
+    if len(verdict.reasons) <= MOST_REASONS:
+        return verdict.reasons
+    first = verdict.reasons[: MOST_REASONS - 1]
+    return [*first, f"and {len(verdict.reasons) - len(first)} more reasons"]
 
 
 def against_limit(results: Results, verdict: Verdict) -> str:
@@ -135,19 +144,6 @@ def losses(results: Results) -> list[str]:
         f"{loss['suite']}: {plural(len(loss['tests']), 'test')}, such as {short(loss['tests'][0])}: {loss['reason']}"
         for loss in (results.baseline["lost"] if results.baseline else ())
     ]
-
-
-def not_tested(results: Results) -> list[str]:
-    lines = [f"{plural(each.number, each.noun)}: {each.reason}" for each in untested.reasons(results, most=6)]
-    if any(results.selection.tests):
-        lines.append(f"tests that do not match {some(results.selection.tests)}")
-    if sample := results.sample:
-        lines.insert(0, f"about {plural(sample['of'] - sample['tests'], 'test')}: not in the sample")
-    if sample and sample.get("cut_off"):
-        lines.append(f"cut off by the end of the budget: {some(list(sample['cut_off']))}")
-    if results.selection.filter:
-        lines.append(f"whatever these arguments leave out: {short(results.selection.filter)}")
-    return lines
 
 
 def against_baseline(results: Results) -> str:
