@@ -11,11 +11,12 @@ from typing import Any
 from torchgate.config import settings
 from torchgate.config.rules import conditions
 from torchgate.config.rules.conditions import Condition, strings
+from torchgate.config.rules.names import Exact
 from torchgate.util import secrets
 from torchgate.util.errors import UsageError, prefixed, refuse_unknown
 
 FLAKY_RETRIES = 5
-KEYS = ("suite", "tests", "labels", "when", "action", "reason", "source")
+KEYS = ("suite", "tests", "exact", "labels", "when", "action", "reason", "source")
 # Each action, and the key that holds its value.
 ACTIONS = {
     "skip": None,
@@ -74,11 +75,14 @@ class Rule:
 
     def stored(self) -> dict[str, Any]:
         """As plain data."""
-        return {**vars(self), "when": dict(self.when.written)}
+        exact = {"exact": True} if any(isinstance(name, Exact) for name in self.suites) else {}
+        return {**vars(self), "when": dict(self.when.written), **exact}
 
     @staticmethod
     def restore(table: Mapping[str, Any]) -> Rule:
         lists: dict[str, Any] = {key: tuple(table[key]) for key in ("suites", "tests", "sources", "labels")}
+        if table.get("exact"):
+            lists.update(suites=tuple(map(Exact, table["suites"])), tests=tuple(map(Exact, table["tests"])))
         plain = {key: table[key] for key in ("origin", "action", "reason", "value")}
         return Rule(Layer(table["layer"]), when=conditions.parse(table["when"]), **lists, **plain)
 
@@ -129,19 +133,32 @@ def _rule(table: Mapping[str, Any], layer: Layer, origin: str) -> Rule:
         raise UsageError(f'action = "{action}" applies to whole suites, so it cannot have tests')
     if "labels" in table and "tests" in table:
         raise UsageError("a rule selects by tests or by labels, not by both")
+    if "labels" in table and "exact" in table:
+        raise UsageError("exact is for the names of suites and tests, so a rule with labels cannot have it")
     table = {"suite": "*", **table} if "labels" in table else table
     return Rule(
         layer=layer,
         origin=origin,
-        suites=tuple(name.removesuffix(".py") for name in _texts(table, "suite")),
+        suites=_names(table, "suite"),
         action=action,
         reason=" ".join(_texts(table, "reason")),
-        tests=tuple(test.replace("::", ".") for test in _texts(table, "tests")),  # pytest prints Class::test
+        tests=_names(table, "tests"),
         when=conditions.parse(table.get("when", {})),
         value=_value(action, table),
         sources=_texts(table, "source"),
         labels=_texts(table, "labels"),
     )
+
+
+def _names(table: Mapping[str, Any], key: str) -> tuple[str, ...]:
+    names = _texts(table, key)
+    with prefixed("exact"):
+        is_exact = settings.switch(table.get("exact", False))
+    if is_exact and names:
+        return tuple(map(Exact, [table[key]] if isinstance(table[key], str) else table[key]))
+    if key == "suite":
+        return tuple(name.removesuffix(".py") for name in names)
+    return tuple(name.replace("::", ".") for name in names)  # pytest prints Class::test
 
 
 def _texts(table: Mapping[str, Any], key: str) -> tuple[str, ...]:

@@ -10,8 +10,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 
+class Exact(str):
+    """A name that stands where a pattern can stand. Its * and ? are not wildcards."""
+
+
 def matches(pattern: str, name: str) -> bool:
-    return _regex(pattern).match(name) is not None
+    return pattern == name if isinstance(pattern, Exact) else _regex(pattern).match(name) is not None
 
 
 @functools.lru_cache(maxsize=1 << 15)
@@ -32,7 +36,7 @@ class Names:
 
     def select(self, pattern: str) -> list[str]:
         literals = _literals(pattern)
-        if len(literals) == 1:
+        if len(literals) == 1 or isinstance(pattern, Exact):
             return [pattern] if pattern in self._set else []
         longest = max(literals, key=len)
         if pattern == f"{longest}*":

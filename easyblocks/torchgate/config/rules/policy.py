@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from torchgate.config.rules import excludes
 from torchgate.config.rules.model import FOR_SUITES, Layer, Rule
-from torchgate.config.rules.names import Names, matches
+from torchgate.config.rules.names import Exact, Names, matches
 from torchgate.model.results import BY_RULE, Cause, Outcome, Result
 from torchgate.util.errors import SIMILAR, hint
 
@@ -134,14 +134,15 @@ def by_name(rule: Rule, labels: Labels) -> list[Rule]:
     """Turn a rule that selects by label into rules that select by name."""
     if not rule.labels:
         return [rule]
-    whole, partial = [], []
+    whole: list[str] = []
+    partial = []
     for suite, tests in labels.items():
         named = [test for test, own in tests.items() if any(matches(glob, x) for glob in rule.labels for x in own)]
         if not named or not any(matches(glob, suite) for glob in rule.suites):
             continue
         if len(named) == len(tests) or rule.action in FOR_SUITES:
-            whole.append(suite)
+            whole.append(Exact(suite))
         else:
-            partial.append(replace(rule, suites=(suite,), tests=tuple(named)))
+            partial.append(replace(rule, suites=(Exact(suite),), tests=tuple(map(Exact, named))))
     dead = [] if partial else [f"the label {glob}" for glob in rule.labels]  # to be reported as matching nothing
     return [replace(rule, suites=tuple(whole or dead)), *partial] if whole or dead else partial
