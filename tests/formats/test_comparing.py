@@ -112,12 +112,12 @@ def test_a_gpu_is_a_condition_and_a_broken_suite_gets_one_too(tmp_path):
 def test_no_rule_is_given_where_nothing_tells_the_machines_apart(tmp_path):
     for other in (machine("zen3", a=PASSED), changed(machine("zen4", a=PASSED), facts={})):
         reach, text = suggested({"one": machine("zen3", a=FAILED), "two": other}, tmp_path)
-        assert reach == {} and "# No fact that a rule can name tells this from two" in text
+        assert reach == {} and "# This rule would also apply on two" in text
 
 
 def test_a_run_that_lacks_a_test_is_no_evidence_for_a_condition(tmp_path):
     _, text = suggested({"zen3": machine("zen3", a=FAILED), "icelake": machine("icelake", b=PASSED)}, tmp_path)
-    assert "# Fails on zen3; did not run, or is not judged, on icelake\n" in text and "cpu_vendor" not in text
+    assert "# Fails on zen3; has no result on icelake\n" in text and "cpu_vendor" not in text
 
 
 def test_a_near_miss_on_one_machine_hides_no_wrong_result_on_another(tmp_path):

@@ -1,8 +1,11 @@
+import json
+import random
 import re
 
 import pytest
 from torchgate.config.rules import files
-from torchgate.config.rules.model import Layer
+from torchgate.config.rules.model import Layer, Rule
+from torchgate.config.rules.names import Names
 from torchgate.model.results import Evidence, Status, SuiteResult
 from torchgate.tools.suggest import patch, rules, several
 
@@ -80,3 +83,39 @@ def test_a_patch_refuses_to_hide_wrong_results_crashes_and_missing_packages(made
     skipped = re.findall(r'\("C", "(\w+)"', written.read_text())
     assert sorted(skipped) == ["test_last", "test_out_cos_cpu_float32", "test_plain", "test_slow"]
     assert len(refused) == 6 and any("test_ref_sin_cpu_float32: WARNING: a wrong result" in each for each in refused)
+
+
+def named_by_suggestion(made, folder):
+    """Through a rule file, and through the form in which a run stores its rules."""
+    text = "".join(rules.render(made))
+    assert text.replace("\n", "").isprintable()
+    (folder / "rules.toml").write_text(text)
+    (found := files.Configuration()).read(folder / "rules.toml", Layer.SITE)
+    named = set()
+    for rule in (Rule.restore(json.loads(json.dumps(each.stored()))) for each in found.rules):
+        for suite in Names(made.by_name()).select(*rule.suites):
+            tests = Names(made.suites[suite, None].tests)
+            named |= {(suite, test) for pattern in rule.tests for test in tests.select(pattern)}
+    return named
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_rule_names_the_failed_tests_and_no_others(tmp_path, seed):
+    chance, pieces = random.Random(seed), [*'a.*?[]\\ \t\n\x1b\x7f\u2028"é', "::", ".py", "\U000e0001"]
+
+    def name():
+        return "t" + "".join(chance.choices(pieces, k=chance.randrange(3)))
+
+    outcomes = [traceback("KeyError: 1"), *[("passed", "")] * 30]
+    made = results(**{name(): {name(): chance.choice(outcomes) for _ in range(99)} for _ in range(20)})
+    failed = {(suite.name, test) for suite in made.suites.values() for test in suite.failures()}
+    assert failed and named_by_suggestion(made, tmp_path) == failed
+
+
+def test_a_fixture_gets_a_rule_only_for_the_tests_that_it_blocked(tmp_path):
+    bad, good = traceback("KeyError: 1"), ("passed", "")
+    tests = {"A.setUpClass": bad, "B.tearDownClass": bad, "B.test_1": good, "C.test_*": bad, "C.test_1": good}
+    made = results(a={**tests, "C.test_\udcff": bad}, b={"__main__.setUpModule": bad})
+    assert set(parsed("".join(rules.render(made)), tmp_path)) == {("a", "A.*"), ("a", "C.test_*"), ("b", "*")}
+    assert ("a", "C.test_1") not in named_by_suggestion(made, tmp_path)
+    assert "".join(rules.render(made)).count("# No rule for a ") == 2

@@ -38,8 +38,8 @@ def test_rules_from_a_run_that_has_not_ended_say_so(tree):
     tree.add(test_1="self.fail()", test_2=clock.HANGS)
     tree.prefix = clock.MOVABLE_CLOCK
     unfinished = tree.run("--deadline", clock.LIMIT, "--jobs", 1)
-    assert "has not come to its end" in torchgate("suggest", unfinished.out).stdout
-    assert "has not come to its end" not in torchgate("suggest", tree.run("--test=*1").out).stdout
+    assert "did not finish" in torchgate("suggest", unfinished.out).stdout
+    assert "did not finish" not in torchgate("suggest", tree.run("--test=*1").out).stdout
 
 
 def test_a_suggested_patch_applies_and_makes_the_run_pass(each_tree):

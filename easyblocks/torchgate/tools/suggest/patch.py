@@ -77,9 +77,11 @@ def _entries(results: Results, folder: Path) -> tuple[dict[Path, list[Entry]], l
                 if remedy.objection:
                     raise UsageError(remedy.objection)
                 if re.search(r"\b(setUp|tearDown)(Class|Module)\b", f"{test} {messages[suite, test]}"):
-                    raise UsageError("it fails in a fixture that would run all the same")
+                    raise UsageError("it fails in a fixture, which also runs when the test is skipped")
                 cls, method = _split(test)
-                entries[_defining_file(folder, suite, cls, messages[suite, test])].append((cls, method, remedy.reason))
+                entries[_defining_file(folder, suite, cls, messages[suite, test])].append(
+                    (cls, method, printable(remedy.reason))
+                )
             except UsageError as why:
                 refused.append(f"{suite} {test}: {why}")
     return entries, refused
@@ -88,7 +90,7 @@ def _entries(results: Results, folder: Path) -> tuple[dict[Path, list[Entry]], l
 def _split(test: str) -> tuple[str, str]:
     cls, _, method = test.partition(".")
     if not cls.isidentifier() or not method or not method.isprintable() or re.search(r"\]$|#[0-9]+$|0x\.\.\.", method):
-        raise UsageError("it is not a method of a class, under a name that stays the same")
+        raise UsageError("a patch can skip only a method of a class that has the same name in each run")
     return cls, method
 
 
@@ -143,5 +145,5 @@ def _diff(path: Path, root: Path, entries: list[Entry]) -> str:
 def _header(results: Results, version: str, entries: dict[Path, list[Entry]]) -> str:
     title = textwrap.wrap(printable(f"Skip tests that fail on: {machine(results) or version}"), 100)
     # Quoted, so that neither patch nor patches.read takes a reason for a diff line or a header field.
-    reasons = dict.fromkeys(f"> {printable(reason)}" for each in entries.values() for *_, reason in each)
+    reasons = dict.fromkeys(f"> {reason}" for each in entries.values() for *_, reason in each)
     return "\n".join([*title, *reasons, "", f"Author: {getpass.getuser()}", f'When: pytorch = "=={version}"', "", ""])

@@ -16,12 +16,12 @@ from torchgate.model.verdict import some
 MORE_TIME = 3  # times the limit that was reached
 UNKNOWN_LIMIT = 1200  # seconds, for a log that does not state its own
 _LIMIT = re.compile(r"Still running at the (test|suite)'s limit of ([0-9]{1,7}(?:\.[0-9]+)?) s")
-_WRONG = "WARNING: a wrong result. A skip would install a build that computes wrongly"
-_CRASH = "WARNING: a crash. A skip would install a build that can crash its users' programs"
+_WRONG = "WARNING: a wrong result. With this rule you would install a build that gives wrong results"
+_CRASH = "WARNING: a crash. With this rule you would install a build that can crash its users' programs"
 OBJECTIONS = {
     Kind.WRONG: _WRONG,
     Kind.CRASH: _CRASH,
-    Kind.UNREAD: "WARNING: this may be a wrong result, but the input lacks its figures",
+    Kind.UNREAD: "WARNING: this may be a wrong result, but the results do not have the numbers that were compared",
 }
 
 
@@ -40,7 +40,7 @@ def of_tests(results: Results) -> dict[tuple[str, Remedy], list[str]]:
     chosen: dict[tuple[str, str], Remedy] = {}
     for cause in groups:
         for suite, test in cause.tests:
-            if test != EXIT and suite.tests[test].outcome is not Outcome.NOT_RUN:
+            if not why_no_rule(suite.name, test) and suite.tests[test].outcome is not Outcome.NOT_RUN:
                 remedy = _remedy(cause, suite.tests[test].message, cause.operator in wrong_operators)
                 if (earlier := chosen.get((suite.name, test))) is None or (remedy.objection and not earlier.objection):
                     chosen[suite.name, test] = remedy
@@ -51,11 +51,22 @@ def of_tests(results: Results) -> dict[tuple[str, Remedy], list[str]]:
     return tests
 
 
+def why_no_rule(suite: str, test: str) -> str:
+    """Empty if a rule can name this failure and no other test."""
+    if test == EXIT:
+        return "the process ended with an error after its tests"
+    if re.search(r"(^|\.)tearDown(Class|Module)$", test):
+        return "it fails after its tests, and a rule would have to skip them all"
+    if re.search("[\ud800-\udfff]", suite + test):
+        return "its name is not valid text; write a rule with ? in place of the invalid bytes"
+    return ""
+
+
 def _objection_to_all(results: Results) -> str:
     """Any failure of a build that computes wrongly may come from that, so no rule is to hide one."""
     confirmed = (miss.diagnosis.subject.operator for miss in wrong.find(results) if miss.evidence.confirms)
     operators = list(dict.fromkeys(confirmed))
-    return f"WARNING: this build has confirmed wrong results ({some(operators)}), so mend it first" if operators else ""
+    return f"WARNING: this build has confirmed wrong results ({some(operators)}). Fix them first" if operators else ""
 
 
 def of_broken(results: Results) -> dict[str, Remedy]:
@@ -86,7 +97,7 @@ def _remedy(cause: causes.Group, message: str, operator_is_wrong: bool) -> Remed
         return _more_time(cause.line, message)
     reason = f"{cause.line}: at worst {cause.worst}" if cause.worst and not cause.reproducer else cause.line
     if cause.kind is Kind.NEAR:
-        objection = f"WARNING: {cause.operator} has wrong results too, which may well have the same cause"
+        objection = f"WARNING: {cause.operator} has wrong results too, which may have the same cause"
         return Remedy("xfail", reason, objection if operator_is_wrong else "")
     if cause.kind is Kind.CRASH and cause.name:
         return Remedy("skip", reason, f"WARNING: a crash; {cause.name}. {cause.advice.rstrip('.')}")

@@ -24,14 +24,14 @@ def render(named: Mapping[str, Results]) -> Iterator[str]:
     names, runs = list(named), list(named.values())
     yield rules.HEAD
     for name in (name for name, run in named.items() if not rules.conditions(run)):
-        yield f"# {printable(name)} does not say which machine it comes from, so add a when to its rules.\n"
+        yield f"# {printable(name)} does not say which machine it comes from. Add a `when` condition to its rules.\n"
     for (suite, remedy, bad, good), tests in _groups(runs).items():
         for when, failing, spared in _conditions(runs, bad, good):
             alike = ", ".join(names[place] for place in spared)
-            objection = alike and f"No fact that a rule can name tells this from {alike}, where it does not fail so"
+            objection = alike and f"This rule would also apply on {alike}, which does not have this failure"
             objected = remedy._replace(objection=". ".join(filter(None, [remedy.objection, objection])))
             yield "\n" + "\n".join(f"# {printable(line)}" for line in _evidence(named, failing, bad, good))
-            yield rules.rule(suite, [] if remedy.whole_suite else tests, when, objected)
+            yield from rules.rules_for(suite, tests, when, objected)
     for name, run in named.items():
         yield from (f"\n# No rule for {printable(f'{line} (on {name})')}\n" for line in rules.unskippable(run))
 
@@ -134,7 +134,7 @@ def _reaches(when: When, runs: Sequence[Results], among: Runs) -> Runs:
 def _evidence(named: Mapping[str, Results], failing: Runs, bad: Runs, good: Runs) -> Iterator[str]:
     names = list(named)
     rest = [place for place in range(len(names)) if place not in (*bad, *good)]
-    parts = {"Fails on": failing, "does not fail so on": good, "did not run, or is not judged, on": rest}
+    parts = {"Fails on": failing, "does not fail in this way on": good, "has no result on": rest}
     yield "; ".join(f"{words} {', '.join(names[p] for p in places)}" for words, places in parts.items() if places)
     if traits := matrix.telling_traits(list(named.values()), failing, good):
-        yield f"Goes with: {differences.traits(traits)}"
+        yield f"What the failing machines have in common: {differences.traits(traits)}"
