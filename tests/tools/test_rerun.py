@@ -80,7 +80,7 @@ def test_one_test_runs_with_the_runs_variables_and_shows_its_output_and_tracebac
 
 def test_a_variable_of_the_shell_wins_and_is_named(ran):
     done = rerun(ran, "test_fails", ATEN_MODE="even")
-    assert (done.returncode, done.stderr) == (0, "torchgate: not as in the run: ATEN_MODE\n")
+    assert (done.returncode, done.stderr) == (0, "torchgate: changed since the run: ATEN_MODE\n")
 
 
 def test_the_plain_command_runs_that_test_alone_and_holds_no_secret(each_ran):
@@ -111,7 +111,7 @@ def test_bisect_names_the_polluter_and_blames_no_test_for_chance(ran):
     assert done.returncode == 1
     assert "the failure depends on order: it passes alone, and fails after T.test_1_pollutes\n" in done.stdout
     assert "it fails alone" in rerun(ran, "test_fails", "--bisect").stdout
-    assert "only now and then" in rerun(ran, "test_now_and_then", "--bisect").stdout
+    assert "only sometimes" in rerun(ran, "test_now_and_then", "--bisect").stdout
 
 
 @pytest.mark.parametrize("needed", [{"0"}, {"999"}, {"500"}, {"3", "700"}, {"990", "991", "17"}])
@@ -238,7 +238,7 @@ def test_a_test_is_known_by_any_of_its_names(name):
 
 
 def test_a_name_that_fits_several_failures_is_refused():
-    with pytest.raises(UsageError, match=r"fits 2 tests.*nn/test_a\[MODE=b\]::T.test"):
+    with pytest.raises(UsageError, match=r"matches 2 tests.*nn/test_a\[MODE=b\]::T.test"):
         target.find(MANY, "T.test")
 
 

@@ -43,9 +43,9 @@ def fits(tmp_path):
         (LINES, (fit.APPLIES, "")),
         (LINES.replace("line 8\n", "other\n"), (fit.APPLIES, "with fuzz in torch/a.py")),
         (ADDED, (fit.UPSTREAM, "")),
-        (ADDED.replace("line 8\n", "other\n"), (fit.UPSTREAM, "among other lines than the patch has")),
+        (ADDED.replace("line 8\n", "other\n"), (fit.UPSTREAM, "the lines around the change are different")),
         ("rewritten\n", (fit.CONFLICTS, "torch/a.py at line 9")),
-        (None, (fit.CONFLICTS, "torch/a.py is gone")),
+        (None, (fit.CONFLICTS, "torch/a.py does not exist")),
     ],
 )
 def test_a_patch_applies_is_upstream_or_conflicts(fits, content, expected):
@@ -86,10 +86,10 @@ def test_nothing_is_guessed_of_files_that_a_partial_tree_lacks(fits):
     test, torch, gloo = (diff(name, LINES, ADDED) for name in ("test/a", "torch/a", "third_party/gloo/test/a"))
     files = {"setup.py": None, "test/a": LINES, "third_party/README": ""}
     assert fits(files, torch, gloo, test + torch, diff("test/gone", LINES, ADDED) + torch) == [
-        (fit.UNKNOWN, "this tree is partial, and lacks torch"),
-        (fit.UNKNOWN, "this tree is partial, and lacks third_party/gloo"),
-        (fit.UNKNOWN, "this tree is partial, and lacks torch; the rest: applies"),
-        (fit.CONFLICTS, "test/gone is gone"),
+        (fit.UNKNOWN, "this tree is incomplete, and does not have torch"),
+        (fit.UNKNOWN, "this tree is incomplete, and does not have third_party/gloo"),
+        (fit.UNKNOWN, "this tree is incomplete, and does not have torch; the rest: applies"),
+        (fit.CONFLICTS, "test/gone does not exist"),
     ]
 
 
@@ -160,7 +160,7 @@ def test_check_finds_the_patches_that_eb_could_not_apply(tree, patched, capsys):
     out, err = capsys.readouterr()
     assert re.findall(r"patches: (.*)", out) == [
         "bad.patch: conflicts: test/a.txt at line 1",
-        f"{SEGFAULT}: conflicts: test/test_dataloader.py is gone",
+        f"{SEGFAULT}: conflicts: test/test_dataloader.py does not exist",
     ]
     assert "nowhere.patch: cannot tell" in err
 

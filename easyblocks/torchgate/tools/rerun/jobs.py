@@ -73,12 +73,12 @@ async def bisect(trials: Trials, target: Target) -> Result:
     alone = await trials.attempt(target.test)
     if has_failed(alone):
         _show_failure(trials, alone)
-        say("it fails alone, so no earlier test is to blame")
+        say("it also fails alone, so the cause is not an earlier test")
     if has_failed(alone) or alone.outcome in UNTESTED:
         return alone
     earlier = [] if trials.launch.per_test and not target.is_whole else target.earlier
     if not (found := await order.culprits(earlier, fails)):
-        say(f"it passes alone and after {plural(len(earlier), 'earlier test')}; --repeat shows if it fails by chance")
+        say(f"it passes alone and after {plural(len(earlier), 'earlier test')}; try it many times with --repeat")
         return alone
     is_confirmed = await order.is_confirmed(found, fails)
     result, trials.output = failures[-1]
@@ -86,5 +86,5 @@ async def bisect(trials: Trials, target: Target) -> Result:
     if is_confirmed:
         say(f"the failure depends on order: it passes alone, and fails after {' and '.join(found)}")
     else:
-        say("it fails only now and then, so no earlier test can be blamed; --repeat gives the rate")
+        say("it fails only sometimes, so the cause is not an earlier test; --repeat shows how often it fails")
     return result

@@ -46,7 +46,7 @@ async def with_trials(request: Request, results: Results, target: Target, work: 
         if not plan.suites:
             return Result(Outcome.NOT_RUN, message=plan.excluded.get(target.suite.name, "The tree has no such suite."))
         if changed := _changes(results, plan, request, workers):
-            print(f"torchgate: not as in the run: {printable(some(changed))}", file=sys.stderr)
+            print(f"torchgate: changed since the run: {printable(some(changed))}", file=sys.stderr)
         gpu_env = functools.partial(environment.for_gpus, plan.facts, plan.env)
         with Journal(out := workers.scratch) as journal:
             context = Context(plan.settings, plan.policy, journal, Pool(plan.machine), workers, None, out, gpu_env, [])

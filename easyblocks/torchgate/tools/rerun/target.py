@@ -57,7 +57,7 @@ def find(results: Results, text: str) -> Target:
         meant = hint(text, (commands.address(suite, test) for suite in suites for test in _tests(suite)))
         raise UsageError(f"the run has no test {text!r}{meant}. Write it as SUITE::Class.test_name")
     if len(found) > 1:
-        raise UsageError(f"{text!r} fits {len(found)} tests; choose one: {some(list(map(str, found)))}")
+        raise UsageError(f"{text!r} matches {len(found)} tests; choose one: {some(list(map(str, found)))}")
     return found[0]
 
 

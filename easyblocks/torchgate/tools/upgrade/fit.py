@@ -36,7 +36,7 @@ class Part(NamedTuple):
 
 def of_all(patches: Iterable[Listed], beside: Path, tree: Path) -> list[Fit]:
     if not shutil.which("patch"):
-        raise UsageError("trying patches needs the program patch")
+        raise UsageError("the program `patch` is needed to try the patches, and it is not on the PATH")
     with tempfile.TemporaryDirectory() as scratch:
         copy = _Copy(tree, Path(scratch))
         return [Fit(patch.name, *copy.take(patch, _find(patch.name, beside))) for patch in patches]
@@ -64,7 +64,7 @@ class _Copy:
 
     def take(self, patch: Listed, path: Path | None) -> tuple[str, str]:
         if path is None:
-            return UNKNOWN, "it is neither beside the easyconfig nor among EasyBuild's"
+            return UNKNOWN, "the file is not in the easyconfig's folder or in EasyBuild's easyconfig folders"
         parts = list(_parts(patch, path.read_bytes().decode("latin-1"), self._tree))
         if not parts or any(part.file.is_absolute() or ".." in part.file.parts for part in parts):
             return UNKNOWN, "it is not a plain unified diff of files in the tree"
@@ -73,7 +73,7 @@ class _Copy:
         if not lacking or state == CONFLICTS:
             return state, detail
         rest = f"; the rest: {state}" if any(part.file not in lacking for part in parts) else ""
-        return UNKNOWN, f"this tree is partial, and lacks {', '.join(sorted(set(lacking.values())))}{rest}"
+        return UNKNOWN, f"this tree is incomplete, and does not have {', '.join(sorted(set(lacking.values())))}{rest}"
 
     def _try(self, parts: list[Part]) -> tuple[str, str]:
         # One that fits exactly in both directions is for lines that the file has twice.
@@ -96,7 +96,7 @@ class _Copy:
         # Fuzz proves nothing of a hunk that adds no line.
         known = sum(self._has(each, fuzz=2 if re.search(r"\n\+.*\w", each.hunks[0]) else 0) for each in hunks)
         if known == len(hunks):
-            return UPSTREAM, "among other lines than the patch has"
+            return UPSTREAM, "the lines around the change are different"
         if known:
             failed.append(f"the tree has {known} of its {len(hunks)} hunks already")
         return CONFLICTS, "; ".join(failed)
@@ -110,7 +110,7 @@ class _Copy:
         path = self._tree / part.file
         content = self._changed.get(part.file, path.read_bytes() if path.is_file() else None)
         if (content is None and not part.creates) or (content and part.creates):
-            return content, "exists already" if content else "is gone", False
+            return content, "exists already" if content else "does not exist", False
         self._file.write_bytes(content or b"")
         command = ["patch", "--batch", "--no-backup-if-mismatch", "--reject-file=-", *options, str(self._file)]
         diff = "".join(["--- old\n+++ new\n", *part.hunks]).encode("latin-1")

@@ -135,12 +135,12 @@ def _by_results(rule: Rule, suites: list[SuiteResult]) -> tuple[str, str]:
     if tally[Outcome.NOT_RUN] or not tally[Outcome.PASSED]:
         return UNKNOWN, f"{counts}{gone}; {first_line(tests[-1][1].message)}"
     if any(EXIT in suite.failures() for suite in suites):
-        return UNKNOWN, f"{counts}{gone}; but a process ended badly after its last test"
+        return UNKNOWN, f"{counts}{gone}; but a process ended with an error after its last test"
     return PASSES, counts + gone
 
 
 def _why_unseen(suite: SuiteResult) -> str:
-    return first_line(suite.reason) if suite.reason else "The run ended before this suite did."
+    return first_line(suite.reason) if suite.reason else "The run stopped before this suite finished."
 
 
 def _tests(rule: Rule, suites: list[SuiteResult]) -> tuple[list[tuple[str, Result]], list[str]]:

@@ -59,7 +59,7 @@ def _covers(patch: str, facts: Facts) -> Iterator[str]:
 
 def _entry(need: needs.Need, facts: Facts) -> tuple[str, str, list[str]]:
     rule, has_ended = need.rule, need.rule.when.unknowns(facts) is None
-    ended = f"its range leaves out {facts.pytorch}, so it does not apply there" if has_ended else ""
+    ended = f"its version range does not include {facts.pytorch}" if has_ended else ""
     return need.state, f"{_names(rule)}{_where(rule.when)} ({rule.origin})", [need.detail, ended]
 
 
