@@ -167,7 +167,7 @@ def test_crashes_in_a_suite_with_a_process_for_each_test_count(output, load):
 @pytest.mark.parametrize(
     "text, says",
     [
-        ("Ran 1 test in 1s\nOK\ntest_w failed!", "lacks its beginning"),
+        ("Ran 1 test in 1s\nOK\ntest_w failed!", "beginning of the log is missing"),
         ("!!!!! stopping after 1 failures !!!!!\n=== 1 failed in 1s ===\ntest_x failed!", "broken suite"),
         ("=== 1 failed in 1s ===\nGot exit code 1\nNo stepcurrent file found.\ntest_x 2/2 failed!", "broken suite"),
     ],
@@ -216,8 +216,8 @@ def test_a_test_in_several_xml_files_counts_once(output, tmp_path):
 
 @pytest.mark.parametrize("text", ["", '<testsuite><testcase classname="T" name="a"><error/></testcase><testc'])
 def test_an_empty_or_cut_xml_file_breaks_its_suite(tmp_path, text):
-    (tmp_path / "nn.test_x").mkdir()
-    (tmp_path / "nn.test_x/a.xml").write_text(text)
+    (tmp_path / "python-unittest/nn.test_x").mkdir(parents=True)
+    (tmp_path / "python-unittest/nn.test_x/a.xml").write_text(text)
     verdict = judge(any_results.load(tmp_path))
     assert "nn/test_x" in verdict.reasons[0] and verdict.failed == bool(text)
 

@@ -59,6 +59,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return REJECTED
+    except MemoryError as error:
+        error.__traceback__ = None  # which frees what was read
+        print("torchgate: error: there is not enough memory for this command", file=sys.stderr)
+        return WRONG_USAGE
     except (UsageError, OSError) as error:
         print(f"torchgate: error: {printable(str(error))}", file=sys.stderr)
         return WRONG_USAGE

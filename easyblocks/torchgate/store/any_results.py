@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -15,13 +17,18 @@ from torchgate.model.results import Results
 from torchgate.store import folder, journal, pulse
 from torchgate.util.errors import UsageError
 
-KINDS = "torchgate's results in any of their forms, an installation, a log of tests or of EasyBuild, or JUnit XML"
-_OUR_JSON = r'\{"(format|baseline|causes)":'  # the others if its keys were sorted
+KINDS = "a results folder or report of torchgate, an installation, a test log, an EasyBuild log, or JUnit XML"
 
 
 def load(path: Path) -> Results:
+    with contextlib.suppress(MemoryError):  # the error is raised outside, when the memory is free again
+        return _load(path)
+    raise UsageError(f"there is not enough memory to read {path}")
+
+
+def _load(path: Path) -> Results:
     if not path.exists():
-        raise UsageError(f"there is no {path}")
+        raise UsageError(f"{path} does not exist")
     if folder.find_journal(path):
         return folder.load(path)
     if path.name == folder.SUMMARY and all(path.with_name(name).exists() for name in (journal.FILE, pulse.FILE)):
@@ -31,7 +38,7 @@ def load(path: Path) -> Results:
     except UsageError as error:
         raise UsageError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
     if results is None:
-        raise UsageError(f"{path} holds no results of tests; expected {KINDS}")
+        raise UsageError(f"{path} holds no results of tests. It must be {KINDS}")
     if results.origin.folder and not os.path.isdir(results.origin.folder):  # no command may name it any more
         results.origin = replace(results.origin, folder="")
     return results
@@ -50,24 +57,34 @@ def load_named(paths: Sequence[Path]) -> dict[str, Results]:
 
 
 def _from_folder(path: Path) -> Results | None:
-    if (path / folder.RESULTS).is_file() and re.match(_OUR_JSON, _start(path / folder.RESULTS)):
-        return own.read_json(path / folder.RESULTS)
+    file = path / folder.RESULTS
+    if file.is_file() and _first_lines(file).startswith("{") and (results := own.read_json(file)):
+        return results
     return junit.read([file for file in sorted(path.rglob("*")) if file.suffix.lower() == ".xml" and file.is_file()])
 
 
 def _from_file(path: Path) -> Results | None:
-    start = _start(path) if path.is_file() else ""  # a pipe can be read only once
-    if path.suffix.lower() == ".xml" or start.startswith("<?xml"):
+    start = _first_lines(path) if path.is_file() else ""  # a pipe can be read only once
+    if path.suffix.lower() == ".xml" or start.startswith(("<?xml", "<testsuite")):
         return junit.read([path])
-    if start.startswith('{"record":'):
-        return unfinished.shown(journal.read(path))
-    if re.match(_OUR_JSON, start):
-        return own.read_json(path)
+    if re.match(r'\{\s*"', start):
+        keys = _keys(start.partition("\n")[0])
+        if keys and "record" in keys:
+            return unfinished.shown(journal.read(path))
+        if keys is None or "format" in keys:  # or else it is a log that starts with a line of JSON
+            return own.read_json(path)
     ours = summary.Summaries()
     printed = log.read(ours.watch(lines.read(path)), "tests")
     return ours.results(path, folder.load) or printed
 
 
-def _start(path: Path) -> str:
-    """Without white space."""
-    return "".join("".join(line[:100] for line in itertools.islice(lines.read(path), 3)).split())
+def _first_lines(path: Path) -> str:
+    return "\n".join(itertools.islice(filter(None, lines.read(path)), 2)).lstrip()
+
+
+def _keys(line: str) -> list[str] | None:
+    """None unless the line is a whole JSON object."""
+    try:
+        return list(json.loads(line))
+    except (ValueError, RecursionError):
+        return None

@@ -6,10 +6,10 @@ import functools
 import gzip
 import json
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import IO, Any, get_type_hints
 
 from torchgate.model import events
 from torchgate.model.events import Event
@@ -21,6 +21,7 @@ from torchgate.util.secrets import Secrets
 
 FORMAT = 2  # a record of its own gives the format of those that follow it
 FILE, PACKED = "journal.jsonl", "journal.jsonl.gz"  # the second in an installation
+LONGEST_LINE = 1 << 30  # bytes; one record can hold all the results of a suite
 FREE_TEXT = ("text", "reason", "gpu_error")  # fields that may quote a test, a rule or a program
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, EOFError, zlib.error, gzip.BadGzipFile)
 Parsed = tuple[Results, int, int]  # with the last format, and the length of the complete lines
@@ -110,7 +111,7 @@ class Journal:
 
 
 def read(path: Path) -> Results:
-    with gzip.open(path) if path.name == PACKED else path.open("rb") as lines:
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as lines:
         results = _parse(lines, path)[0]
     if path.name in (FILE, PACKED) and results.origin.invocation:  # it may have moved
         results.origin = replace(results.origin, folder=str(path.parent.absolute()))
@@ -131,11 +132,13 @@ class Follower:
         return self._parsed[path][0]
 
 
-def _parse(lines: Iterable[bytes], path: Path, earlier: Parsed | None = None) -> Parsed:
+def _parse(file: IO[bytes] | gzip.GzipFile, path: Path, earlier: Parsed | None = None) -> Parsed:
     """A last line without its end is left out: a killed runner may leave half a line."""
     results, version, length = earlier or (Results(), 0, 0)
     try:
-        for line in lines:
+        while line := file.readline(LONGEST_LINE + 1):
+            if len(line) > LONGEST_LINE:
+                raise OtherRun(f"{path} is damaged: it has a line longer than the limit of {LONGEST_LINE >> 30} GB")
             if not line.endswith(b"\n"):
                 break
             record = json.loads(line)
@@ -148,7 +151,7 @@ def _parse(lines: Iterable[bytes], path: Path, earlier: Parsed | None = None) ->
                 _converter().structure(record, events.TYPES[kind]).apply(results)
             length += len(line)
     except DAMAGE as error:
-        raise OtherRun(f"{path} is damaged, or is not a torchgate journal ({error!r})") from None
+        raise OtherRun(f"{path} is damaged, or is not a torchgate journal ({error!r:.200})") from None
     return results, version, length
 
 

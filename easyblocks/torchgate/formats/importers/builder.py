@@ -14,8 +14,8 @@ from torchgate.worker.messages import shorten
 MESSAGE_ROOM = 32 << 20  # characters in all; after that a failure keeps one line
 MOST_TESTS = 1_000_000  # PyTorch has about a quarter of that
 MOST_SUITES = 20_000
-NO_BEGINNING = "the log lacks its beginning"
-MAY_HAVE_STOPPED = "Its only failure is its last test, so it may have been told to stop at its first failure."
+NO_BEGINNING = "the beginning of the log is missing"
+MAY_HAVE_STOPPED = "Its only failure is its last test, so it may have stopped at its first failure."
 _ADDRESS = re.compile(r"0x[0-9a-f]{7,}")
 
 

@@ -1,4 +1,4 @@
-"""Reads a test-reports folder: VARIANT/SUITE/*.xml, as PyTorch's tests write it under unittest and pytest."""
+"""Reads JUnit XML of pytest, xmlrunner, CTest and ReFrame: one file, or a folder such as PyTorch's test-reports."""
 
 from __future__ import annotations
 
@@ -6,42 +6,37 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element
 
-from defusedxml import DefusedXmlException, ElementTree
-
-from torchgate.formats.importers import own
+from torchgate.formats.importers import junit_names, own, xml_elements
 from torchgate.formats.importers.builder import MAY_HAVE_STOPPED, Builder, check_limit, numbered
+from torchgate.formats.importers.junit_names import Name
+from torchgate.formats.importers.xml_elements import Damaged
 from torchgate.model import retries
 from torchgate.model.results import Outcome, Result, Results, SuiteResult
 from torchgate.util.errors import UsageError
 
-DEEPEST = 20
 NESTED = "-c"  # the folder of runs that a test started
-DETAILS = ("failure", "error", "skipped", "rerun", "system-out")
-Tests = dict[tuple[str, str], Result]  # by class, with its module if that is given, and method
-_SUBTEST = re.compile(r"([^\s\[]+) (?:\[.*\]|(?:\[.*\] )?\(\w+=.*\)|\(<subtest>\))", re.DOTALL)
-_FIXTURE = re.compile(r"((?:setUp|tearDown)(?:Class|Module)) \((.*)\)")
 _LOST = re.compile(r"collection failure$|internal error$|(?:failed on setup with .)?worker '\w+' crashed")
+_TEARDOWN = re.compile(r"on teardown|test teardown failure|\bin tearDown\b")  # pytest, older pytest, xmlrunner
 
 
 def read(files: list[Path]) -> Results | None:
     """None if none of them is a report."""
-    if ours := [path for path in files if _is_ours(path)]:
+    if ours := [path for path in files if xml_elements.root_name(path) == "torchgate"]:
         if len(files) > 1:
-            raise UsageError(f"{ours[0].name} is a whole run of torchgate's, among other reports; name one file")
+            raise UsageError(f"it has torchgate's report {ours[0].name} and other reports; name only one file")
         try:
-            return own.read_xml(_elements(ours[0], "property"))
-        except (ParseError, *own.DAMAGE) as error:
+            return own.read_xml(xml_elements.read(ours[0], "testcase", "property"))
+        except (Damaged, *own.DAMAGE) as error:
             raise UsageError(f"it is cut off or damaged ({error!r:.200})") from None
     builder, failures = Builder(), []
     beside = Counter(path.parent for path in files)
     modules: dict[tuple[str, str], list[str]] = defaultdict(list)  # those that have a class of this suite and name
     for path in (path for path in files if path.parent.name != NESTED):
-        tests, problem = _parse(path, builder, alone=beside[path.parent] == 1)
-        if problem:
-            builder.mark_broken(_suite(builder, path, ""), problem)
-        for suite, name, result in _named(builder, path, tests, modules):
+        report = _Report(path, builder)
+        report.read(is_alone=beside[path.parent] == 1)
+        for suite, name, result in report.named(modules):
             if result.outcome.counts:
                 failures.append((suite, name, result))
             else:
@@ -58,73 +53,103 @@ def _merged(failure: Result, other: Result | None) -> Result:
     return retries.after(failure, other) if other else failure
 
 
-def _is_ours(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b'<testsuites name="torchgate"' in file.read(200)
+class _Report:
+    """The tests of one file."""
 
+    def __init__(self, path: Path, builder: Builder) -> None:
+        self._path, self._builder = path, builder
+        self._tests: dict[Name, Result] = {}
+        self._failures: Counter[Name] = Counter()  # different tests can have the same name
+        self._rounds: dict[Element, dict[Name, Result]] = defaultdict(dict)  # of ReFrame
+        self._pytorch_suite, self._backend = junit_names.of_pytorch(path)
 
-def _parse(path: Path, builder: Builder, alone: bool) -> tuple[Tests, str]:
-    """What a file holds, and why it is not a whole run. Other files beside it may go on after a failure."""
-    tests: Tests = {}
-    failures: Counter[tuple[str, str]] = Counter()
-    problem, may_have_stopped = "", False
-    try:
-        for parent, case in _elements(path):
-            by_pytest, result = "hostname" in parent.attrib, _result(case, builder)
-            said = "".join(error.get("message", "") for error in case.findall("error"))
-            if not case.get("name") or _LOST.match(said) or case.get("classname", "").endswith("_FailedTest"):
-                problem = problem or f"{path.name} is of a run that did not reach all its tests.\n{result.message}"
-            if not case.get("name") or said in ("collection failure", "internal error"):
-                continue
-            key, is_part = _identity(case, by_pytest)
-            if result.outcome.counts and not is_part and "on teardown" not in said:
-                failures[key] += 1
-                key = key[0], numbered(key[1], failures[key])
-            tests[key] = max(tests.get(key, result), result, key=_severity)  # of its subtests and phases
-            may_have_stopped = by_pytest and result.outcome.counts
-            check_limit(len(tests))
-    except (ParseError, ValueError, LookupError):
-        return tests, f"{path.name} is empty or cut off."
-    if alone and may_have_stopped and sum(result.outcome.counts for result in tests.values()) == 1:
-        problem = problem or MAY_HAVE_STOPPED
-    return tests, problem
+    def read(self, is_alone: bool) -> None:
+        """A report that is not alone in its folder may be continued by another one after a failure."""
+        suite, failed_entries, ends_with_failure = self._path.stem, 0, False
+        try:
+            for parent, case in xml_elements.read(self._path, "testcase"):
+                name, result = junit_names.of_case(case, parent), _result(case, self._builder)
+                suite = name.suite
+                if parent.get("package") == "reframe":
+                    self._add_to_round(parent, case, name, result)
+                else:
+                    self._add(case, name, result)
+                    failed_entries += result.outcome.counts
+                    ends_with_failure = result.outcome.counts and junit_names.is_like_pytest(parent)
+        except Damaged:
+            self._builder.mark_broken(self._suite(suite), f"{self._path.name} is empty, cut off or damaged.")
+        self._join_rounds()
+        if is_alone and ends_with_failure and failed_entries == 1:
+            self._builder.mark_broken(self._suite(suite), MAY_HAVE_STOPPED)
+        elif is_alone and ends_with_failure and sum(self._failures.values()) == 1:
+            self._builder.mark_inexact(f"{self._suite(suite).label}: {MAY_HAVE_STOPPED}")
 
+    def _add(self, case: Element, name: Name, result: Result) -> None:
+        error = "".join(each.get("message", "") for each in case.findall("error"))
+        if not name.method or _LOST.match(error) or name.cls.endswith("_FailedTest"):
+            why = f"{self._path.name} is from a run that did not reach all its tests.\n{result.message}"
+            self._builder.mark_broken(self._suite(name.suite), why)
+        if not name.method or error in ("collection failure", "internal error"):
+            return
+        if result.outcome.counts:
+            # A subtest has its parameters after the name of its test.
+            is_further_part = name.method != case.get("name") or self._is_teardown(name, error, result)
+            if not (is_further_part and self._failures[name]):
+                self._failures[name] += 1
+            name = name._replace(method=numbered(name.method, self._failures[name]))
+        self._tests[name] = max(self._tests.get(name, result), result, key=_severity)
+        check_limit(len(self._tests))
 
-def _elements(path: Path, *more: str) -> Iterator[tuple[Element, Element]]:
-    """Each test case, with the suite that it is in."""
-    ancestors: list[Element] = []
-    for event, element in _events(path):
-        if event == "start":
-            if not ancestors and element.tag not in ("testsuites", "testsuite"):
-                raise UsageError(f"{path.name} is XML, but not a test report")
-            ancestors.append(element)
-            if len(ancestors) > DEEPEST:
-                raise UsageError(f"{path.name} is nested more deeply than the limit of {DEEPEST}")
-            continue
-        if ancestors.pop().tag in ("testcase", *more):
-            yield next((each for each in reversed(ancestors) if each.tag == "testsuite"), ancestors[0]), element
-        if ancestors and not (
-            ancestors[-1].tag == "testcase" and element.tag in DETAILS and ancestors[-1].find(element.tag) is element
-        ):
-            ancestors[-1].remove(element)
+    def _is_teardown(self, name: Name, error: str, result: Result) -> bool:
+        """A test that fails and then has an error in its teardown gets a second entry for that error."""
+        if result.outcome is not Outcome.ERROR or name not in self._tests:
+            return False
+        follows_failure = self._tests[name].outcome is Outcome.FAILED and "setup" not in error
+        return follows_failure or bool(_TEARDOWN.search(error + result.message))
 
+    def _add_to_round(self, parent: Element, case: Element, name: Name, result: Result) -> None:
+        if case.get("time") == "0" and result.outcome is Outcome.PASSED:  # ReFrame has no other sign of a skip
+            result = result._replace(outcome=Outcome.SKIPPED, message="ReFrame did not run it.")
+        self._rounds[parent][name] = result
+        check_limit(len(self._rounds[parent]))
 
-def _events(path: Path) -> Iterator[tuple[str, Element]]:
-    try:
-        yield from ElementTree.iterparse(path, ("start", "end"), forbid_dtd=True)
-    except DefusedXmlException:
-        raise UsageError(f"{path.name} declares a document type or entities, which test reports never do") from None
+    def _join_rounds(self) -> None:
+        """With --max-retries only failures run again. With --reruns all tests do, and a pass undoes no failure."""
+        for tests in self._rounds.values():
+            earlier = {name: self._tests[name] for name in tests if name in self._tests}
+            is_retry = all(result.outcome is not Outcome.PASSED for result in earlier.values())
+            for name, result in tests.items():
+                old = earlier.get(name, result)
+                if name in earlier and is_retry and old.outcome.counts:
+                    self._tests[name] = retries.after(old, result)
+                else:
+                    self._tests[name] = max(old, result, key=_severity)
 
+    def named(self, modules: dict[tuple[str, str], list[str]]) -> Iterator[tuple[SuiteResult, str, Result]]:
+        """Classes of one name in different modules of a suite are numbered."""
+        first_alias: dict[str, str] = {}
+        for (suite_name, module, cls, method), result in self._tests.items():
+            suite = self._suite(suite_name)
+            if method.startswith("setUp"):
+                self._builder.mark_inexact(f"{suite.label}: unittest does not count the tests that {method} blocked")
+            dotted = suite.name.replace("/", ".")
+            aliases = ("__main__", dotted, f"test.{dotted}", dotted.rpartition(".")[2])
+            if module in aliases and first_alias.setdefault(cls, module) == module:  # two in one file are two modules
+                module = ""
+            same_name = modules[suite.name, cls]
+            if module not in same_name:
+                same_name.append(module)
+            name = self._builder.name(suite, f"{cls}.{method}" if cls else method)
+            yield suite, numbered(name, same_name.index(module) + 1), result
 
-def _identity(case: Element, by_pytest: bool) -> tuple[tuple[str, str], bool]:
-    """Also returns whether the entry is for a part of that test, as xmlrunner writes for subtests."""
-    where, name = case.get("classname", ""), case.get("name", "")
-    if by_pytest and "file" in case.attrib and re.fullmatch(r"[A-Z]\w*", where):  # PyTorch moves the module there
-        where = f"{case.attrib['file'].removesuffix('.py').replace('/', '.')}.{where}"
-    if fixture := _FIXTURE.fullmatch(name):
-        return (fixture[2], fixture[1]), False
-    subtest = None if by_pytest else _SUBTEST.fullmatch(name)
-    return (where, subtest[1] if subtest else name), bool(subtest)
+    def _suite(self, name: str) -> SuiteResult:
+        if self._pytorch_suite == "run_test":  # its reports are of many suites
+            return self._builder.suite(name.removeprefix("test/"), self._backend)
+        if self._pytorch_suite:
+            return self._builder.suite(self._pytorch_suite, self._backend)
+        folders = self._builder.folders[name]  # two projects may each have a suite of this name
+        number = folders.setdefault(self._path.parent, len(folders) + 1)
+        return self._builder.suite(name, f"folder {number}" if number > 1 else None)
 
 
 def _result(case: Element, builder: Builder) -> Result:
@@ -146,35 +171,3 @@ def _result(case: Element, builder: Builder) -> Result:
 
 def _severity(result: Result) -> tuple[bool, bool, bool]:
     return result.outcome.counts, result.outcome is Outcome.FLAKY, result.outcome is not Outcome.SKIPPED
-
-
-def _named(
-    builder: Builder, path: Path, tests: Tests, modules: dict[tuple[str, str], list[str]]
-) -> Iterator[tuple[SuiteResult, str, Result]]:
-    first_alias: dict[str, str] = {}
-    for (where, method), result in tests.items():
-        module, _, cls = where.rpartition(".")
-        if cls.startswith("test_") or cls.endswith("_test"):  # a plain function
-            module, cls = where, ""
-        suite = _suite(builder, path, module)
-        if method.startswith("setUp"):
-            builder.mark_inexact(f"{suite.label}: unittest does not count the tests that {method} blocked")
-        dotted = suite.name.replace("/", ".")
-        aliases = ("__main__", dotted, f"test.{dotted}", dotted.rpartition(".")[2])
-        if module in aliases and first_alias.setdefault(cls, module) == module:  # two in one file are two modules
-            module = ""
-        same_name = modules[suite.name, cls]
-        if module not in same_name:
-            same_name.append(module)
-        name = builder.name(suite, f"{cls}.{method}" if cls else method)
-        yield suite, numbered(name, same_name.index(module) + 1), result
-
-
-def _suite(builder: Builder, path: Path, module: str) -> SuiteResult:
-    folder, above = path.absolute().parent.name, path.absolute().parent.parent.name
-    name = module.removeprefix("test.") if folder == "run_test" and module else folder
-    variant = above.removeprefix("dist-").removesuffix("-init-env") if above.startswith("dist-") else None
-    if not above.startswith(("dist-", "python-")):  # two projects may each have a folder of this name
-        number = (folders := builder.folders[name]).setdefault(path.absolute().parent, len(folders) + 1)
-        variant = f"folder {number}" if number > 1 else None
-    return builder.suite(name.replace(".", "/"), variant)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import gzip
+import io
 import re
 import zlib
 from collections.abc import Iterator
@@ -23,14 +24,18 @@ _STAMP = re.compile(
 )
 
 
-def opened(path: Path) -> IO[str]:
-    file: IO[str] = OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig", errors="replace")
+def as_bytes(path: Path) -> IO[bytes]:
+    file: IO[bytes] = OPENERS.get(path.suffix.lower(), open)(path, "rb")
     return file
+
+
+def as_text(path: Path) -> IO[str]:
+    return io.TextIOWrapper(as_bytes(path), encoding="utf-8-sig", errors="replace")
 
 
 def read(path: Path) -> Iterator[str]:
     gap = 2  # behind a timestamp: the narrowest so far, since the rest is the line's own indentation
-    with opened(path) as file:
+    with as_text(path) as file:
         try:
             while line := file.readline(LONGEST_LINE):
                 line = (_ESCAPE.sub("", line) if "\x1b" in line else line).rstrip()

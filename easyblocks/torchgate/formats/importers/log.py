@@ -209,7 +209,7 @@ class _Log:
             )
             if test not in suite.tests or not suite.tests[test].outcome.counts:
                 self._pytest.session_died()
-                self.builder.put(suite, test, self.builder.result(Outcome.CRASHED, "Its process ended badly."))
+                self.builder.put(suite, test, self.builder.result(Outcome.CRASHED, "Its process ended with an error."))
 
         self._indented = named
 
@@ -228,14 +228,14 @@ class _Log:
         self._in_batch = self._lacks_result = False
 
     def _on_terminated(self, _: str) -> None:
-        self.builder.mark_broken(self._suite(None), "PyTorch ended it early, after a fault of the GPU.")
+        self.builder.mark_broken(self._suite(None), "PyTorch stopped it after a GPU error.")
 
     def _on_ctest(self, _: str) -> None:
         self.builder.interrupt("CTest has failures, and its output is not counted")
 
     def _on_died(self, line: str) -> None:
         if not self._starts:  # run_test.py itself says what became of its suite
-            self.builder.interrupt(f"a process died: {line[-200:]}")
+            self.builder.interrupt(f"a process crashed: {line[-200:]}")
         self._output(line)
 
     def _on_stopped(self, _: str) -> None:
@@ -265,7 +265,9 @@ class _Log:
         self._check_the_end()
         check_limit(sum(suite.total for suite in results.suites.values()))
         if unseen := sum(result is UNSEEN for suite in results.suites.values() for result in suite.tests.values()):
-            results.notes.append(f"The log does not tell passes from skips for {unseen} tests; they stand as passed.")
+            results.notes.append(
+                f"The log does not say whether {unseen} tests passed or skipped. They count as passed."
+            )
         return results
 
     def _finish_suite(self, name: str, suites: list[SuiteResult]) -> None:
@@ -274,14 +276,14 @@ class _Log:
             stopped = name not in self._pytest.retried and any(result is UNSEEN for result in last.tests.values())
             stopped |= name in self._pytest.stopped or self._fails_fast
             if remark.startswith("Received signal") or stopped or not any(suite.failed for suite in suites):
-                why = f"run_test.py says that it failed, and the log does not show how much of it. {remark}".strip()
+                why = f"run_test.py says that it failed, but the log does not count its failures. {remark}".strip()
                 self.builder.mark_broken(last, f"{why}\n{self._exceptions.get(name, '')}")
         for suite in suites:
             if suite.status is Status.RAN and not suite.total:
-                suite.status, suite.reason = Status.DECLINED, "The log shows no tests of it."
+                suite.status, suite.reason = Status.DECLINED, "The log shows none of its tests."
                 if not (self._selected or self._had_batch):
                     self.builder.mark_inexact(
-                        "without --verbose, a suite that died looks like one that chose not to run"
+                        "without --verbose, a suite that crashed looks the same as a suite that has no tests to run"
                     )
 
     def _check_the_end(self) -> None:
@@ -289,11 +291,11 @@ class _Log:
         if never := [name for name in self._selected if name not in self._awaited]:
             self.builder.interrupt(f"{plural(len(never), 'selected suite')} never started, such as {never[0]}")
         elif self._in_batch or self._in_section or self._lacks_result:
-            self.builder.interrupt("the log ends before run_test.py did")
+            self.builder.interrupt("the log ends before run_test.py finished")
         elif self._sections and silent and not self._had_batch:
             self.builder.interrupt(f"the log has no output of {plural(len(silent), 'suite')}, such as {silent[0]}")
         elif self._needs_ends and not (self._selected or self._had_batch or self._closed or self._captured):
-            self.builder.interrupt("nothing in the log shows that run_test.py came to its end")
+            self.builder.interrupt("the log does not show that run_test.py finished")
         broken = sum(suite.status is Status.BROKEN for suite in self.builder.results.suites.values())
         if (incomplete := self._pytest.incomplete_sessions) > (broken if self._starts else 0):
             self.builder.interrupt(f"{plural(incomplete, 'run')} of pytest ended early or without a summary")

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ from torchgate.model.results import (
 )
 from torchgate.util.errors import UsageError
 
-LARGEST = 1 << 30  # characters of JSON
+LARGEST = 1 << 30  # bytes of JSON
 AS_STORED = " (as stored; this file cannot be judged again)"
 Document = dict[str, Any]  # in the shape of results.json
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, EOFError, zlib.error)
@@ -45,17 +46,27 @@ _CAUSES = {cause.value: cause for cause in Cause}  # a later release may know mo
 _EVIDENCE = {evidence.value: evidence for evidence in Evidence}
 
 
-def read_json(path: Path) -> Results:
+def read_json(path: Path) -> Results | None:
+    """None if it is the JSON of another program."""
     try:
-        with lines.opened(path) as file:
-            text = file.read(LARGEST + 1)
-        check_limit(len(text), LARGEST, "characters")
-        document = json.loads(text)
+        _check_size(path)
+        with lines.as_text(path) as file:
+            document = json.load(file)
+        if "format" not in document:
+            return None
         if document["format"] != json_report.FORMAT:
             raise UsageError(f"it has format {document['format']}, and this torchgate reads {json_report.FORMAT}")
         return restore(document)
     except DAMAGE as error:
         raise UsageError(f"it is cut off or damaged, or is not torchgate's results.json ({error!r:.200})") from None
+
+
+def _check_size(path: Path) -> None:
+    """Before the file is held in memory. A compressed one must be unpacked to know its size."""
+    with lines.as_bytes(path) as file:
+        file.seek(LARGEST)
+        if file.read(1):
+            raise UsageError(f"it is larger than the limit of {LARGEST >> 30} GB")
 
 
 def set_fields(results: Results, fields: Document) -> None:
@@ -93,7 +104,7 @@ def restore(document: Document) -> Results:
     _read_reasons(results, reasons)
     judged = verdict.judge(results)
     if judged.total != document["total"] or judged.failed < document["failed"]:
-        raise ValueError("its tests do not add up to its counts")
+        raise ValueError("its totals do not match its tests")
     lost = [reason for reason in reasons if reason not in judged.reasons]
     if not lost and judged.accepted and document["verdict"] != "accepted":
         lost = ["it was rejected"]
@@ -127,6 +138,7 @@ def read_xml(elements: Iterable[tuple[Element, Element]]) -> Results:
     """From each property and test case, with its suite. The properties may be missing."""
     document: Document = {"verdict": "accepted", "reasons": [], "failed": 0, "total": 0}
     suites: dict[Element, Document] = {}
+    cases = 0
     for parent, element in elements:
         if parent not in suites:
             suites[parent] = empty_suite(parent.get("name", ""))
@@ -137,13 +149,24 @@ def read_xml(elements: Iterable[tuple[Element, Element]]) -> Results:
             document.update(verdict="rejected", reasons=document["reasons"] or element.findtext("*", "").split("; "))
             del suites[parent]
         else:
-            document["total"] += _enter(suites[parent], element)
-            check_limit(document["total"])
+            _enter(suites[parent], element)
+            check_limit(cases := cases + 1)
+    for suite in suites.values():
+        suite["tests"] += _unpacked(suite)
+        document["total"] += len(suite["tests"]) + sum(suite["unnamed"].values())
+        check_limit(document["total"])
     return restore({**document, "suites": suites.values()})
 
 
-def _enter(suite: Document, case: Element) -> bool:
-    """Returns whether it is a test."""
+def _unpacked(suite: Document) -> Iterator[Document]:
+    """The tests that a large report does not list as test cases."""
+    if "packed" in suite:
+        text = zlib.decompressobj().decompress(base64.b64decode(suite["packed"]), LARGEST)
+        for name, outcome, message in json.loads(text):
+            yield {"id": name, "outcome": outcome, "message": message}
+
+
+def _enter(suite: Document, case: Element) -> None:
     name, detail = case.attrib["name"], case.find("*")
     outcome, message = "passed", ""
     if detail is not None and detail.tag == "system-out":
@@ -155,11 +178,10 @@ def _enter(suite: Document, case: Element) -> bool:
         suite.update(status=status[1], reason=message)
     elif unnamed := re.fullmatch(r"<([a-z-]+) test [0-9]+>", name):
         suite["unnamed"][unnamed[1]] += 1
-    else:
+    elif not re.fullmatch(junit.NOT_LISTED.format(".*"), name):
         name = suite.get("ids", {}).get(str(len(suite["tests"])), name)
         seconds = float(case.attrib["time"])
         evidence = suite.get("evidence", {}).get(name)
         suite["tests"].append(
             {"id": name, "outcome": outcome, "message": message, "seconds": seconds, "evidence": evidence}
         )
-    return not status

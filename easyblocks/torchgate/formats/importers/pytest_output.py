@@ -184,7 +184,9 @@ class PytestOutput:
             name = numbered(name, number)
         elif self._count(suite, name, word) == 1 and not self.session.words[suite.label, name, "PASSED"]:
             self._named[Outcome.PASSED] += self._count(suite, name, "around")  # pytest counts it as a pass
-        self._builder.put(suite, name, self._builder.result(outcome, traceback or rest[end + 3 :]))
+        is_teardown = word == "ERROR" and name in suite.tests and suite.tests[name].outcome is Outcome.FAILED
+        if not is_teardown:  # the test's own failure says more
+            self._builder.put(suite, name, self._builder.result(outcome, traceback or rest[end + 3 :]))
 
     def _after_retries(self, suite: SuiteResult, test: str, failed: bool) -> None:
         self.retried.add(suite.name)
@@ -194,18 +196,23 @@ class PytestOutput:
         elif old.outcome is Outcome.FLAKY:  # by a PASSED that another suite printed
             self._builder.put(suite, test, old._replace(outcome=Outcome.FAILED))
         elif not old.outcome.counts:
-            self._builder.put(suite, test, self._builder.result(Outcome.CRASHED, "It ended its process each time."))
+            self._builder.put(
+                suite, test, self._builder.result(Outcome.CRASHED, "Its process crashed in every attempt.")
+            )
 
     def _conclude(self, summary: str, framed: bool) -> None:
         if self.alone:
             self._check(summary, framed)
+        failed_twice = self.session.tracebacks.failed_twice if self.alone else 0
         self.session = _Session()
         self.unfinished = max(0, self.unfinished - 1)
         counts: Counter[Outcome] = Counter()
         for count, word in re.findall(r"([0-9]+) ([a-z]+)", summary):
             if word in COUNTS and (COUNTS[word].counts or not self._lists_its_tests):
                 counts[COUNTS[word]] += int(count)
-        if unnamed := counts - self._named:
+        unnamed = counts - self._named
+        unnamed -= Counter({Outcome.ERROR if unnamed[Outcome.ERROR] else Outcome.FAILED: failed_twice})
+        if unnamed:
             self._suite_of(None).unnamed += unnamed
         self._named = self._named - counts if self.unfinished else Counter()
 
@@ -220,7 +227,7 @@ class PytestOutput:
         ):
             self._builder.interrupt(NO_BEGINNING)
         if session.failed and not counts.keys() & {"failed", "error", "errors"}:
-            self._builder.interrupt("pytest shows a failure that no summary counts")
+            self._builder.interrupt("pytest printed a failure that is not in its summary")
         if session.stop:
             self._builder.interrupt(f"pytest did not run all its tests: {session.stop}")
         elif ran + counts.get("deselected", 0) < session.collected and not (session.complete or self._lists_its_tests):

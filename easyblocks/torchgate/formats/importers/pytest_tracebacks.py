@@ -19,6 +19,8 @@ class Tracebacks:
         self._found: dict[str, deque[str]] = defaultdict(deque)  # by the first word of a test's name
         self._count = 0
         self._in_failures = False
+        self._bad_teardowns: set[str] = set()  # pytest prints errors before failures
+        self.failed_twice = 0  # tests that failed and then had an error in their teardown
         self._name = ""
         self._lines: list[str] = []
 
@@ -29,6 +31,11 @@ class Tracebacks:
         elif self._in_failures and line.startswith("_") and (title := _TITLE.match(line[:LONGEST_LINE])):
             self._close()
             self._name = title[1] if self._count < MOST else ""
+            if (test := line.strip("_ ")) in self._bad_teardowns:
+                self._bad_teardowns.remove(test)
+                self.failed_twice += 1
+        elif line.startswith("_") and " ERROR at teardown of " in line:
+            self._bad_teardowns.add(line.partition(" ERROR at teardown of ")[2].strip("_ "))
         elif self._name and line.startswith("-") and " Captured " in line:
             self._close()
         elif self._name and len(self._lines) < MOST_LINES:
