@@ -5,7 +5,6 @@ import os
 import pty
 import re
 import subprocess
-from dataclasses import replace
 
 import pytest
 from torchgate import cli
@@ -121,11 +120,25 @@ def test_under_a_budget_the_time_left_is_the_budgets_and_status_counts_as_progre
             cli.main(["status", str(tree.out)])
         finally:
             (tree.state / "go").touch()
-    assert re.match(r"0/1 suites, 0 tests, 0 failing, \w+ elapsed, 4\dm\d\ds of the budget left", progress.line(now))
+    assert re.match(r"0/1 suites, 0 tests, 0 failing, \w+ elapsed, \d\dm\d\ds of the budget left", progress.line(now))
     assert re.search(
-        r"Time: 4\dm\d\ds of the budget left\nSuites: 0 of 1 finished\nTests: 0 f", capsys.readouterr().out
+        r"Time: \d\dm\d\ds of the budget left\nSuites: 0 of 1 finished\nTests: 0 f", capsys.readouterr().out
     )
-    assert replace(now, left=0).time_left == "the budget is used up"
+    assert now.gone + now.left == pytest.approx(now.at(100).left + 100)
+    assert now.at(4000).time_left == "the budget is used up"
+
+
+def test_the_time_left_is_the_budgets_while_the_run_prepares(tree):
+    tree.add(test_1="pass")
+    waits = f"import os, time\nwhile not os.path.exists({str(tree.state / 'go')!r}): time.sleep(0.1)\n"
+    tree.write("run_test.py", waits + (tree.root / "test/run_test.py").read_text())
+    with tree.start("--budget", "50m"):
+        try:
+            wait_for(lambda: (now := pulse.read(tree.out)) and now.is_budget)
+            said = progress.line(pulse.read(tree.out))
+        finally:
+            (tree.state / "go").touch()
+    assert re.fullmatch(r"preparing, \w+ elapsed, \w+ of the budget left", said)
 
 
 def test_a_journal_that_grows_is_followed_to_the_same_results(tmp_path):

@@ -51,6 +51,7 @@ class Local(Backend):
         early = self.request.early_settings
         if early.budget and early.budget < (early.deadline or math.inf):  # until the run begins
             self.run.stopper.set_deadline(early.budget, "budget")
+        self._show(Pulse("preparing"))
         folder.check_space(self.workers.scratch)
         self._fork_server = self.start_fork_server()
         try:
@@ -153,7 +154,7 @@ class Local(Backend):
             timings.learn(plan.timings_file, self.journal.results)
 
     def _show(self, now: Pulse) -> None:
-        if self.plan and (seconds := self.plan.settings.budget):
+        if seconds := (self.plan.settings if self.plan else self.request.early_settings).budget:
             now = replace(now, left=max(0, self.run.began_on_clock + seconds - CLOCK.now()), is_budget=True)
         self.run.show(now)
 

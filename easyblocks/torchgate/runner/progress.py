@@ -47,7 +47,7 @@ class Progress:
         if results:
             now = replace(now, **live.count(results)._asdict())
             self._failures = list(live.failures(results, is_going=True))
-        self._now = now
+        self._now = replace(now, gone=time.monotonic() - self._stopper.began)
 
     def __enter__(self) -> Progress:
         pulse.write(self._out, self._now)
@@ -75,7 +75,7 @@ class Progress:
         gone = 0.0
         while not self._over.wait(min(0.5 + gone / 60, 5)):
             gone = time.monotonic() - self._stopper.began
-            pulse.write(self._out, now := replace(self._now, gone=gone, deadline=self._stopper.deadline))
+            pulse.write(self._out, now := replace(self._now.at(gone), deadline=self._stopper.deadline))
             with contextlib.suppress(OSError):  # the terminal or the pipe is gone
                 self._name_failures()
                 self._print_counts(now)

@@ -38,7 +38,7 @@ class Stopper:
         await self._task
 
     def set_deadline(self, seconds: float | None, name: str = "deadline") -> None:
-        self.deadline = seconds
+        self.deadline = seconds if name == "deadline" else None
         if self._alarm:
             self._alarm.cancel()
         if seconds:

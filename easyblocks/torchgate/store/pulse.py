@@ -8,7 +8,7 @@ import json
 import os
 import platform
 import time
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +52,11 @@ class Pulse:
     pid: int = 0
     birth: str = ""  # tells the process from a later one with its id
     space: str = ""  # in which the id means that process
+
+    def at(self, gone: float) -> Pulse:
+        """The same at a later time, when less of a budget is left."""
+        left = max(0, self.left - (gone - self.gone)) if self.is_budget and self.left else self.left
+        return replace(self, gone=gone, left=left)
 
     @property
     def age(self) -> float:

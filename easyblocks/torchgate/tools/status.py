@@ -24,7 +24,7 @@ def _lines(out: Path, results: Results) -> Iterator[str]:
     if runner and results.is_going:
         yield f"ALIVE: {_who(runner)}, running for {wording.clock(runner.gone + runner.age)}"
         yield from filter(None, [runner.doing[:1].upper() + runner.doing[1:]])
-        yield f"Time: {runner.time_left or 'no estimate yet'}"
+        yield f"Time: {runner.at(runner.gone + runner.age).time_left or 'no estimate yet'}"
     elif runner:
         yield f"DEAD: {_who(runner)}. Resume the run to finish it"
         if tasks:
