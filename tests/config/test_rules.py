@@ -163,7 +163,7 @@ def test_each_action_has_its_effect(each_tree):
         "T.test_gone matched nothing",
         "test_nowhere matched nothing",
     ):
-        assert note in run.stdout
+        assert note in "\n".join(run.notes)
 
 
 @pytest.mark.parametrize("tests", [{}, {"tests": ["T.test_1"]}])

@@ -178,7 +178,7 @@ def test_a_retry_that_runs_out_of_time_or_meets_an_xfail_rule_changes_no_outcome
     tree.prefix = clock.MOVABLE_CLOCK
     run = tree.run("--jobs", 1, "--rules", tree.rules(rules), "--test", "T.test_1", "--test", "T.tset_2")
     assert (run.tally(), run.tally("test_b")) == ({"failed": 1}, {"failed": 1})
-    assert "no test matches --test T.tset_2; the nearest valid one is 'T.test_2'" in run.notes
+    assert "no test matches --test T.tset_2; the nearest valid one is 'T.test_1'" in run.stderr
 
 
 def test_the_deadline_covers_discovery(tree):

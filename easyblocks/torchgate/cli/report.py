@@ -1,5 +1,6 @@
 """Show the results of a run, or judge them again with other limits.
 
+The format text fits on one screen, and the format full shows every list.
 Limits that you do not give stay as they were in the run.
 Exit codes: 0 accepted, 1 rejected or unfinished, 2 wrong usage or input.
 

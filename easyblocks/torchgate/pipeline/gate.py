@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import tempfile
 from pathlib import Path
 
 from torchgate.config.host import Facts
 from torchgate.config.request import Request
 from torchgate.config.rules.names import Names
+from torchgate.formats.reports.wording import printable
 from torchgate.kinds.registry import KINDS
 from torchgate.model import events
 from torchgate.model.results import Results
@@ -90,4 +92,5 @@ def _note_unknown_tests(run: Run, plan: planning.Plan | None) -> None:
     for glob in filter(None, run.request.tests):
         if not selected.select(glob):
             listed = plan.policy.listed_tests(plan.names) if plan else ()
-            run.journal.note(f"no test matches --test {glob}{hint(glob, listed)}")
+            run.journal.note(text := f"no test matches --test {glob}{hint(glob, listed)}")
+            print(f"torchgate: {printable(text)}", file=sys.stderr)  # the summary shows only the first notes
