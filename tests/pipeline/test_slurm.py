@@ -140,7 +140,7 @@ def test_tests_that_no_task_gets_through_are_not_run(cluster, tree):
     tree.add(test_1="pass", test_2=f"count('2'); {cancel}; time.sleep(999)", test_3="pass")
     run = cluster.attach(tree).run("--slurm-resubmits", 1, "--jobs", 1, CONF=cluster.env["SLURM_CONF"])
     assert (run.code, run.tally(), tree.calls()) == (1, {"passed": 1, "not-run": 2}, ["2", "2"])
-    assert "still unfinished after 2 tasks" in run.stdout
+    assert "still unfinished after 2 tasks" in "\n".join(run.notes)
 
 
 def test_ctrl_c_cancels_our_jobs_only_and_resume_doubles_none(cluster, tree):
