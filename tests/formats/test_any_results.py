@@ -82,3 +82,19 @@ def test_a_large_file_is_refused_when_memory_is_limited(tmp_path, command, name,
         text=True,
     )
     assert done.returncode == 2 and says in done.stderr
+
+
+@pytest.mark.parametrize(
+    "text, says",
+    [
+        ('{"format": "1"}', "format '1', "),
+        ('{"format": 1}', "the key 'reasons' is missing"),
+        ('{"format": 1, "reasons": [], "suites": null}', "a value has the wrong type"),
+        ('{"format": 1,\n}', "line [12] column"),
+        pytest.param('{"a":' * 100_000, "nested too deeply", id="nested"),
+    ],
+)
+def test_a_damaged_file_is_refused_with_the_cause(tmp_path, text, says):
+    (tmp_path / "a.json").write_text(text)
+    with pytest.raises(UsageError, match=says):
+        any_results.load(tmp_path / "a.json")

@@ -100,9 +100,16 @@ def test_xml_is_read_when_it_is_compressed_or_has_another_name(tmp_path):
 
 def test_each_test_of_ctest_is_a_suite_and_one_that_could_not_start_is_no_skip(tmp_path):
     reasons = ["Unable to find executable", "Fixture dependency failed", "SKIP_RETURN_CODE=77"]
-    case = '<testcase name="t.{0}" classname="t.{0}" status="notrun"><skipped message="{1}"/></testcase>'
+    case = '<testcase name="t.a::{0}" classname="t.a::{0}" status="notrun"><skipped message="{1}"/></testcase>'
     xml = written(tmp_path, f"<testsuite>{''.join(case.format(*each) for each in enumerate(reasons))}</testsuite>")
-    assert outcomes(xml) == {"t.0": {"t.0": "error"}, "t.1": {"t.1": "error"}, "t.2": {"t.2": "skipped"}}
+    expected = {"t.a::0": "error", "t.a::1": "error", "t.a::2": "skipped"}
+    assert outcomes(xml) == {name: {name: outcome} for name, outcome in expected.items()}
+
+
+def test_a_huge_attribute_is_read(tmp_path):
+    case = f'<testcase classname="m.T" name="a"><failure message="{"x" * 20_000_000}"/></testcase>'
+    xml = written(tmp_path, f'<testsuite>{case}<testcase classname="m.T" name="b"/></testsuite>')
+    assert outcomes(xml) == {"m": {"T.a": "failed", "T.b": "passed"}}
 
 
 @pytest.mark.parametrize(

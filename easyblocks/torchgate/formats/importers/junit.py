@@ -29,7 +29,7 @@ def read(files: list[Path]) -> Results | None:
         try:
             return own.read_xml(xml_elements.read(ours[0], "testcase", "property"))
         except (Damaged, *own.DAMAGE) as error:
-            raise UsageError(f"it is cut off or damaged ({error!r:.200})") from None
+            raise UsageError(f"it is cut off or damaged ({own.describe(error)})") from None
     builder, failures = Builder(), []
     beside = Counter(path.parent for path in files)
     modules: dict[tuple[str, str], list[str]] = defaultdict(list)  # those that have a class of this suite and name
@@ -76,8 +76,8 @@ class _Report:
                     self._add(case, name, result)
                     failed_entries += result.outcome.counts
                     ends_with_failure = result.outcome.counts and junit_names.is_like_pytest(parent)
-        except Damaged:
-            self._builder.mark_broken(self._suite(suite), f"{self._path.name} is empty, cut off or damaged.")
+        except Damaged as error:
+            self._builder.mark_broken(self._suite(suite), f"{self._path.name} is empty, cut off or damaged ({error}).")
         self._join_rounds()
         if is_alone and ends_with_failure and failed_entries == 1:
             self._builder.mark_broken(self._suite(suite), MAY_HAVE_STOPPED)
@@ -139,7 +139,9 @@ class _Report:
             same_name = modules[suite.name, cls]
             if module not in same_name:
                 same_name.append(module)
-            name = self._builder.name(suite, f"{cls}.{method}" if cls else method)
+            name = f"{cls}.{method}" if cls else method
+            if not (name == suite.name and "::" in name):  # a name of CTest keeps its colons
+                name = self._builder.name(suite, name)
             yield suite, numbered(name, same_name.index(module) + 1), result
 
     def _suite(self, name: str) -> SuiteResult:

@@ -55,10 +55,19 @@ def read_json(path: Path) -> Results | None:
         if "format" not in document:
             return None
         if document["format"] != json_report.FORMAT:
-            raise UsageError(f"it has format {document['format']}, and this torchgate reads {json_report.FORMAT}")
+            raise UsageError(f"it has format {document['format']!r}, and this torchgate reads {json_report.FORMAT}")
         return restore(document)
     except DAMAGE as error:
-        raise UsageError(f"it is cut off or damaged, or is not torchgate's results.json ({error!r:.200})") from None
+        raise UsageError(f"it is cut off or damaged, or is not torchgate's results.json ({describe(error)})") from None
+
+
+def describe(error: Exception) -> str:
+    """What is wrong with a damaged file."""
+    if isinstance(error, KeyError):
+        return f"the key {error} is missing"
+    if isinstance(error, (TypeError, AttributeError)):
+        return "a value has the wrong type"
+    return "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:200]
 
 
 def _check_size(path: Path) -> None:

@@ -92,7 +92,7 @@ def _parse(lines: list[str]) -> Results:
     try:
         results = own.restore(_document(lines))
     except own.DAMAGE as error:
-        raise UsageError(f"torchgate's summary in it is damaged ({error!r:.200})") from None
+        raise UsageError(f"torchgate's summary in it is damaged ({own.describe(error)})") from None
     results.notes.append(ONLY_SUMMARY)
     return results
 

@@ -6,6 +6,7 @@ import contextlib
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 from xml.etree.ElementTree import Element, ParseError
 from xml.parsers.expat import errors
 
@@ -20,6 +21,19 @@ DETAILS = ("failure", "error", "skipped", "rerun", "system-out")  # of a test ca
 
 class Damaged(Exception):
     """The file is empty, cut off, or not valid XML."""
+
+
+class _GrowingReads:
+    """expat parses an unfinished tag again after each read. With reads of one size, a huge tag would take hours."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._size = file, 0
+        self.is_within_a_tag = False
+
+    def read(self, size: int = 1 << 14) -> bytes:
+        self._size = self._size * 2 if self.is_within_a_tag else size
+        self.is_within_a_tag = True  # until the parser reports its end
+        return self._file.read(self._size)
 
 
 def root_name(path: Path) -> str:
@@ -51,7 +65,10 @@ def read(path: Path, *tags: str) -> Iterator[tuple[Element, Element]]:
 def _events(path: Path) -> Iterator[tuple[str, Element]]:
     try:
         with lines.as_bytes(path) as file:
-            yield from ElementTree.iterparse(file, ("start", "end"), forbid_dtd=True)
+            source = _GrowingReads(file)
+            for event in ElementTree.iterparse(source, ("start", "end"), forbid_dtd=True):
+                source.is_within_a_tag = False
+                yield event
     except DefusedXmlException:
         raise UsageError(f"{path.name} declares a document type or entities, which are not allowed") from None
     except (ParseError, ValueError, LookupError, EOFError, zlib.error) as error:

@@ -73,7 +73,7 @@ async def bisect(trials: Trials, target: Target) -> Result:
     alone = await trials.attempt(target.test)
     if has_failed(alone):
         _show_failure(trials, alone)
-        say("it also fails alone, so the cause is not an earlier test")
+        say("it fails alone, so the cause is not an earlier test")
     if has_failed(alone) or alone.outcome in UNTESTED:
         return alone
     earlier = [] if trials.launch.per_test and not target.is_whole else target.earlier
