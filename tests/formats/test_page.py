@@ -10,7 +10,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from torchgate.formats.reports import html
-from torchgate.model.results import Origin, Outcome, Span, Status, SuiteResult
+from torchgate.model.results import UNRUN, Origin, Outcome, Span, Status, SuiteResult
 from torchgate.pipeline import baseline
 from torchgate.store import any_results
 
@@ -61,6 +61,14 @@ def rejected():
     made.baseline = baseline.compare(old, made, "last-week")
     made.baseline["lost"].append({"suite": "test_ops", "reason": baseline.GONE, "tests": ["T.test_removed"]})
     return changed(made, missing=["lapack"], started="2026-03-04T05:06:07+01:00")
+
+
+def interrupted():
+    """Two suites were stopped, of which one had failures, and another was not reached."""
+    made = large_run()
+    for name in ("test_ops", "test_part3"):
+        made.suites[name, None].tests |= {f"T.test_late_{n}": UNRUN for n in range(20)}
+    return changed(made, interrupted="it got SIGTERM", unlisted=["test_nn"], reused=12, resumed="2026-03-05T01:02:03")
 
 
 @pytest.fixture(scope="module")
@@ -215,7 +223,7 @@ OPEN_EACH_LINK = """links => links.map(link => {
 })"""
 
 
-@pytest.mark.parametrize("make", [rejected, large_run])
+@pytest.mark.parametrize("make", [rejected, large_run, interrupted])
 def test_each_count_opens_as_many_as_it_counts(visit, make):
     with visit(make()) as page:
         opened = page.locator("main a.find, #suites a.find").evaluate_all(OPEN_EACH_LINK)
@@ -251,6 +259,34 @@ def test_the_first_screen_gives_the_verdict_and_why_and_the_faulty_kernels(visit
         expect(page.locator("#reasons")).to_be_in_viewport(ratio=1)
         for name, dtype in FAULTY.items():
             expect(page.locator("#kernels summary", has_text=f"{name}, {dtype}")).to_be_in_viewport(ratio=1)
+
+
+def test_the_first_screen_says_how_the_build_was_tested(visit):
+    facts = [
+        "torchgate 0.3.0",
+        "2026-03-04",
+        "node17",
+        "663 of about 57863 tests",
+        "300 s",
+        "12 test results",
+        "1 passed",
+    ]
+    with visit(interrupted()) as page:
+        expect(page.locator("#run")).to_be_in_viewport(ratio=1)
+        text = page.inner_text("#run")
+    assert [fact for fact in facts if fact not in text] == []
+
+
+def test_an_interrupted_run_says_so_first_and_calls_no_test_failed_that_never_ran(visit):
+    with visit(interrupted()) as page:
+        assert page.inner_text("h1") == "PyTorch's tests: interrupted and rejected"
+        assert page.inner_text("#reasons li") == "the run was interrupted: it got SIGTERM"
+        assert page.inner_text("#limits") == "3 failed tests against max_failed_tests = 10"
+        assert page.locator("#suites td.bad a").all_inner_texts() == ["3", "3"]
+        assert page.locator("rect.failing").count() == 2 and "late" not in page.text_content("#causes")
+        assert sorted(follow(page, "#run a", "6 tests (failing)")) == failures(large_run())
+        never_ran = follow(page, "#untested a", "40 tests: the run ended before they ran")
+        assert all("T.test_late" in name for name in never_ran) and page.locator("#tests .bad").count() == 0
 
 
 @pytest.mark.parametrize("scripts", [True, False])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torchgate.model.results import Outcome, Results, Sample, Status
@@ -10,29 +11,39 @@ from torchgate.model.verdict import some
 from torchgate.worker.kernel_faults import KERNELS
 
 LONGEST_REASON = 200
+Name = tuple[str, str]  # a suite's label, and a test's id; the id is empty for the suite itself
 
 
 class Untested(NamedTuple):
     number: int
     noun: str  # such as "skipped test"
     reason: str
+    names: Sequence[Name] = ()  # of all that it counts, or empty if the input does not name them
 
 
 def reasons(results: Results, most: int) -> list[Untested]:
     """The leading reasons for skipped tests, then for declined suites, and then for excluded ones."""
     suites = results.suites.values()
-    skipped = Counter(each.message for s in suites for each in s.tests.values() if each.outcome is Outcome.SKIPPED)
-    skipped[""] += sum(suite.unnamed[Outcome.SKIPPED] for suite in suites)
-    found = _leading(+skipped, "skipped test", most)
+    skipped = [
+        (result.message, (suite.label, test))
+        for suite in suites
+        for test, result in suite.tests.items()
+        if result.outcome is Outcome.SKIPPED
+    ]
+    found = _leading(skipped, "skipped test", most)
+    if unnamed := sum(suite.unnamed[Outcome.SKIPPED] for suite in suites):
+        found.append(Untested(unnamed, "skipped test", "the input does not name them"))
     for status in (Status.DECLINED, Status.EXCLUDED):
-        found += _leading(Counter(s.reason for s in suites if s.status is status), f"{status.value} suite", most // 2)
+        idle = [(suite.reason, (suite.label, "")) for suite in suites if suite.status is status]
+        found += _leading(idle, f"{status.value} suite", most // 2)
     if results.interrupted and (unrun := results.tally()[Outcome.NOT_RUN]):
-        found.append(Untested(unrun, "test", "the run ended before they ran"))
+        names = [(s.label, test) for s in suites for test, its in s.tests.items() if its.outcome is Outcome.NOT_RUN]
+        found.append(Untested(unrun, "test", "the run ended before they ran", names if len(names) == unrun else ()))
     if unlisted := results.unlisted:
         why = "still to be listed" if results.is_going else "the run ended before their tests were listed"
-        found.append(Untested(len(unlisted), "suite", f"{why}: {some(unlisted)}"))
-    if unselected := set(results.selection.names) - {suite.name for suite in suites} - set(unlisted):
-        found.append(Untested(len(unselected), "suite", "not selected"))
+        found.append(Untested(len(unlisted), "suite", f"{why}: {some(unlisted)}", [(name, "") for name in unlisted]))
+    if unselected := sorted(set(results.selection.names) - {suite.name for suite in suites} - set(unlisted)):
+        found.append(Untested(len(unselected), "suite", "not selected", [(name, "") for name in unselected]))
     return found
 
 
@@ -57,14 +68,14 @@ def first_line(text: str) -> str:
     return text.strip().partition("\n")[0][:LONGEST_REASON] or "no reason is given"
 
 
-def _leading(texts: Counter[str], noun: str, most: int) -> list[Untested]:
-    lines: Counter[str] = Counter()
-    for text, count in texts.items():
-        lines[first_line(text)] += count
-    ordered = lines.most_common()
+def _leading(explained: list[tuple[str, Name]], noun: str, most: int) -> list[Untested]:
+    by_line = defaultdict(list)
+    for text, name in explained:
+        by_line[first_line(text)].append(name)
+    ordered = sorted(by_line.items(), key=lambda item: -len(item[1]))
     if len(rest := ordered[most:]) > 1:
-        ordered[most:] = [(f"{len(rest)} other reasons", sum(count for _, count in rest))]
-    return [Untested(count, noun, line) for line, count in ordered]
+        ordered[most:] = [(f"{len(rest)} other reasons", [name for _, names in rest for name in names])]
+    return [Untested(len(names), noun, line, names) for line, names in ordered]
 
 
 def of_sample(results: Results, budget: float, seed: int) -> Sample:

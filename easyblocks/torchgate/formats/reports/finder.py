@@ -11,17 +11,20 @@ from collections.abc import Iterable
 from torchgate.formats.reports import commands, wording
 from torchgate.model import causes, untested
 from torchgate.model.results import LISTING, Outcome, Result, Results, Status, SuiteResult
+from torchgate.model.untested import Name
 
 GONE = "gone"  # in place of the outcome of a test that only the baseline has
 SMOKE = "smoke check"  # in place of the suite of a smoke check
 NO_RESULT = Result(Outcome.NOT_RUN)
-Name = tuple[str, str]  # a suite's label, and a test's id; the id is empty for the suite itself
 
 
 class Finder:
     """A row holds indices into the texts, which many rows share. A list holds indices into the rows."""
 
     def __init__(self, results: Results, suites: list[SuiteResult]) -> None:
+        self.failing = [outcome for outcome in Outcome if outcome.counts]
+        if results.interrupted:
+            self.failing.remove(Outcome.NOT_RUN)
         self._texts: dict[str, int] = defaultdict(lambda: len(self._texts))
         self._rows: list[tuple[object, ...]] = []
         self._places: dict[Name, int] = {}
@@ -58,7 +61,7 @@ class Finder:
             "ownTests": self._own_tests,
             "lists": self._lists,
             "unnamed": self._unnamed,
-            "failing": [outcome.value for outcome in Outcome if outcome.counts],
+            "failing": self.failing,
         }
         return base64.b64encode(gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 6, mtime=0)).decode()
 

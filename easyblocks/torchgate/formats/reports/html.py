@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from torchgate.formats.reports import commands, provenance, wording
-from torchgate.formats.reports.finder import SMOKE, Finder, Name
+from torchgate.formats.reports import commands, provenance, sections, wording
+from torchgate.formats.reports.finder import SMOKE, Finder
 from torchgate.model import causes, smoke, untested
 from torchgate.model.results import LISTING, Outcome, Results, Status, SuiteResult
+from torchgate.model.untested import Name
 from torchgate.model.verdict import judge, plural, regressions, short
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 MOST_CAUSES = 100  # in each section, with a traceback; the list of tests leads to the rest
-MOST_REASONS = 30  # for skipped tests, and for each kind of suite that did not run
+MOST_REASONS = 30  # for skipped tests; half as many for each kind of suite that did not run
 LEAST_GAP = 0.002  # of the whole run; a suite's processes that follow each other more closely are drawn as one
 IDLE = (Status.DECLINED, Status.EXCLUDED)
 
@@ -41,29 +41,35 @@ def templates() -> Environment:
         # What a macro returns is of a subclass of str, and must stay so.
         finalize=lambda value: wording.printable_lines(value) if type(value) is str else value,
     )
-    loaded.globals.update(commands=commands, provenance=provenance)
+    loaded.globals.update(commands=commands, provenance=provenance, sections=sections)
     loaded.globals.update(wording=wording, plural=plural, short=short, most=MOST_CAUSES, LISTING=LISTING)
     return loaded
 
 
 def render(results: Results) -> Iterator[str]:
-    suites = sorted(results.suites.values(), key=lambda s: (s.status is not Status.BROKEN, -s.failed, s.label))
-    finder = Finder(results, suites)
+    ran = results.without_unrun()
+    suites = sorted(ran.suites.values(), key=lambda s: (s.status is not Status.BROKEN, -s.failed, s.label))
+    finder = Finder(results, [results.suites[suite.key] for suite in suites])
+    groups = [(_list_cause(results, finder, cause), cause) for cause in causes.group(results)]
+    kernels = [(number, cause) for number, cause in groups if cause.reproducer]
     losses = results.baseline["lost"] if results.baseline else []
     page = templates().get_template("page.html")
     return page.generate(
         results=results,
         verdict=judge(results),
+        ran=ran,
+        against_limit=judge(ran).failed,
         tally=results.tally(),
         outcomes=list(Outcome),
         nodes=provenance.nodes(results),
         suites=[suite for suite in suites if suite.status not in IDLE],
         idle=[suite for suite in suites if suite.status in IDLE],
         finder=finder,
-        causes=[(_list_cause(results, finder, cause), cause) for cause in causes.group(results)],
+        kernels=sections.one_of_each_first(kernels, lambda each: each[1].operator),
+        others=[(number, cause) for number, cause in groups if not cause.reproducer],
         losses=[(loss["reason"], [(loss["suite"], test) for test in loss["tests"]]) for loss in losses],
         regressions=_regressions(results),
-        not_tested=_not_tested(results),
+        not_tested=untested.reasons(results, MOST_REASONS),
         smoke=smoke.noteworthy(results.smoke),
         checks={
             state: [(SMOKE, each["name"]) for each in results.smoke if each["state"] == state] for state in smoke.STATES
@@ -85,29 +91,6 @@ def _regressions(results: Results) -> list[Name]:
     lines = set(regressions(results))
     failures = ((suite.label, test) for suite in results.suites.values() for test in suite.failures())
     return [(label, test) for label, test in failures if f"{label} {short(test)}" in lines]
-
-
-def _not_tested(results: Results) -> dict[str, list[tuple[str, list[Name]]]]:
-    """For a noun such as "skipped test": the leading reasons, each with the names that it counts."""
-    found: dict[str, dict[str, list[Name]]] = defaultdict(lambda: defaultdict(list))
-    for suite in results.suites.values():
-        if suite.status in IDLE:
-            found[f"{suite.status.value} suite"][untested.first_line(suite.reason)].append((suite.label, ""))
-        for test, result in suite.tests.items():
-            if result.outcome is Outcome.SKIPPED:
-                found["skipped test"][untested.first_line(result.message)].append((suite.label, test))
-    for name in results.unlisted:
-        found["suite"]["not reached"].append((name, ""))
-    for name in sorted(set(results.selection.names) - results.by_name().keys() - set(results.unlisted)):
-        found["suite"]["not selected"].append((name, ""))
-    return {noun: _leading(found[noun]) for noun in sorted(found, key=lambda noun: noun.endswith("test"))}
-
-
-def _leading(reasons: dict[str, list[Name]]) -> list[tuple[str, list[Name]]]:
-    ordered = sorted(reasons.items(), key=lambda item: -len(item[1]))
-    if len(rest := ordered[MOST_REASONS:]) > 1:
-        ordered[MOST_REASONS:] = [(f"{len(rest)} other reasons", [name for _, names in rest for name in names])]
-    return ordered
 
 
 def _timeline(results: Results) -> list[Bar]:

@@ -39,7 +39,10 @@ def render(results: Results) -> Iterator[str]:
         **some_fields(results, "notes", "inexact", "seconds", "reference", "missing", "baseline", "smoke"),
         **({"sample": results.sample} if results.sample else {}),
         "selection": results.selection.reported(),
-        "not_tested": [each._asdict() for each in untested.reasons(results, most=20)],
+        "not_tested": [
+            {"number": each.number, "noun": each.noun, "reason": each.reason}
+            for each in untested.reasons(results, most=20)
+        ],
         "causes": [_cause(cause) for cause in groups],
     }
     yield json.dumps(head)[:-1] + ', "suites": ['

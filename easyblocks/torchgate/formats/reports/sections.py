@@ -43,7 +43,7 @@ class Section(NamedTuple):
 def find(results: Results) -> list[Section]:
     """Those that are not empty, with the most important first."""
     groups = causes.group(results)
-    kernels = _one_of_each_first([each for each in groups if each.reproducer], lambda each: each.operator)
+    kernels = one_of_each_first([each for each in groups if each.reproducer], lambda each: each.operator)
     explained = {(suite.key, test) for cause in kernels for suite, test in cause.tests}
     mismatches = [each for each in groups if each.operator and not each.reproducer]
     others = [each for each in groups if not each.operator and not each.package]
@@ -82,7 +82,7 @@ def _plain(lines: Sequence[str]) -> list[Item]:
     return [Item(line) for line in lines]
 
 
-def _one_of_each_first(things: Sequence[T], kind: Callable[[T], str]) -> list[T]:
+def one_of_each_first(things: Sequence[T], kind: Callable[[T], str]) -> list[T]:
     """So that many things of one kind cannot push another kind out of the summary."""
     seen: Counter[str] = Counter()
     turns = []
@@ -163,8 +163,8 @@ def _tests(
     return items
 
 
-def _not_tested(results: Results) -> list[str]:
-    """What the choice of tests or an interruption has left out comes before what was skipped."""
+def not_chosen(results: Results) -> list[str]:
+    """The tests that a budget or a filter has left out."""
     sample, selection, lines = results.sample, results.selection, []
     if sample:
         lines.append(f"about {plural(sample['of'] - sample['tests'], 'test')}: not in the sample")
@@ -174,6 +174,11 @@ def _not_tested(results: Results) -> list[str]:
         lines.append(f"tests that do not match {some(selection.tests)}")
     if selection.filter:
         lines.append(f"whatever these arguments leave out: {short(selection.filter)}")
-    reasons = _one_of_each_first(untested.reasons(results, MOST_REASONS), lambda each: each.noun)
+    return lines
+
+
+def _not_tested(results: Results) -> list[str]:
+    """What the choice of tests or an interruption has left out comes before what was skipped."""
+    reasons = one_of_each_first(untested.reasons(results, MOST_REASONS), lambda each: each.noun)
     reasons.sort(key=lambda each: each.noun not in ("test", "suite"))
-    return lines + [f"{plural(each.number, each.noun)}: {each.reason}" for each in reasons]
+    return not_chosen(results) + [f"{plural(each.number, each.noun)}: {each.reason}" for each in reasons]
