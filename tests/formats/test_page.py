@@ -145,6 +145,7 @@ def test_what_rejected_the_run_comes_first_and_then_the_findings(visit):
         ]
         for text in ("torch lacks lapack", "more than max_failed_tests = 10", "needs the Python package onnx"):
             expect(page.get_by_text(text).first).to_be_in_viewport()
+        assert "add it to builddependencies" in page.inner_text("#broken")
         assert "sin is wrong for float32 on the CPU" in page.inner_text("#wrong")
         assert "cos just misses its tolerance" in page.inner_text("#near")
         assert "MPS is not available" in page.inner_text("#untested")

@@ -57,6 +57,7 @@ def render(results: Results) -> Iterator[str]:
     return page.generate(
         results=results,
         verdict=judge(results),
+        lacks_package=any(causes.missing_package(suite.reason) for suite in suites if suite.status is Status.BROKEN),
         ran=ran,
         against_limit=judge(ran).failed,
         tally=results.tally(),
