@@ -155,9 +155,10 @@ def test_the_commands_for_a_broken_suite_and_a_bad_exit_fail(ran):
 def test_every_report_gives_the_command_for_each_failure_where_the_folder_now_is(ran, tmp_path):
     results = folder.load(shutil.copytree(ran.out, tmp_path / "moved"))
     wanted = [f"torchgate rerun {tmp_path}/moved test_a::T.{name}" for name in ("test_3_victim", "test_fails")]
-    for form in (text, markdown, json_report, junit, html):
-        report = "".join(form.render(results))
-        assert all(command in report for command in wanted[: 1 if form is html else 2]), form
+    for render in (text.full, markdown.render, json_report.render, junit.render):
+        assert all(command in "".join(render(results)) for command in wanted), render
+    for form in (text, html):  # which give one for each cause
+        assert wanted[0] in "".join(form.render(results)), form
     tests = {test["id"]: test for suite in ran.first.json["suites"] for test in suite["tests"]}
     assert "rerun" in tests["T.test_fails"] and "rerun" not in tests["T.test_skips"]
     cases = ElementTree.fromstring("".join(junit.render(results))).iter("testcase")

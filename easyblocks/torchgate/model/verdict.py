@@ -255,11 +255,12 @@ def _warnings(results: Results) -> list[str]:
     theirs = [suite for suite in results.suites.values() if suite.name != KERNELS]
     failed = [(suite, suite.failed - suite.tally()[Outcome.NOT_RUN]) for suite in theirs]
     total = sum(count for _, count in failed)
+    is_explained = bool(Faults(results).causes)
     warnings = [
         f"{count} of the {total} failures are in {suite.label}, which has {suite.total} tests: "
         "that suggests a broken feature rather than unlucky tests"
         for suite, count in failed
-        if count >= CONCENTRATED and 5 * count >= min(total, suite.total)
+        if count >= CONCENTRATED and 5 * count >= min(total, suite.total) and not is_explained
     ]
     flaky = results.tally()[Outcome.FLAKY]
     if flaky >= MANY_FLAKY:

@@ -53,7 +53,9 @@ def find(results: Results) -> list[Section]:
     sections = [
         Section("Faulty kernels", [_kernel(results, each) for each in kernels], head_start=4, advice=FOR_KERNELS),
         Section("Missing Python packages", _packages(results, groups), head_start=3, advice=FOR_PACKAGES),
-        Section("Wrong results", [_miss(results, each) for each in mismatches if each.kind is Kind.WRONG]),
+        Section(
+            "Wrong results", [_miss(results, each) for each in mismatches if each.kind is Kind.WRONG], head_start=1
+        ),
         smoke_checks(results),
         _broken_suites(results),
         Section(WARNINGS, _plain(judge(results).warnings)),
