@@ -117,6 +117,20 @@ def test_the_summary_counts_what_it_leaves_out_and_the_comment_folds_it():
     assert folded.count("<li><code>a T.test_") == 200 and unfolded(results).count("T.test_") == 1
 
 
+def test_notes_on_the_sites_own_rules_come_before_those_on_the_catalogue():
+    notes = [f"test_{number} matched nothing (catalogue: core.toml, rule 1)" for number in range(60)]
+    results = ended(notes=[*notes, "test_x matched nothing (site: a.toml, rule 1)"])
+    assert "Notes (1 of 61):\n  test_x matched nothing (site" in summary(results)
+
+
+def test_a_cause_is_marked_if_all_its_tests_fail_on_the_reference():
+    results = with_suites(ended(), a={"T.a": failing("KeyError: 1"), "T.b": failing("KeyError: 1")})
+    results.suites["a", None].reference["T.a"] = Outcome.FAILED
+    assert "2 tests in 1 suite: KeyError: 1\n" in summary(results)
+    results.suites["a", None].reference["T.b"] = Outcome.FAILED
+    assert "2 tests in 1 suite: KeyError: 1 [fails on the reference too]\n" in summary(results)
+
+
 def test_many_reasons_are_counted():
     results = with_suites(ended(), **{f"s{number}": {"T.a": failing("no"), "T.b": PASSED} for number in range(60)})
     for suite in results.suites.values():

@@ -87,7 +87,9 @@ def test_resuming_adds_to_a_sample_and_repeats_only_a_group_that_did_not_run_tog
     timed(operators, test_a=(80, 10), test_b=(30, 10))
     totals = [operators.run("--budget=100").json["total"], operators.resume("--budget=200").json["total"]]
     whole = operators.resume()
-    assert totals[0] < totals[1] < whole.json["total"] == 110 and "sample" not in whole.stdout
+    assert totals[0] < totals[1] < whole.json["total"] == 110 and "sample" not in whole.stdout.replace(
+        str(whole.out), ""
+    )
     calls = operators.calls()
     assert len(set(calls)) == 110 and {call[0] for call in calls if calls.count(call) > 1} == {"u"}
 

@@ -184,7 +184,8 @@ def test_failures_that_the_reference_has_too_are_marked_and_still_count(tree, tm
         ["1"],
     )
     assert "Failures that the reference, 2.6.0+standin, has too: 1 of 2" in run.stdout
-    assert "[passed on the reference]" in run.stdout and "[fails on the reference too]" in run.stdout
+    whole = torchgate("report", run.out, "--format", "full").stdout
+    assert "[passed on the reference]" in whole and "[fails on the reference too]" in whole
     assert "fails on the reference too" in torchgate("report", run.out, "--format", "html").stdout
     assert "the reference could not be used" in tree.resume("--reference", "/bin/false").stdout
 

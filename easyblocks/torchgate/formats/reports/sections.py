@@ -69,7 +69,7 @@ def find(results: Results) -> list[Section]:
         Section("Flaky tests, which passed when retried", _tests(results, suites, [Outcome.FLAKY], explained), 0),
         Section("Not tested", _plain(_not_tested(results)), leading=5, head_start=2),
         Section("Sample", _plain(wording.coverage(results)), leading=0),
-        Section("Notes", _plain(results.notes), leading=5, head_start=-3),
+        _notes(results.notes),
     ]
     return [section for section in sections if section.items]
 
@@ -78,6 +78,13 @@ def smoke_checks(results: Results) -> Section:
     checks = smoke.noteworthy(results.smoke)
     troubles = sum(check["state"] != smoke.PASSED for check in checks)
     return Section(SMOKE, [Item(wording.smoke_line(check)) for check in checks], leading=troubles, head_start=1)
+
+
+def _notes(notes: Sequence[str]) -> Section:
+    """Shipped rules that fit no test of this tree are no concern of a site's, so they come last."""
+    minor = [note for note in notes if "matched nothing (catalogue" in note]
+    others = [note for note in notes if note not in minor]
+    return Section("Notes", _plain(others + minor), leading=len(others), head_start=-3)
 
 
 def _plain(lines: Sequence[str]) -> list[Item]:
@@ -142,7 +149,9 @@ def _miss(results: Results, cause: causes.Group) -> Item:
 def _cause(results: Results, cause: causes.Group) -> Item:
     line = f"{plural(cause.size, 'test')} in {plural(len(cause.suites), 'suite')}: {cause.line}"
     advice = [f"{cause.name}: {cause.advice}"] if cause.name else []
-    return _with_example(results, line, advice, *cause.example)
+    marks = {wording.on_reference(suite, test) for suite, test in cause.tests}
+    mark = marks.pop() if len(marks) == 1 else ""
+    return _with_example(results, line + mark, advice, *cause.example)
 
 
 def _failing(suite: SuiteResult) -> str:
