@@ -67,6 +67,6 @@ Then try these:
 
     torchgate report \$EBROOTPYTORCH                                # the summary again
     torchgate report \$EBROOTPYTORCH --format html > results.html   # a page with every test
-    torchgate verify --suite test_type_info                        # test the module again
+    torchgate verify --suite test_indexing                         # test the module again
     torchgate smoke                                                # check its BLAS, threads and speed
 END
