@@ -67,7 +67,7 @@ class Release:
             command = self.command(
                 "run", "--out", f"{scratch}/out", "--rules", f"{scratch}/all.toml", *selection, *args
             )
-            times = _timed(command, env={**self.env, "XDG_CACHE_HOME": scratch})
+            times = timed(command, env={**self.env, "XDG_CACHE_HOME": scratch})
             results = json.loads(Path(scratch, "out/results.json").read_text())
         return Ran(outcomes_in(results), *times, results)
 
@@ -81,9 +81,9 @@ class Release:
     def xdist(self, suites):
         return self._peer(suites, "-m", "pytest", "-n", str(len(os.sched_getaffinity(0))), *(f"{s}.py" for s in suites))
 
-    def selected_by_run_test(self):
+    def selected_by_run_test(self, *args):
         code = "__file__ = 'run_test.py'; import run_test as r; print(*r.get_selected_tests(r.parse_args()))"
-        output = subprocess.check_output([self.python, "-c", code], cwd=self.tree / "test", text=True)
+        output = subprocess.check_output([self.python, "-c", code, *args], cwd=self.tree / "test", text=True)
         return set(output.splitlines()[-1].split())
 
     def recording(self, file):
@@ -98,12 +98,12 @@ class Release:
             # The stock easyblock's environment, less SANDCASTLE, with which the peers would run other tests
             env.update(SKIP_TEST_BOTTLENECK="1", OMP_NUM_THREADS="4", PYTHONUNBUFFERED="1")
             env.update(MAX_JOBS=str(len(os.sched_getaffinity(0))))
-            times = _timed([self.python, *args], env=self.env | env | more, cwd=self.tree / "test")
+            times = timed([self.python, *args], env=self.env | env | more, cwd=self.tree / "test")
             rows = map(json.loads, record.read_text().splitlines())
             return Ran({_key(suite, test): outcome for suite, test, outcome in rows if suite in suites}, *times)
 
 
-def _timed(command, **options):
+def timed(command, **options):
     began, cpu = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     quiet = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
     code = subprocess.call(command, **quiet, **options)

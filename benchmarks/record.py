@@ -102,7 +102,7 @@ def ship(found):
     document = {
         "format": timings.FORMAT,
         "suites": {name: timing[:2] for name, timing in sorted(shipped.items())},
-        "tests": {name: timing[2:] for name, timing in sorted(shipped.items())},
+        "tests": {name: timing[2:6] for name, timing in sorted(shipped.items())},
     }
     path.write_text(json.dumps(document).replace("], ", "],\n") + "\n")
 

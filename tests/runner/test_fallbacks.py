@@ -79,7 +79,7 @@ def test_a_suite_whose_workers_would_share_something_forks_none(each_tree, code,
     each_tree.add(f"{code}\nIMPORTER = os.getpid()", test_1=own, test_2="os.abort()", test_3=own)
     run = each_tree.run("--retries", 1)
     assert run.tally() == {"passed": 2, "crashed": 1}
-    assert run.notes == [f"a new interpreter for each further process ({reason}): test_a"]
+    assert run.notes == [f"imported again for each further process ({reason}): test_a"]
 
 
 def test_the_libraries_of_pythons_own_modules_may_come_before_torch(tree):
@@ -120,7 +120,7 @@ def test_suites_that_get_a_new_interpreter_are_named_once_with_the_reason(tree):
     tree.add(name="test_d", test_1="pass")
     rules = tree.rules('rule = [{suite = "test_d", action = "env", env = {A = "1"}, reason = "Needed"}]')
     assert tree.run("--rules", rules, "--retries", 1).notes == [
-        "a new interpreter for each further process (the imports leave threads running): test_c",
+        "imported again for each further process (the imports leave threads running): test_c",
         "started in a new interpreter (argv or the environment changes before torch is imported): "
         "test_a, test_b (2 suites)",
         "started in a new interpreter (the command line or the environment is not the fork server's): test_d",

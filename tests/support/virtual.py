@@ -27,6 +27,7 @@ from torchgate.runner.spawner import FORK_SECONDS
 from torchgate.store.journal import Journal
 from torchgate.worker.protocol import Command, Ended, Exit, Listed, Next, Started
 
+HIDING = {"GPUS": "hidden"}
 HANGS = None  # in place of an exit code
 PASSES, SKIPS, FAILS = Ended("passed", seconds=1), Ended("skipped", "No"), Ended("failed", "AssertionError", 1)
 TEARDOWN_FAILS = Ended("error", "OSError", 1, cause="teardown")
@@ -79,8 +80,8 @@ class Clock(selectors.SelectSelector):
 class Worker:
     """Stands for runner.process.Process, and answers as worker.session.Session does."""
 
-    def __init__(self, node, suite, forked):
-        self.suite, self.forked, self.history = suite, forked, []
+    def __init__(self, node, suite, forked, is_hidden):
+        self.suite, self.forked, self.is_hidden, self.history = suite, forked, is_hidden, []
         self.exit, self.idle_since, self.on_exit, self.loaded = None, None, [], set()
         self.began, self.ended = node.clock.now, None
         self._node, self._script, self._inbox = node, node.scripts[suite], deque()
@@ -90,7 +91,7 @@ class Worker:
         """Gives each event with the seconds that lead up to it."""
         script, has_failed = self._script, False
         if not self.forked:
-            can_fork = self._inbox.popleft().may_fork and script.can_fork
+            can_fork = self._inbox.popleft().may_fork and (script.can_fork or self.is_hidden)
             yield script.listing, Listed(list(script.tests), script.serial, script.fixtures, can_fork)
         self._inbox.popleft()  # the batch
         while (test := self._inbox.popleft().test) is not None:
@@ -158,12 +159,12 @@ class Node:
     scratch = Path("unused")
 
     def start(self, launch, log):
-        self.processes.append(Worker(self, launch.command.script, forked=False))
+        self.processes.append(Worker(self, launch.command.script, forked=False, is_hidden="GPUS" in launch.command.env))
         return self.processes[-1]
 
     def fork(self, server, env, cwd, log):
         assert not server.exit and not server.history
-        self.processes.append(Worker(self, server.suite, forked=True))
+        self.processes.append(Worker(self, server.suite, forked=True, is_hidden=server.is_hidden))
         return self.processes[-1]
 
     def histories(self):

@@ -12,7 +12,7 @@ from torchgate.config.host import Facts
 from torchgate.config.rules.model import Layer, Rule
 from torchgate.config.settings import Settings
 from torchgate.kinds.environment import gpu_shares
-from torchgate.kinds.kind import Kind, Project, Timings
+from torchgate.kinds.kind import Kind, Project, Timings, on_gpu_node
 from torchgate.kinds.topics import OF_KERNELS, Topic
 from torchgate.runner.model import Launch, Suite
 from torchgate.runner.schedule import Need
@@ -62,7 +62,7 @@ def suite(project: Project, timings: Timings, after: float = 0) -> Suite:
     env = {name: value for name, value in project.command.env.items() if name not in HIDDEN} | KEEP_MEMORY
     command = replace(project.command, script=str(BOOT), args=["--kernels"], env=env)
     seconds = timings.get(KERNELS, NOT_TIMED).seconds
-    return Suite(
+    made = Suite(
         KERNELS,
         Launch("pytorch.kernels.suite.run", command),
         Need(memory=MEMORY, gpu_shares=gpu_shares(project.facts), gpus=math.inf),
@@ -70,6 +70,7 @@ def suite(project: Project, timings: Timings, after: float = 0) -> Suite:
         seconds=seconds,
         urgency=seconds + after,
     )
+    return on_gpu_node(made, project, timings.get(KERNELS), has_variants=True) if project.facts.gpus else made
 
 
 def own_rules(settings: Settings) -> list[Rule]:

@@ -15,7 +15,7 @@ from torchgate.config.rules.conditions import release
 from torchgate.config.rules.excludes import DisabledTests
 from torchgate.kinds import distributed, kernels, run_test_options, topics
 from torchgate.kinds.environment import LEAST_THREADS, gpu_shares
-from torchgate.kinds.kind import Kind, Project, Timings
+from torchgate.kinds.kind import Kind, Project, Timings, on_gpu_node
 from torchgate.runner.model import Launch, Suite, with_urgency
 from torchgate.runner.schedule import GPU_SHARES, Need
 from torchgate.runner.workers import OWN_VARIABLES
@@ -27,6 +27,7 @@ from torchgate.worker.protocol import Command, Suites, Table
 
 GB = 1 << 30
 _BUILDS_IN_TREE = re.compile(r"""["']setup\.py["']|install_cpp_extension""")
+_HAS_VARIANTS = re.compile(r"instantiate_device_type_tests|copy_tests")
 _REPORT_NAME = "TEST_REPORT_SOURCE_OVERRIDE"  # it only names the folder of PyTorch's own XML report
 NEWEST = "2.9.1"  # that the catalogue covers
 NO_GPU_VARIANTS = (
@@ -177,7 +178,7 @@ def _suite(found: Table, project: Project, timing: Timing | None) -> Suite:
     text, handler = _source(project, found["name"]), _Handler(project)
     need = _need(found, text, project)
     in_order = found["name"] == "doctests"  # some print counters that the earlier ones have advanced
-    return Suite(
+    suite = Suite(
         name=found["name"],
         start=handler.parse(Command(**found["launch"])) if found["launch"] else handler,
         need=replace(need, memory=round(1.2 * timing.memory) * need.cores) if timing and timing.memory else need,
@@ -185,6 +186,9 @@ def _suite(found: Table, project: Project, timing: Timing | None) -> Suite:
         in_order=in_order,
         seconds=timing.seconds if timing else 1 + len(text) / 2000,
     )
+    if not project.facts.gpus or "distributed" in suite.name:  # whose helpers choose the device as they are imported
+        return suite
+    return on_gpu_node(suite, project, timing, has_variants=bool(_HAS_VARIANTS.search(text)))
 
 
 def _need(found: Table, text: str, project: Project) -> Need:

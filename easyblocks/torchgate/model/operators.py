@@ -14,6 +14,7 @@ _FUNCTION = re.compile(r" test(?:(?<= in test)|(?<=def test))\w+")  # a plain st
 _FOR_EACH = (" test_wrapper", "@ops(", "@modules(", "\nop = ", "\nmodule_info = ", "Caused by sample input")
 # PyTorch adds the device to the names of both the class and the test. Inductor has its own words for the class.
 _GPU_VARIANT = re.compile(r"\w*(?:CUDA|GPUTests?|CudaTests?|GpuTests?|GpuWrapper)\.\S*_cuda(?![a-z])")
+_CPU_VARIANT = re.compile(r"\w*(?:CPU|CpuTests?|CppWrapper\w*)\.\S*_cpu(?![a-z])")
 LONGEST_NAME = 200
 
 
@@ -33,6 +34,11 @@ def parts(test: str) -> tuple[str, str, str]:
 def is_gpu_variant(test: str) -> bool:
     """Whether it is the copy for the GPU of a test that is written for any device. ROCm's are called CUDA too."""
     return "_cuda" in test and bool(_GPU_VARIANT.match(test))
+
+
+def is_cpu_variant(test: str) -> bool:
+    """Whether it is the copy for the CPU of a test that is written for any device."""
+    return "_cpu" in test and bool(_CPU_VARIANT.match(test))
 
 
 def half_type(test: str) -> str:

@@ -17,6 +17,7 @@ from torchgate.runner.clock import CLOCK
 from torchgate.runner.context import Context
 from torchgate.runner.model import Candidates, Choice, Deadline, Launch, Suite, everything
 from torchgate.runner.run import run_suites
+from torchgate.runner.schedule import Machine, part_of_gpus
 from torchgate.store import timings
 from torchgate.store.timings import NOT_TIMED, Timing
 from torchgate.worker.kernel_faults import KERNELS
@@ -43,21 +44,47 @@ def suspects(plan: Plan, baseline: Results | None) -> Suspects:
 def share(plan: Plan, suites: Sequence[Suite], first: Suspects) -> list[Suite]:
     """The chosen suites, the most urgent last, each with its share of the time as its expected seconds. Pure.
 
+    On a node with GPUs, their time decides which suites are chosen. The tests for the CPU then share the other cores.
+    """
+    places = _places(plan.machine, suites)
+    times = _divide(plan, suites, first, places)
+    chosen = [suite for suite in suites if times[suite.name]]
+    parted = [_without_gpu(suite) for suite in chosen if suite.without_gpus]
+    on_cores = _divide(plan, parted, first, plan.machine.cores - places)
+
+    def rank(suite: Suite) -> tuple[bool, bool, bool, float, float]:
+        """What matters most goes first, so that a slow machine loses breadth, and not a subsystem."""
+        topic = plan.topics.get(suite.name, Topic())
+        is_brief = bool(topic.name) and times[suite.name] < BRIEF * _planned_seconds(plan) * places
+        return suite.name == KERNELS, suite.name in first, is_brief, topic.weight, -_draw(plan, suite)
+
+    shares = []
+    for urgency, suite in enumerate(sorted(chosen, key=rank)):
+        seconds = times[suite.name] + on_cores.get(suite.name, 0)
+        shares.append(replace(suite, seconds=seconds, gpu_part=times[suite.name] / seconds, urgency=urgency))
+    return shares
+
+
+def _divide(plan: Plan, suites: Sequence[Suite], first: Suspects, places: float) -> dict[str, float]:
+    """The seconds for each suite, if there is room for so many ordinary workers at once.
+
     A level rises until the time is used up. Each suite gets the level times its weight, on top of what it takes to run
     one test. One with a dear start joins later, by a seeded draw. So a larger budget takes more of all that it had.
     """
-    seconds, cores = plan.settings.budget or 0, plan.machine.cores
-    capacity = FILL * max(seconds / 2, seconds - START_UP) * cores
-    topics = {suite.name: plan.topics.get(suite.name, Topic()) for suite in suites}
-    draws = {name: 0.2 if topic.name else coverage.draw(plan.settings.seed, name) for name, topic in topics.items()}
+    seconds, capacity = plan.settings.budget or 0, _planned_seconds(plan) * places
+    draws = {suite.name: _draw(plan, suite) for suite in suites}
+    widths = {suite.name: _width(plan.machine, suite, places) for suite in suites}
 
     def time_of(suite: Suite, level: float) -> float:
-        timing, earned = plan.timings.get(suite.name, NOT_TIMED), level * topics[suite.name].weight
+        timing, width = plan.timings.get(suite.name, NOT_TIMED), widths[suite.name]
+        earned = level * plan.topics.get(suite.name, Topic()).weight / width
         if timing.tests is None:  # the clock will tell
             return min(earned, 60 + 10 * suite.seconds) + 1e-6
-        most = timing.seconds if suite.divisible else min(timing.seconds, capacity / cores)
+        most = max(timing.seconds, suite.seconds * suite.gpu_part) if plan.machine.gpus else timing.seconds
+        if not suite.divisible:
+            most = min(most, _planned_seconds(plan))
         if suite.name == KERNELS:
-            return min(most, MOST_FOR_KERNELS * capacity)
+            return min(most, MOST_FOR_KERNELS * capacity / width)
         least = timing.listing + timing.pace * max(1, sum(map(timing.slowness, first.get(suite.name, ()))))
         if suite.in_order:
             least = most
@@ -69,16 +96,33 @@ def share(plan: Plan, suites: Sequence[Suite], first: Suspects) -> list[Suite]:
     low, high = 1e-6, 1e9
     while high > 1.001 * low:
         level = (low * high) ** 0.5
-        low, high = (level, high) if sum(time_of(suite, level) for suite in suites) <= capacity else (low, level)
+        fits = sum(time_of(suite, level) * widths[suite.name] for suite in suites) <= capacity
+        low, high = (level, high) if fits else (low, level)
+    return {suite.name: time_of(suite, low) for suite in suites}
 
-    def rank(suite: Suite) -> tuple[bool, bool, bool, float, float]:
-        """What matters most goes first, so that a slow machine loses breadth, and not a subsystem."""
-        topic = topics[suite.name]
-        is_brief = bool(topic.name) and suite.seconds < BRIEF * capacity
-        return suite.name == KERNELS, suite.name in first, is_brief, topic.weight, -draws[suite.name]
 
-    chosen = [replace(suite, seconds=part) for suite in suites if (part := time_of(suite, low))]
-    return [replace(suite, urgency=at) for at, suite in enumerate(sorted(chosen, key=rank))]
+def _planned_seconds(plan: Plan) -> float:
+    seconds = plan.settings.budget or 0
+    return FILL * max(seconds / 2, seconds - START_UP)
+
+
+def _draw(plan: Plan, suite: Suite) -> float:
+    return 0.2 if plan.topics.get(suite.name, Topic()).name else coverage.draw(plan.settings.seed, suite.name)
+
+
+def _places(machine: Machine, suites: Sequence[Suite]) -> float:
+    """How many workers can run at once: one on each core, unless the GPUs have room for fewer."""
+    least = min((part_of_gpus(machine, suite.need) for suite in suites), default=0)
+    return min(machine.cores, 1 / least) if least else machine.cores
+
+
+def _width(machine: Machine, suite: Suite, places: float) -> float:
+    """How many of those places one of its workers takes."""
+    return max(1, places * part_of_gpus(machine, suite.need))
+
+
+def _without_gpu(suite: Suite) -> Suite:
+    return replace(suite, need=replace(suite.need, gpu_shares=0))
 
 
 class Budget:
@@ -90,7 +134,8 @@ class Budget:
         self._last_start = self._end - max(1, 0.06 * seconds)
         self._first = dict(suspects(plan, baseline))
         self._samples: dict[Key, Sample] = {}
-        self._waiting: dict[str, float] = {}  # the seconds of this pass's suites that have yet to be listed
+        self._places = _places(plan.machine, plan.suites)
+        self._waiting: dict[str, float] = {}  # the load of this pass's suites that have yet to be listed
 
     async def spend(self) -> None:
         """Run a sample of what is left to run."""
@@ -106,7 +151,7 @@ class Budget:
             await self._run_pass(chosen)
 
     async def _run_pass(self, suites: Sequence[Suite], unsettled: Collection[str] = ()) -> None:
-        self._waiting = {suite.name: suite.seconds for suite in suites}
+        self._waiting = {suite.name: self._load(suite) for suite in suites}
         await run_suites(self._context, [self._limited(suite, suite.name in unsettled) for suite in suites])
         self._close(suites)
 
@@ -130,6 +175,10 @@ class Budget:
     def _timing(self, suite: Suite) -> Timing:
         return self._plan.timings.get(suite.name, NOT_TIMED)
 
+    def _load(self, suite: Suite) -> float:
+        """Its planned seconds, as those of an ordinary worker. Tests that leave their GPU to others do not count."""
+        return suite.seconds * suite.gpu_part * _width(self._plan.machine, suite, self._places)
+
     def _limited(self, suite: Suite, is_unsettled: bool) -> Suite:
         """A failure from an earlier run is settled however long that takes."""
         last_listing = self._last_start - self._timing(suite).listing
@@ -137,20 +186,24 @@ class Budget:
         return replace(suite, choose=functools.partial(self._choose, suite), deadline=deadline)
 
     def _choose(self, suite: Suite, candidates: Candidates) -> Choice:
-        waiting = sum(self._waiting.values()) + (0 if suite.name in self._waiting else suite.seconds)
+        waiting = sum(self._waiting.values()) + (0 if suite.name in self._waiting else self._load(suite))
         self._waiting.pop(suite.name, None)
         if suite.in_order or suite.name == KERNELS:  # whose listing starts with what models use
             return everything(candidates)
         timing, key = self._timing(suite), candidates.record.key
+        planned = suite.seconds * suite.gpu_part
+        without_gpu = suite.seconds - planned
         if key not in self._samples:
             first = self._first.get(suite.name, ())
-            self._samples[key] = Sample(timing, suite.seconds, self._plan.settings.seed, first)
+            # A sample has as many tests for each device, so it must be large enough for the one that has more time.
+            seconds = 2 * max(planned, without_gpu) if suite.without_gpus else planned
+            self._samples[key] = Sample(timing, seconds, self._plan.settings.seed, first)
         tests = self._samples[key].choose(candidates)
         if candidates.record.has_open_failures:
             return Choice(tests)
         # On a slow machine each suite gives up the end of its sample, so that the last ones get their turn.
-        left = (self._last_start - CLOCK.now()) * self._plan.machine.cores
-        return Choice(tests, max(1, suite.seconds / 2, left * suite.seconds / waiting - timing.listing))
+        left = (self._last_start - CLOCK.now()) * self._places
+        return Choice(tests, max(1, planned / 2, left * planned / waiting - timing.listing), without_gpu or planned)
 
     def _next_pass(self) -> list[Suite]:
         records = self._journal.results.suites

@@ -151,7 +151,7 @@ class Local(Backend):
         for remark in [*plan.remarks(), *lapsed.notes(rules, plan.facts, suites)]:
             self.journal.note(remark)
         if not self.request.tests:
-            timings.learn(plan.timings_file, self.journal.results)
+            timings.learn(plan.timings_file, self.journal.results, context.gpu_parts)
 
     def _show(self, now: Pulse) -> None:
         if seconds := (self.plan.settings if self.plan else self.request.early_settings).budget:

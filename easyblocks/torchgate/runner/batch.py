@@ -47,6 +47,7 @@ class Orders:
     stop_at_failure: bool = False
     debug: bool = False
     trace: Callable[[str, Sequence[str]], None] | None = None  # gets the kernels that each test has called
+    hand_over: Callable[[str], None] | None = None  # if the GPUs are hidden: gets the tests that may need one
 
 
 @dataclass
@@ -148,12 +149,19 @@ class BatchRun:
             self.history.append(test)
         else:  # this may come before the end of the current test
             self.reported = True
-            self.orders.report(test, MISSING, self.history)
+            if self.orders.hand_over:
+                self.orders.hand_over(test)
+            else:
+                self.orders.report(test, MISSING, self.history)
         self._feed()
 
     def _ended(self, event: Ended) -> bool:
         self._is_failing = False
         outcome, cause = _OUTCOMES[event.outcome], _CAUSES[event.cause]
+        if self.orders.hand_over and (event.asked_for_gpu or outcome is Outcome.SKIPPED):
+            self.orders.hand_over(self.history[-1])
+            self._current, self._since, self.reported = None, CLOCK.now(), True
+            return True
         if event.again:
             self._again.append(self.history[-1])
             self._current, self._since = None, CLOCK.now()

@@ -55,6 +55,7 @@ class Context:
     fallbacks: dict[str, set[str]] = field(default_factory=dict)  # the suites that were not forked, by the reason
     active: dict[Process, Activity] = field(default_factory=dict)
     spent: dict[str, float] = field(default_factory=dict)  # the seconds of each suite's processes that have ended
+    gpu_parts: dict[str, float] = field(default_factory=dict)  # how much of those a parted suite held a GPU for
     show: Callable[[Pulse], None] | None = None
     note_loaded: Callable[[set[str]], None] | None = None  # gets the paths of what a process has loaded
 
@@ -104,6 +105,7 @@ class RuledSuite:
         self.need = replace(suite.need, alone=suite.need.alone or "serial" in policy.whole)
         if gpus := policy.whole.get("gpus"):
             self.need = replace(self.need, gpu_shares=GPU_SHARES, gpus=max(gpus.value, self.need.gpus))
+        self.may_be_parted = bool(suite.without_gpus) and not gpus
         self._own_limit: float | None = policy.whole["timeout"].value if "timeout" in policy.whole else None
         self.time = TimeLimit(self._own_limit or context.settings.suite_limit(0))
         self.decisions: dict[str, Decision] = {}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Callable, NamedTuple, Protocol
 
@@ -61,6 +61,7 @@ class Candidates(NamedTuple):
 class Choice(NamedTuple):
     tests: list[str]  # in the order in which they are to run
     seconds: float = math.inf  # once they have taken so long, summed over their processes, no more of them start
+    seconds_without_gpu: float = math.inf  # the same for the processes that hold no GPU, if the suite is parted
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,9 @@ class Suite:
     divisible: bool = True
     in_order: bool = False  # whether its tests may rely on those before them; then it is not divisible either
     may_pollute: bool = True  # whether a test may fail because of those before it
+    without_gpus: Mapping[str, str] = field(default_factory=dict)  # if it is parted by device: what hides the GPUs
     seconds: float = 1.0  # expected
+    gpu_part: float = 1.0  # of those seconds, in which it holds the GPUs of its need
     urgency: float = 1.0  # the expected seconds of all the work that cannot start before it ends, its own included
     choose: Callable[[Candidates], Choice] = everything
     deadline: Deadline = Deadline()

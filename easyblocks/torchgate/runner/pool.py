@@ -7,7 +7,8 @@ import asyncio
 from torchgate.runner.schedule import Grant, Machine, Need, choose
 
 Priority = tuple[int, float]  # one of the ranks below, then the expected seconds; the greatest goes first
-SPARE, NEW, BEGUN = range(3)  # a begun suite holds memory, so it is finished first; splitting only fills idle cores
+# A begun suite holds memory, so it is finished first. GPUs are scarcer than cores. Splitting only fills idle cores.
+SPARE, WITHOUT_GPU, NEW, BEGUN = range(4)
 
 
 class Ticket:

@@ -37,18 +37,20 @@ def choose(machine: Machine, running: Sequence[Grant], waiting: Iterable[Need]) 
     """Which of the waiting needs, most urgent first, can start, and on which GPUs.
 
     A need that is only too large for what is free keeps its claim, so that smaller ones cannot starve it. One that
-    must be alone makes no claim: it runs when the machine has emptied by itself.
+    waits for a GPU claims only that, and leaves the cores to others. One that must be alone makes no claim: it runs
+    when the machine has emptied by itself.
     """
     free = _Free(machine)
     for grant in running:
-        free.take(grant)
+        free.take_gpus(grant)
+        free.take(grant.need)
     for index, need in enumerate(waiting):
         if free.cores <= 0:
             return
         if need.lock in free.locks or (need.alone and free.cores < machine.cores):
             continue
         grant = free.place(need)
-        if free.take(grant):
+        if free.take_gpus(grant) and free.take(grant.need):
             yield index, grant
 
 
@@ -69,14 +71,21 @@ class _Free:
         freest = sorted(range(machine.gpus if need.gpu_shares else 0), key=lambda gpu: -self.shares[gpu])
         return Grant(need, tuple(sorted(freest[: int(min(need.gpus, machine.gpus))])))
 
-    def take(self, grant: Grant) -> bool:
-        """Returns whether it was all there."""
-        need = grant.need
+    def take_gpus(self, grant: Grant) -> bool:
+        """And the lock. Returns whether the GPUs were there."""
+        for gpu in grant.gpus:
+            self.shares[gpu] -= grant.need.gpu_shares
+        if grant.need.lock:
+            self.locks.add(grant.need.lock)
+        return all(self.shares[gpu] >= 0 for gpu in grant.gpus)
+
+    def take(self, need: Need) -> bool:
+        """Returns whether the cores and the memory were there."""
         self.cores -= need.cores
         self.memory -= need.memory
-        for gpu in grant.gpus:
-            self.shares[gpu] -= need.gpu_shares
-        if need.lock:
-            self.locks.add(need.lock)
-        enough_memory = self.memory >= 0 or not need.memory
-        return self.cores >= 0 and enough_memory and all(self.shares[gpu] >= 0 for gpu in grant.gpus)
+        return self.cores >= 0 and (self.memory >= 0 or not need.memory)
+
+
+def part_of_gpus(machine: Machine, need: Need) -> float:
+    """How much of all the machine's GPUs it holds, from 0 to 1."""
+    return need.gpu_shares * min(need.gpus, machine.gpus) / (GPU_SHARES * machine.gpus or 1)

@@ -29,11 +29,15 @@ class CutOff(Broken):
 
 
 class Spawner:
-    def __init__(self, suite: RuledSuite, env: Mapping[str, str] | None = None, is_plain: bool = False) -> None:
+    def __init__(
+        self, suite: RuledSuite, env: Mapping[str, str] | None = None, is_plain: bool = False, log_tag: str = ""
+    ) -> None:
         """A plain one neither forks nor takes shortcuts."""
+        self._log_tag = log_tag
         self._suite, self._context, self._record = suite, suite.context, suite.record
         self._launch = suite.launch.with_env(dict(env or {}))
         self._shortcuts = "" if is_plain else suite.context.shortcuts
+        self._shared = None if env else suite.context.fork_server  # while it may import the suite
         self._server: Process | None = None  # the suite's own fork server
         self._spare: Process | None = None
         self._warm: Process | None = None  # a new interpreter, for a last retry
@@ -62,11 +66,11 @@ class Spawner:
             return await self._open(grant, end)
 
     async def _open(self, grant: Grant, end: float) -> Listing:
-        shared = self._context.fork_server
-        server, reason = shared.process_for(self._launch) if shared and self._may_fork else (None, "")
+        server, reason = self._shared_server()
         process, listing = await self._list(server, grant, 0, end=end)
         if server and isinstance(listing, Broken) and not isinstance(listing, CutOff):
             reason = listing.reason.strip().partition("\n")[0][:300]
+            self._shared = None
             process, listing = await self._list(None, grant, 0, end=end)
         if not isinstance(listing, Broken):
             self._fall_back("started in a new interpreter", reason)
@@ -76,6 +80,10 @@ class Spawner:
         elif isinstance(listing, Listed):
             self._spare, self._obstacle = process, listing.obstacle
         return listing
+
+    def _shared_server(self) -> tuple[Process | None, str]:
+        """Or else why it cannot serve this suite."""
+        return self._shared.process_for(self._launch) if self._shared and self._may_fork else (None, "")
 
     async def run(self, shard: Shard, grant: Grant, orders: Orders, number: int = 0) -> BatchRun | None:
         """Run as many of the tests as one process gets through. None if there is no process to be had."""
@@ -115,8 +123,9 @@ class Spawner:
         if self.can_fork and not new_interpreter:
             return self._start(self._server, grant, shard)
         if not new_interpreter:
-            self._fall_back("a new interpreter for each further process", self._obstacle)
-        process, listing = await self._list(None, grant, shard, plain=new_interpreter)
+            self._fall_back("imported again for each further process", self._obstacle)
+        server = None if new_interpreter else self._shared_server()[0]
+        process, listing = await self._list(server, grant, shard, plain=new_interpreter)
         self.trouble = "" if isinstance(listing, Listed) else listing.reason
         if isinstance(listing, Listed) and len(listing.tests) > self._listed:
             reason = f"It listed {self._listed} tests at first, and {len(listing.tests)} in a later process."
@@ -157,7 +166,8 @@ class Spawner:
 
     def _start(self, server: Process | None, grant: Grant, shard: int) -> Process:
         context, launch = self._context, self._launch
-        log = context.out / Path(self._record.log or "").with_suffix(f".{shard + 1}.log" if shard else ".log")
+        ending = f"{self._log_tag}.{shard + 1}.log" if shard else f"{self._log_tag}.log"
+        log = context.out / Path(self._record.log or "").with_suffix(ending)
         gpus = {name: value for name, value in context.gpu_env(grant).items() if name not in self._suite.env}
         if server:
             process = context.workers.fork(server, gpus, launch.command.cwd, log)

@@ -1,12 +1,10 @@
 """Takes one suite from its listing, through first attempts and retries, to the confirmation of its wrong results.
 
-The decisions are made in shards.py and model/retries.py. This module carries them out.
+The decisions are made in shards.py and model/retries.py. This module carries them out, in the processes of lane.py.
 """
 
 from __future__ import annotations
 
-import functools
-import time
 from collections import deque
 from dataclasses import replace
 
@@ -17,20 +15,19 @@ from torchgate.model.failures import was_wrong
 from torchgate.model.results import EXIT, LISTING, UNRUN, Outcome, Result, Status
 from torchgate.model.retries import Retries, Round
 from torchgate.runner import confirm, shards
-from torchgate.runner.batch import BatchRun, Orders
+from torchgate.runner.batch import BatchRun
 from torchgate.runner.clock import CLOCK
 from torchgate.runner.context import RuledSuite
+from torchgate.runner.lane import Lane
 from torchgate.runner.model import Candidates, Deadline
-from torchgate.runner.pool import BEGUN, NEW, SPARE, Ticket
+from torchgate.runner.parting import Parting
+from torchgate.runner.pool import BEGUN, NEW
 from torchgate.runner.schedule import Grant
-from torchgate.runner.shards import Shard, Sharding
 from torchgate.runner.spawner import CutOff, Listing, Spawner
 from torchgate.runner.tasks import Tasks
 from torchgate.worker import kernel_faults
 from torchgate.worker.kernel_faults import KERNELS
 from torchgate.worker.protocol import Declined, Listed
-
-MOST_FALSE_STARTS = 2
 
 
 class SuiteRun:
@@ -38,18 +35,17 @@ class SuiteRun:
         self._suite, self._record, self._time = suite, suite.record, suite.time
         self._context, self._journal = suite.context, suite.context.journal
         self._deadline = suite.suite.deadline
+        self.retries = Retries(suite.allowed_retries, suite.suite.may_pollute)
         self._spawner = Spawner(suite)
-        self._sharding = Sharding(suite.suite.divisible and not suite.need.alone)
-        self._retries = Retries(suite.allowed_retries, suite.suite.may_pollute)
+        self._lane = Lane(self, suite, self._spawner, suite.need)
+        self._sharding = self._lane.sharding
+        self._parting = Parting(self, suite, self._lane)
         self._sightings = confirm.Sightings()
-        self._last_result = 0.0
+        self._attempts = 0
         self._is_settling = False  # whether failures are being retried beside the first attempts
         # Where not all tests run
         self._is_partial = False
-        self._incomplete: set[str] = set()  # the chosen tests of groups that were not chosen whole
-        self._most_seconds = 0.0  # of the suite's time, after which no more first attempts start
-        self._is_out_of_time = False
-        self._unstarted: set[str] = set()
+        self.incomplete: set[str] = set()
 
     async def run(self) -> None:
         """A suite that its deadline keeps from being listed stays unfinished."""
@@ -57,13 +53,15 @@ class SuiteRun:
             if not await self._first_attempts():
                 return
             self._time.renew()  # for the retries
-            while self._time.left > 0 and (retry := self._retries.next_round(self._spawner.can_fork)):
+            while self._time.left > 0 and (retry := self.retries.next_round(self._spawner.can_fork)):
                 await self._retry(retry)
             await self._confirm()
-            self._leave_out([test for test in self._unstarted if not self._record.tests[test].attempts])
-            self._journal.add(events.Finished(self._record.key, self._is_partial or self._is_out_of_time))
+            self._leave_out([test for test in self._lane.unstarted if not self._record.tests[test].attempts])
+            is_out_of_time = self._lane.is_out_of_time or self._parting.hidden.is_out_of_time
+            self._journal.add(events.Finished(self._record.key, self._is_partial or is_out_of_time))
         finally:
             await self._spawner.close()
+            await self._parting.hidden.spawner.close()
 
     # The listing
 
@@ -75,12 +73,17 @@ class SuiteRun:
             if isinstance(listing, CutOff):
                 self._journal.add(events.CutOff(self._record.key, LISTING, round(self._time.spent, 1)))
                 return False
-            first, exclusive = self._plan(listing), self._retries.exclusive
+            first, exclusive = self._plan(listing), self.retries.exclusive
             last = deque(test for test in first.tests if test in exclusive)
-            await self._run_shards(first, deque(test for test in first.tests if test not in exclusive), ticket)
+            await self._parting.run(first, [test for test in first.tests if test not in exclusive], ticket)
         if last:
             await self._spawner.close()
-            await self._run_shard(first, last, self._suite.ticket(BEGUN, alone=True), 0)
+            await self._lane.run_shard(first, last, self._suite.ticket(BEGUN, alone=True))
+        for test, trouble in self._lane.unstarted.items():
+            if trouble:
+                self._journal.attempt(self._record, test, Result(Outcome.NOT_RUN, message=trouble))
+        if hidden := self._parting.hidden.time.spent:
+            self._context.gpu_parts[self._record.name] = round(1 - hidden / self._time.spent, 2)
         return True
 
     def _plan(self, listing: Listing) -> Round:
@@ -95,7 +98,7 @@ class SuiteRun:
         named = {test for glob in globs for test in names.select(glob)}
         tests = [test for test in listing.tests if not globs or test in named]
         has_ended = EXIT in record.tests or any(result.settled for result in record.tests.values())
-        self._retries.exits.is_seen = has_ended or bool(globs and not tests)
+        self.retries.exits.is_seen = has_ended or bool(globs and not tests)
         if not tests:
             self._journal.add(
                 events.Declined(record.key, "No test matches --test." if globs else "It has no tests here.")
@@ -110,7 +113,7 @@ class SuiteRun:
         if not self._suite.launch.per_test:
             self._sharding.groups = shards.groups(listing.tests, listing.fixtures if suite.divisible else whole)
         together = shards.groups(listing.tests, whole if suite.in_order else listing.fixtures)
-        self._retries.exclusive |= shards.with_groups({*listing.serial, *self._suite.ruled("serial")}, together)
+        self.retries.exclusive |= shards.with_groups({*listing.serial, *self._suite.ruled("serial")}, together)
 
     def _choose(self, listing: Listed, tests: list[str]) -> list[str]:
         """Enter the tests that this run answers for. Returns those that it is to start."""
@@ -119,12 +122,12 @@ class SuiteRun:
             tests, digest = shards.part(tests, groups, *part)
         known = dict.fromkeys(tests, UNRUN) | {test: result for test, result in record.tests.items() if test != EXIT}
         due = retries.due(known, groups, skipped)
-        choice = self._suite.suite.choose(Candidates(due, self._retries.exclusive, listing, self._suite.launch, record))
-        self._most_seconds = self._time.spent + choice.seconds
+        choice = self._suite.suite.choose(Candidates(due, self.retries.exclusive, listing, self._suite.launch, record))
+        self._lane.time.limit, self._parting.hidden.time.limit = choice.seconds, choice.seconds_without_gpu
 
         passed_over = set(due).difference(choice.tests)
         self._is_partial = bool(passed_over)
-        self._incomplete = shards.with_groups(passed_over, groups) - passed_over
+        self.incomplete = shards.with_groups(passed_over, groups) - passed_over
         unchosen = {test for test in passed_over if not known[test].attempts}
         self._leave_out([test for test in record.tests if test in unchosen])
         in_order = list(known) if choice.tests == due else list(dict.fromkeys([*choice.tests, *known]))
@@ -148,123 +151,12 @@ class SuiteRun:
                 self._journal.attempt(record, test, overrule(self._suite.decisions[test], UNRUN))
         if any(results[test].needs_replay for test in chosen):
             self._sharding.is_allowed = False  # such a test must meet the same earlier tests
-        self._retries.exits.resume(record.tests.get(EXIT), [test for test in results if test not in skipped])
-        return self._retries.first_round(results, chosen, self._context.settings.only_failed)
-
-    # Processes
-
-    async def _run_shards(self, attempts: Round, first: Shard, ticket: Ticket) -> None:
-        """Run the tests in order, while workers that would be idle take over the ends of long shards."""
-        running, spare, listing_seconds = [first], None, self._time.spent
-        may_warm = attempts.is_first and not self._context.pool.machine.gpus  # which GPU it gets is not known yet
-        self._last_result = time.monotonic()
-        async with Tasks() as tasks:
-            tasks.start(self._run_shard(attempts, first, ticket, 0))
-            try:
-                while tasks:
-                    longest, spent = max(running, key=len), self._time.spent - listing_seconds
-                    mean, silence = spent / (self._sharding.finished + 1), time.monotonic() - self._last_result
-                    cost = self._spawner.import_seconds if attempts.new_interpreter else self._spawner.cost
-                    worthwhile = self._sharding.is_worth_splitting(len(longest), mean, silence, cost)
-                    worthwhile = worthwhile and not self._may_not_start(attempts)
-                    if attempts.is_first and self._should_settle_early():
-                        self._is_settling = True
-                        tasks.start(self._settle_early(ticket.granted.result()))
-                    if may_warm and len(running) > 1 and self._retries.are_due:  # nothing else waits for the cores
-                        tasks.start(self._spawner.warm(Grant(self._suite.need)))
-                        may_warm = False
-                    if spare and spare.granted.done():
-                        shard = self._sharding.split(longest) if worthwhile else deque()
-                        tasks.start(self._run_shard(attempts, shard, spare, len(running)))
-                        if shard:
-                            running.append(shard)
-                        spare = None
-                        await tasks.wait(0.1)
-                        continue
-                    if worthwhile:
-                        spare = spare or self._suite.ticket(SPARE)
-                        spare.priority = (SPARE, len(longest) * mean)
-                    await tasks.wait(min(0.1 + spent / 50, 5), spare.granted if spare else None)
-            finally:
-                if spare:
-                    spare.close()
-
-    async def _run_shard(self, attempts: Round, shard: Shard, ticket: Ticket, number: int) -> None:
-        async with ticket as grant:
-            trouble = await self._drain(attempts, shard, grant, number)
-        while shard and attempts.is_first:
-            test = shard.popleft()
-            if trouble:
-                self._journal.attempt(self._record, test, Result(Outcome.NOT_RUN, message=trouble))
-            else:
-                self._unstarted.add(test)
-
-    async def _drain(self, within: Round, shard: Shard, grant: Grant, number: int) -> str:
-        """Run a shard's tests in as many processes as that takes. Returns why any are left, unless for the deadline."""
-        false_starts = 0
-        while shard and self._time.left > 0:
-            if self._may_not_start(within):
-                self._run_out_of_time()
-                return ""
-            if not await self._run_process(within, shard, grant, number):
-                self._spawner.stop_forking()
-                self._sharding.is_allowed = False  # more shards would only fail to start too
-                false_starts += 1
-            if false_starts > MOST_FALSE_STARTS:
-                return f"The suite's process could not be started again. {self._spawner.trouble}"
-        return f"The suite reached its limit of {self._time.limit:g} s first."
-
-    async def _run_process(self, within: Round, shard: Shard, grant: Grant, number: int) -> bool:
-        """Returns whether it got as far as a test, or was cut off."""
-        is_cheap = self._spawner.can_fork and not within.new_interpreter
-        orders = Orders(
-            report=functools.partial(self._report, within),
-            is_full=functools.partial(self._is_full, within),
-            is_late=functools.partial(self._is_past, self._deadline.end, within),
-            new_interpreter=within.new_interpreter,
-            is_retry=bool(within.retried),
-            stop_at_failure=self._retries.isolate_next(within, is_cheap),
-        )
-        if not (run := await self._spawner.run(shard, grant, orders, number)):
-            return False
-        if run.cut_off:
-            self._journal.add(events.CutOff(self._record.key, *run.cut_off))
-        if run.was_late:
-            self._run_out_of_time()
-        elif run.reported or not within.tests:
-            self._record_exit(within, run)
-        elif run.bad_end:
-            self._spawner.trouble = run.bad_end.message
-        return run.reported or run.was_late
-
-    def _is_full(self, within: Round, last: str, following: str, seconds: float) -> bool:
-        if within.is_replay:
-            return False
-        if self._may_not_start(within):
-            return following in self._incomplete or self._sharding.can_cut(last, following)
-        return self._sharding.ends_process(last, following, seconds, self._spawner.cost)
-
-    # The deadline
-
-    def _is_past(self, moment: float, within: Round) -> bool:
-        """First attempts end early enough for the retries of the failures so far."""
-        return within.is_first and CLOCK.now() + self._seconds_for_retries() > moment
-
-    def _seconds_for_retries(self) -> float:
-        seconds = self._retries.expected_seconds
-        return seconds + self._spawner.import_seconds if seconds else 0
-
-    def _may_not_start(self, within: Round) -> bool:
-        has_had_its_time = self._is_out_of_time or self._time.spent > self._most_seconds
-        return (within.is_first and has_had_its_time) or self._is_past(self._deadline.last_start, within)
-
-    def _run_out_of_time(self) -> None:
-        self._is_out_of_time = True
-        self._retries.exits.is_seen = True  # or a process would be started only to see it
+        self.retries.exits.resume(record.tests.get(EXIT), [test for test in results if test not in skipped])
+        return self.retries.first_round(results, chosen, self._context.settings.only_failed)
 
     # Results
 
-    def _report(self, within: Round, test: str, attempt: Result, history: list[str]) -> None:
+    def report(self, within: Round, test: str, attempt: Result, history: list[str]) -> None:
         record, before = self._record, self._record.tests[test]
         is_late = attempt.outcome is Outcome.TIMEOUT and self._time.left <= 0
         if is_late and before.attempts:
@@ -279,18 +171,15 @@ class SuiteRun:
                 self._journal.note(f"stale rule: {record.label} {test} passed despite xfail: {decision['xfail']}")
         if attempt.outcome.counts and was_wrong(test, attempt):
             self._sightings.note(test, history, test in within.retried, forked=not within.new_interpreter)
-        weighed = self._retries.weigh(test, attempt, before, history, within)
+        weighed = self.retries.weigh(test, attempt, before, history, within)
         self._journal.attempt(record, test, weighed or attempt, is_decisive=weighed is not None)
-        for earlier, result in self._retries.moved(attempt, history, within).items():
+        for earlier, result in self.retries.moved(attempt, history, within).items():
             self._journal.add(events.TestForgotten(record.key, earlier))
             self._journal.attempt(record, earlier, result)
-        if attempt.outcome is Outcome.TIMEOUT:
-            self._spawner.stop_forking()
         if is_late:
-            self._retries.give_up(test)  # it has used up its suite's time
-        self._sharding.count(attempt.seconds)
-        self._last_result = time.monotonic()
-        self._context.progress[record.name] = min(1, self._sharding.finished / len(record.tests))
+            self.retries.give_up(test)  # it has used up its suite's time
+        self._attempts += 1
+        self._context.progress[record.name] = min(1, self._attempts / len(record.tests))
 
     def _is_answered_for(self, test: str) -> bool:
         """Whether a rule accepts its failure, or else the run is sure to have its result."""
@@ -299,8 +188,14 @@ class SuiteRun:
         result = self._record.tests.get(test)
         return result is not None and (result.attempts > 0 or self._deadline == Deadline())
 
+    def report_end(self, within: Round, run: BatchRun) -> None:
+        if run.cut_off:
+            self._journal.add(events.CutOff(self._record.key, *run.cut_off))
+        if not run.was_late and (run.reported or not within.tests):
+            self._record_exit(within, run)
+
     def _record_exit(self, within: Round, run: BatchRun) -> None:
-        journal, record, end, exits = self._journal, self._record, run.bad_end, self._retries.exits
+        journal, record, end, exits = self._journal, self._record, run.bad_end, self.retries.exits
         if end and (end.outcome is Outcome.ERROR or record.status is Status.DECLINED):
             journal.add(events.Broke(record.key, end.message))
             exits.is_seen = True
@@ -310,7 +205,7 @@ class SuiteRun:
         elif run.ended_well and exits.ended_well(run.history, within):
             journal.attempt(record, EXIT, Result(Outcome.PASSED))
         elif run.ended_well and within.is_first:
-            holding = [test for test in retries.settled(run.history, record.tests) if test not in self._incomplete]
+            holding = [test for test in retries.settled(run.history, record.tests) if test not in self.incomplete]
             journal.add(events.Settled(record.key, holding))
 
     # Retries
@@ -322,30 +217,32 @@ class SuiteRun:
             if retry.is_replay or retry.exclusive or not retry.tests:
                 await self._retry_unsplit(retry, grant)
             else:
-                await self._run_shards(retry, deque(retry.tests), ticket)
+                await self._lane.run_shards(retry, deque(retry.tests), ticket)
 
     async def _retry_unsplit(self, retry: Round, grant: Grant) -> None:
         if retry.is_replay and retry.tests and EXIT not in retry.retried:
-            never_run = {EXIT, *self._suite.ruled("skip"), *self._unstarted}
+            never_run = {EXIT, *self._suite.ruled("skip"), *self._lane.unstarted}
             rest = self._sharding.rest_of_group(retry.tests, self._record.tests)
             retry = replace(retry, tests=[*retry.tests, *(test for test in rest if test not in never_run)])
         if retry.is_replay or not retry.tests:
-            await self._run_process(retry, deque(retry.tests), grant, 0)
+            await self._lane.run_process(retry, deque(retry.tests), grant)
         else:
-            await self._drain(retry, deque(retry.tests), grant, 0)
+            await self._lane.drain(retry, deque(retry.tests), grant)
 
-    def _should_settle_early(self) -> bool:
+    def settle_early(self, tasks: Tasks, like: Grant) -> None:
         """fail_fast needs to know at once. A suite that holds a lock or the machine cannot have a second process."""
         need = self._suite.need
         if not self._context.settings.fail_fast or self._is_settling or need.lock or need.alone:
-            return False
-        return any(not self._record.tests[test].is_final for test in self._retries.early_failures())
+            return
+        if any(not self._record.tests[test].is_final for test in self.retries.early_failures()):
+            self._is_settling = True
+            tasks.start(self._settle_early(like))
 
     async def _settle_early(self, like: Grant) -> None:
         async with self._context.pool.beside(like) as grant:
-            while self._time.left > 0 and (retry := self._retries.early_round(self._spawner.can_fork)):
+            while self._time.left > 0 and (retry := self.retries.early_round(self._spawner.can_fork)):
                 await self._retry_unsplit(retry, grant)
-            exhausted, results = self._retries.exhausted(), self._record.tests
+            exhausted, results = self.retries.exhausted(), self._record.tests
             wrong = [test for test in self._suspects() if test in exhausted or results[test].outcome is Outcome.FLAKY]
             await confirm.Confirmation(self._suite, grant, self._sightings).run(wrong)
         self._journal.add(events.RetriesEnded(self._record.key, list({*exhausted, *wrong})))
@@ -363,5 +260,5 @@ class SuiteRun:
             return
         await self._spawner.close()
         self._time.renew()
-        async with self._suite.ticket(BEGUN, alone=not self._retries.exclusive.isdisjoint(tests)) as grant:
+        async with self._suite.ticket(BEGUN, alone=not self.retries.exclusive.isdisjoint(tests)) as grant:
             await confirm.Confirmation(self._suite, grant, self._sightings).run(tests)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from torchgate.runner.model import Launch, Suite
-from torchgate.runner.schedule import GPU_SHARES, PORT, Machine, choose
+from torchgate.runner.schedule import PORT, Machine, choose, part_of_gpus
 
 LEAST_PART = 300  # seconds of tests, for which another listing pays
 Share = dict[str, tuple[int, int]]  # for each suite: which part, of how many
@@ -25,7 +25,7 @@ def load(suite: Suite, node: Machine, may_split: bool = True) -> Load:
     ((_, grant),) = choose(node, [], [suite.need])
     need = grant.need
     lock = None if (need.lock or "").startswith(PORT) else need.lock
-    gpus = need.gpu_shares * len(grant.gpus) / (GPU_SHARES * node.gpus or 1)
+    gpus = suite.gpu_part * part_of_gpus(node, need)
     may_split &= suite.divisible and isinstance(suite.start, Launch)
     parts = max(1, int(suite.seconds // LEAST_PART)) if may_split else 1
     return Load(suite.seconds * max(need.cores / node.cores, gpus, bool(lock)), lock, parts)

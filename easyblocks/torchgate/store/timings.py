@@ -27,6 +27,7 @@ class Timing(NamedTuple):
     listing: float = 0.0  # seconds until the first test can start
     pace: float = 0.0  # the mean seconds of a test that is not slow
     slow: Mapping[str, float] = {}  # seconds, by a test's name without its device and dtype
+    gpu_part: float | None = None  # of the seconds, in which it held a GPU; None if it was timed without one
 
     def slowness(self, test: str) -> float:
         """How many usual tests it is worth."""
@@ -77,13 +78,15 @@ def _listing(suite: SuiteResult) -> float:
     return max(0, min(first.cpu, first.seconds, sum(span.seconds for span in suite.spans) - tests))
 
 
-def learn(path: Path, results: Results) -> None:
+def learn(path: Path, results: Results, gpu_parts: Mapping[str, float]) -> None:
     """A file that cannot be read or written changes no verdict. A sample leaves the timings, which it follows from."""
     if (document := _read(path)) is None:
         return
     for name, variants in results.by_name().items():
         if not results.sample and name not in results.selection.parts and all(map(_is_whole, variants)):
             timing = measure(variants)
+            if results.origin.facts.get("gpus"):
+                timing = timing._replace(gpu_part=gpu_parts.get(name, 1))
             document["suites"][name], document["tests"][name] = timing[:2], timing[2:]
         if failed := _still_failing(document["failed"].pop(name, []), variants):
             document["failed"][name] = failed[:MOST_FAILURES]
@@ -122,5 +125,8 @@ def _read(path: Path) -> Document | None:
         return {"suites": {}, "tests": {}, "failed": {}}
 
 
-def _details(tests: int, listing: float, pace: float, slow: Mapping[str, float]) -> tuple[Any, ...]:
-    return max(0, int(tests)), max(0.0, listing), max(0.001, pace), {name: float(slow[name]) for name in slow}
+def _details(
+    tests: int, listing: float, pace: float, slow: Mapping[str, float], gpu_part: float | None = None
+) -> tuple[Any, ...]:
+    slow = {name: float(slow[name]) for name in slow}
+    return max(0, int(tests)), max(0.0, listing), max(0.001, pace), slow, gpu_part and min(1, max(0, gpu_part))

@@ -20,8 +20,7 @@ from torchgate.model.verdict import plural
 from torchgate.pipeline import budget
 from torchgate.pipeline.plan import Plan
 from torchgate.runner.model import Suite
-from torchgate.runner.schedule import Machine
-from torchgate.slurm import shares
+from torchgate.runner.schedule import Machine, choose, part_of_gpus
 from torchgate.store.timings import NOT_TIMED
 
 FORMAT = 1
@@ -55,11 +54,13 @@ def view(configuration: Configuration, plan: Plan | None, recipe: Recipe | None,
 
 def expected_seconds(suites: Sequence[Suite], machine: Machine) -> float:
     """Of the cores, the GPUs, a queue for a lock or a suite that cannot be split, whichever takes longest."""
-    busy: dict[str | None, float] = defaultdict(float)
+    busy: dict[tuple[str, str], float] = defaultdict(float)
     for suite in suites:
-        busy[None] += shares.load(replace(suite, need=replace(suite.need, lock=None)), machine).seconds
+        ((_, grant),) = choose(machine, [], [suite.need])
+        busy["all", "cores"] += suite.seconds * grant.need.cores / machine.cores
+        busy["all", "GPUs"] += suite.seconds * suite.gpu_part * part_of_gpus(machine, grant.need)
         if suite.need.lock or not suite.divisible:
-            busy[suite.need.lock or suite.name] += suite.seconds
+            busy["queue", suite.need.lock or suite.name] += suite.seconds
     return max(busy.values(), default=0)
 
 
@@ -130,16 +131,19 @@ def as_text(plan: View) -> Iterator[str]:
         ],
         "Skip patches": plan["patches"],
         "The budget covers": list(map(_share_line, plan["sample"] or ())),
-        "Expected time of all the suites that run": [
-            f"{clock(plan['seconds'])} on {plural(plan['settings']['jobs'], 'core')}"
-        ]
-        if plan["seconds"] is not None
-        else [],
+        "Expected time of all the suites that run": _expected_time(plan),
         "Notes": plan["notes"],
     }
     for title, lines in sections.items():
         if lines:
             yield from (f"{title}:\n", *(f"  {printable(line)}\n" for line in lines), "\n")
+
+
+def _expected_time(plan: View) -> list[str]:
+    if plan["seconds"] is None:
+        return []
+    gpus = f" and {plural(plan['facts']['gpus'], 'GPU')}" if plan["facts"]["gpus"] else ""
+    return [f"{clock(plan['seconds'])} on {plural(plan['settings']['jobs'], 'core')}{gpus}"]
 
 
 def _pairs(values: View) -> list[str]:

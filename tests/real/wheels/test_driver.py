@@ -6,6 +6,7 @@ import pytest
 from torchgate.kinds.pytorch import NO_GPU_VARIANTS
 
 from tests.real.wheels import WAS_FORKED
+from tests.support.devices import check_parted_run
 from tests.support.harness import clean_environment, torchgate, with_all_plugins
 
 SHARES_A_GPU = """
@@ -39,6 +40,10 @@ def test_workers_and_ranks_are_forked_before_the_driver_starts_and_keep_to_their
     assert run.outcomes() == {"Ranks.test_rank": "passed", "T.test_worker": "passed"}, run.tests()
     assert len(set(tree.calls())) == 2
     assert (run.json["facts"]["gpus"], run.json["facts"]["gpu_arch"]) == (1, ["sm_80"])
+
+
+def test_tests_for_the_cpu_hold_no_gpu_and_keep_their_outcomes(tree, driver):
+    check_parted_run(tree, **driver.env)
 
 
 CPU, GPU = "TestCommonCPU.test_errors_neg_cpu", "TestCommonCUDA.test_errors_neg_cuda"
