@@ -48,7 +48,8 @@ real: .venv/test
 
 gpu: .venv/test
 	$(if $(TORCH),,$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.6.0)
-	TORCH_PYTHON=$(or $(TORCH),$(WORK)/releases/2.6.0/env/bin/python) $(BIN)/pytest tests/gpu -v -rs -o junit_logging=all \
+	TORCH_PYTHON=$(or $(TORCH),$(WORK)/releases/2.6.0/env/bin/python) TORCH_TREE=$(if $(TORCH),$(TREE),$(WORK)/releases/2.6.0/tree) \
+	    scripts/offline.sh $(BIN)/pytest tests/gpu -v -rA $(ARGS) -o junit_logging=all \
 	    --junit-xml $(WORK)/gpu-check.xml; code=$$?; echo "Please send back $(WORK)/gpu-check.xml"; exit $$code
 
 source: .venv/test
@@ -62,6 +63,7 @@ benchmark: .venv/test
 	scripts/offline.sh $(BIN)/python -m benchmarks.representative $(WORK)/releases/2.6.0 $(ARGS)
 	scripts/offline.sh $(BIN)/python -m benchmarks.cpu_profile $(WORK)/releases/2.6.0
 	scripts/offline.sh $(BIN)/python -m benchmarks.speed $(WORK)/releases/2.6.0
+	scripts/offline.sh $(BIN)/python -m benchmarks.long_run $(WORK)/releases/2.6.0 $(WORK)/long-run torchgate run_test.py
 
 faults: .venv/test
 	$(BIN)/python scripts/fetch.py releases $(WORK)/releases 2.8.0

@@ -1,7 +1,7 @@
-"""``make gpu``: the paths that elsewhere meet only stand-ins, on a real GPU. TORCH_PYTHON has the PyTorch to use.
+"""``make gpu``: on a real GPU, the paths that are otherwise tested only on stand-ins.
 
-Without a GPU the first check fails, those that make sense on the CPU run there, and the rest is skipped.
-Everything that is printed here goes into the report.
+TORCH_PYTHON has the PyTorch to use. Without a GPU the first check fails, those that make sense on the CPU run
+there, and the rest is skipped. Everything that is printed here goes into the report.
 """
 
 import json
@@ -14,17 +14,12 @@ import pytest
 from torchgate.kinds.pytorch import NO_GPU_VARIANTS
 from torchgate.worker import gpus
 
+from tests.support.devices import check_parted_run
 from tests.support.harness import Tree, smoke
 
 PYTHON = os.path.abspath(os.environ["TORCH_PYTHON"])
 COMPUTES = "assert (torch.ones(64, 64, device=DEVICE) @ torch.ones(64, 64, device=DEVICE)).sum().item() == 64**3"
 WAS_FORKED = "WAS_FORKED = 'torch' in sys.modules"
-
-
-@pytest.fixture(scope="module")
-def facts(tmp_path_factory):
-    found = Tree(tmp_path_factory.mktemp("facts"), python=PYTHON).plan()["facts"]
-    return {key: value for key, value in found.items() if key not in ("packages", "cpu_features")}
 
 
 @pytest.fixture
@@ -36,11 +31,6 @@ def tree(tmp_path, facts):
     for path in sorted([*tmp_path.glob("out*/summary.txt"), *tmp_path.glob("out*/logs/*.log")]):
         print(f"--- {path.relative_to(tmp_path)}\n{path.read_text(errors='replace')[-3000:]}")
     assert not tree.survivors()
-
-
-def needs(facts, count=1, accelerator=None):
-    if facts["gpus"] < count or accelerator not in (None, facts["accelerator"]):
-        pytest.skip(f"needs {count} {accelerator or ''} GPU(s)")
 
 
 def test_pytorch_finds_the_gpus_that_the_vendors_program_lists(facts):
@@ -64,8 +54,8 @@ def test_forked_workers_compute(tree):
     assert not [note for note in run.notes if "fork server" in note or "new interpreter" in note]
 
 
-def test_a_suite_that_has_only_asked_for_a_gpu_is_not_forked_again(tree, facts):
-    needs(facts)
+def test_a_suite_that_has_only_asked_for_a_gpu_is_not_forked_again(tree, needs):
+    needs()
     tree.add(f"{tree.device}torch.cuda.is_available()", "test_indivisible", test_1="os.abort()", test_2=COMPUTES)
     run = tree.run("--retries", 1)
     assert run.outcomes("test_indivisible") == {"T.test_1": "crashed", "T.test_2": "passed"}
@@ -86,15 +76,15 @@ def test_a_kernel_that_hangs_costs_one_test(tree, facts):
     assert list(tree.run("--retries", 0, "--rules", tree.rules(rule)).outcomes().values()) == ["timeout", "passed"]
 
 
-def test_a_worker_keeps_to_its_share_of_the_memory_and_is_retried_with_all_of_it(tree, facts):
-    needs(facts, accelerator="cuda")
+def test_a_worker_keeps_to_its_share_of_the_memory_and_is_retried_with_all_of_it(tree, needs):
+    needs(accelerator="cuda")
     most = "torch.empty(int(0.6 * torch.cuda.mem_get_info()[1]), dtype=torch.uint8, device='cuda')"
     tree.add(before=WAS_FORKED, test_1=f"count(str(WAS_FORKED))\n{most}")
     assert (tree.run().tally(), tree.calls()) == ({"flaky": 1}, ["False", "True"])
 
 
-def test_workers_get_different_gpus_and_a_distributed_suite_gets_all(tree, facts):
-    needs(facts, 2)
+def test_workers_get_different_gpus_and_a_distributed_suite_gets_all(tree, facts, needs):
+    needs(2)
     own = "count(str(torch.cuda.get_device_properties(0).uuid))"
     meet = "while len((STATE / 'calls').read_text().split()) < 2: time.sleep(0.1)"
     for name in ("test_a", "test_b"):
@@ -103,8 +93,34 @@ def test_workers_get_different_gpus_and_a_distributed_suite_gets_all(tree, facts
     assert (tree.run("--test-timeout", 90).code, len(set(tree.calls()))) == (0, 2)
 
 
-def test_rules_know_the_gpu(tree, facts):
-    needs(facts)
+def test_forked_ranks_reduce_over_nccl(tree, needs):
+    needs(2)
+    ranks = """
+        import torch.distributed as dist
+        from torch.testing._internal.common_distributed import MultiProcessTestCase
+        class T(MultiProcessTestCase):
+            world_size = 2
+            def setUp(self):
+                super().setUp()
+                self._spawn_processes()
+            def test_1(self):
+                assert "--rank-server" in Path("/proc/self/cmdline").read_text()
+                dist.init_process_group("nccl", store=dist.FileStore(self.file_name, 2), rank=self.rank, world_size=2)
+                dist.all_reduce(ones := torch.ones(4, device=self.rank))
+                assert ones.tolist() == [2] * 4
+                dist.destroy_process_group()
+    """
+    tree.add(ranks, "distributed/test_b")
+    assert tree.run("--suite", "distributed/*").tally("distributed/test_b") == {"passed": 1}
+
+
+def test_tests_for_the_cpu_hold_no_gpu_and_keep_their_outcomes(tree, needs):
+    needs()
+    check_parted_run(tree)
+
+
+def test_rules_know_the_gpu(tree, facts, needs):
+    needs()
     when = f"gpu_arch = {json.dumps(facts['gpu_arch'])}, gpu_model = {json.dumps(facts['gpu_model'])}"
     rules = f"""rule = [
         {{suite = "test_a", when = {{{when}}}, action = "skip", reason = "This GPU"}},

@@ -48,13 +48,13 @@ FAILING = ["test_asks_cpu", "test_child_cpu", "test_fails_cpu", "test_helper_ask
 
 def check_parted_run(tree, **env):
     tree.add(BY_DEVICE)
-    parted = tree.run("--jobs", 5, "--retries", 1, **env)
+    parted = tree.run("--jobs", 32, "--retries", 1, **env)
     on_gpu = [f"{name}:gpu" for name in ("constant", "fails", "other", "skips_without", "variant")]
     calls = tree.calls()
     assert calls == sorted(["constant:cpu", "fails:cpu", "plain:cpu", *on_gpu]), calls
     failing = [test for test, outcome in parted.outcomes().items() if outcome in ("failed", "error")]
     assert sorted(failing) == [f"GenericCPU.{name}" for name in FAILING]
 
-    plain = tree.run("--jobs", 5, "--retries", 0, **env)
+    plain = tree.run("--jobs", 32, "--retries", 0, **env)
     assert not [call for call in tree.calls() if call.endswith(":cpu")]
     assert parted.outcomes() == plain.outcomes()

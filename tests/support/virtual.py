@@ -44,6 +44,8 @@ class Script(NamedTuple):
     listing: float = 1.0  # seconds
     can_fork: bool = True
     teardown: object = None  # how the last test of each process ends, if a shared teardown is bad
+    hidden_listing: float = 0.0  # seconds in a process that sees no GPU, if they differ
+    asks_for_gpu: bool = False  # in its imports
 
 
 def in_turn(*ends):
@@ -92,7 +94,8 @@ class Worker:
         script, has_failed = self._script, False
         if not self.forked:
             can_fork = self._inbox.popleft().may_fork and (script.can_fork or self.is_hidden)
-            yield script.listing, Listed(list(script.tests), script.serial, script.fixtures, can_fork)
+            listed = Listed(list(script.tests), script.serial, script.fixtures, can_fork, "", script.asks_for_gpu)
+            yield (self.is_hidden and script.hidden_listing) or script.listing, listed
         self._inbox.popleft()  # the batch
         while (test := self._inbox.popleft().test) is not None:
             end = script.tests[test]

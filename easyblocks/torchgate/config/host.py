@@ -14,6 +14,8 @@ from typing import Any
 
 import archspec.cpu
 
+from torchgate.worker import cpu
+
 DRIVER_PATIENCE = 120  # seconds; a node without persistence mode takes many to wake its GPUs
 VISIBLE_DEVICES = {
     "cpu": (),
@@ -59,15 +61,15 @@ class Facts:
     unknown_features: list[str] | None = None
 
 
-def cpu_facts() -> dict[str, Any]:
-    cpu = archspec.cpu.host()
-    # The kernel's list, since archspec knows only the features that define a microarchitecture.
-    flags = re.search(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+def cpu_facts(seen: cpu.Cpu | None = None) -> dict[str, Any]:
+    """Of the CPU that another Python has seen, or else of our own. archspec can only look at our own."""
+    arch, flags = seen or cpu.seen()
+    known = archspec.cpu.host() if arch == platform.machine() else archspec.cpu.generic_microarchitecture(arch)
     return {
-        "cpu_arch": platform.machine(),
-        "cpu_vendor": "arm" if platform.machine() == "aarch64" else CPU_VENDORS.get(cpu.vendor),
-        "cpu_microarch": cpu.name,
-        "cpu_features": sorted({*cpu.features, *(flags[1].split() if flags else ())}),
+        "cpu_arch": arch,
+        "cpu_vendor": "arm" if arch == "aarch64" else CPU_VENDORS.get(known.vendor),
+        "cpu_microarch": known.name,
+        "cpu_features": sorted({*known.features, *flags}),  # archspec has only those that define a microarchitecture
     }
 
 

@@ -56,5 +56,6 @@ class Probe:
 def facts_from(build: Table, devices: Devices) -> host.Facts:
     packages = {canonicalize_name(name): version for name, version in build["packages"].items() if name}
     present = {f"gpu_{key}": sorted({gpu[key] for gpu in devices.gpus}) for key in ("arch", "model")}
-    machine = {**host.cpu_facts(), **host.system_facts(), **present, "gpus": len(devices.gpus)}
+    build = dict(build)
+    machine = {**host.cpu_facts(build.pop("cpu")), **host.system_facts(), **present, "gpus": len(devices.gpus)}
     return host.Facts(**{**build, **devices.facts, **machine, "packages": packages})

@@ -22,7 +22,7 @@ from torchgate.runner.spawner import Spawner
 from torchgate.runner.tasks import Tasks
 from torchgate.worker.protocol import Listed
 
-_NAMES_A_GPU = re.compile("cuda|gpu", re.IGNORECASE)
+NAMES_A_GPU = re.compile("cuda|gpu", re.IGNORECASE)
 
 
 class Parting:
@@ -38,7 +38,7 @@ class Parting:
         if not (self._suite.may_be_parted and sharding.is_allowed):
             return []
         free = (test for test in tests if test not in sharding.groups and not results[test].attempts)
-        return [test for test in free if is_cpu_variant(test) or not _NAMES_A_GPU.search(test)]
+        return [test for test in free if is_cpu_variant(test) or not NAMES_A_GPU.search(test)]
 
     async def run(self, first: Round, tests: Sequence[str], ticket: Ticket) -> None:
         """The ticket is the one that the suite was listed with."""

@@ -7,7 +7,7 @@ import importlib.metadata
 import os
 import platform
 
-from . import contents, gpus
+from . import contents, cpu, gpus
 from .channel import Channel, load
 from .protocol import Build, Command, Probe, Table
 
@@ -29,4 +29,4 @@ def of_python() -> Table:
     # Reversed, so that the one that comes first on the path wins.
     metadata = (each.metadata for each in reversed(list(importlib.metadata.distributions())))
     packages = {data["Name"]: data["Version"] for data in metadata if "Name" in data}
-    return {"python": platform.python_version(), "packages": packages}
+    return {"python": platform.python_version(), "packages": packages, "cpu": cpu.seen()}
