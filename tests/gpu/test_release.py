@@ -7,6 +7,7 @@ import os
 from collections import Counter
 
 import pytest
+from torchgate.kinds import topics
 from torchgate.model.operators import is_cpu_variant, is_gpu_variant, parts
 from torchgate.worker.kernel_faults import KERNELS
 
@@ -65,7 +66,7 @@ def test_nccl_suites_pass_with_forked_ranks(run, source, needs):
     ranks = run("--source", source, "--suite", "distributed/test_c10d_nccl", "--test", "CommTest.*")
     logs = "".join(path.read_text(errors="replace") for path in ranks.out.glob("logs/distributed/*.log"))
     print(*sorted({line for line in logs.splitlines() if line.startswith("[torchgate")}), sep="\n")
-    assert passed(ranks, bool) and "forked ranks" in logs and "ranks are spawned" not in logs
+    assert passed(ranks, bool) and "forked ranks" in logs and "ranks are new interpreters" not in logs
     assert ranks.code == 0
 
 
@@ -82,10 +83,8 @@ def test_a_budget_ends_in_time_and_reaches_every_subsystem_with_gpu_variants(run
     needs()
     sample = run("--source", source, "--budget", "5m")
     with_results = {suite for (suite, _), outcome in outcomes(sample).items() if outcome != "skipped"}
-    missed = [
-        suite["name"] for suite in sample.json["suites"] if suite.get("topic") and suite["name"] not in with_results
-    ]
+    subsystems = topics.assign([suite["name"] for suite in sample.json["suites"]], gpus=True)
     assert passed(sample, is_gpu_variant)["test_ops"]
-    assert set(missed) <= {"distributed/test_c10d_nccl"}  # whose tests skip with one GPU
+    assert subsystems.keys() - with_results <= {"distributed/test_c10d_nccl"}  # whose tests skip with one GPU
     assert sample.json["seconds"] < 1.1 * 300 or sample.json["failed"]
     assert sample.code == 0
