@@ -21,7 +21,9 @@ from ..session import Session
 from .driver import counters
 
 # Code that only passes a question on
-_GO_BETWEENS = re.compile(r"/torch/(cuda|accelerator)/|/multiprocessing/|/subprocess\.py|/torchgate/worker/")
+_GO_BETWEENS = re.compile(r"/torch/(cuda|accelerator)/|/(multiprocessing|unittest|torchgate/worker)/|/subprocess\.py")
+# Where the helpers ask for their own purposes: as they are imported, and to look up each test among the disabled ones
+_HARMLESS = ("<module>", "remove_device_and_dtype_suffixes")
 _SKIPS = re.compile("skip|requires_(?!grad)", re.IGNORECASE)
 
 
@@ -35,16 +37,14 @@ def watch(session: Session) -> None:
         return not path.startswith(folder) or path.startswith(f"{folder}testing/_internal/")
 
     def note_question() -> None:
-        if session.listed:
-            session.asked_for_gpu = True
-            return
-        # During the imports. What the helpers ask for themselves is harmless, and so is a skip.
+        """In the imports, a question that only decides a skip does no harm: a skipped test runs again anyway."""
         for frame in _callers():
-            if not frame.f_code.co_filename.startswith(folder):
-                line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
-                session.asked_for_gpu |= not _SKIPS.search(f"{frame.f_code.co_name} {line}")
+            path = frame.f_code.co_filename
+            if not path.startswith(folder):
+                is_for_skip = not session.listed and _SKIPS.search(linecache.getline(path, frame.f_lineno))
+                session.asked_for_gpu |= not is_for_skip
                 return
-            if frame.f_code.co_name == "<module>":
+            if frame.f_code.co_name in _HARMLESS:
                 return
 
     class NoGpu(int):
@@ -61,22 +61,21 @@ def watch(session: Session) -> None:
         note_question()
         return NoGpu()
 
-    def noting(function: Callable[..., Any], whoever_calls: bool = False) -> Callable[..., Any]:
+    def noting(function: Callable[..., Any], counts: Callable[[], bool]) -> Callable[..., Any]:
         @functools.wraps(function)
         def noted(*args: Any, **kwargs: Any) -> Any:
-            if whoever_calls or is_from_tests():
-                note_question()
+            session.asked_for_gpu |= counts()
             return function(*args, **kwargs)
 
         return noted
 
     for owner, name in counters():
         setattr(owner, name, count)
-    if hasattr(torch._C, "_cuda_init"):
-        torch._C._cuda_init = noting(torch._C._cuda_init, whoever_calls=True)
+    if hasattr(torch._C, "_cuda_init"):  # an attempt to use a GPU counts, whoever makes it
+        torch._C._cuda_init = noting(torch._C._cuda_init, lambda: True)
     # What a test's own child process asks cannot be seen.
     for owner, name in ((subprocess.Popen, "__init__"), (multiprocessing.process.BaseProcess, "start")):
-        setattr(owner, name, noting(getattr(owner, name)))
+        setattr(owner, name, noting(getattr(owner, name), lambda: session.listed and is_from_tests()))
 
 
 def _callers() -> Iterator[FrameType]:
