@@ -4,6 +4,7 @@ import json
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -12,6 +13,7 @@ from torchgate.kinds.topics import Topic
 from torchgate.model.results import EXIT, Outcome
 from torchgate.runner.model import Suite
 from torchgate.runner.schedule import Grant, Machine, Need, choose
+from torchgate.store import timings
 from torchgate.store.timings import Timing
 
 from tests.support.devices import check_parted_run
@@ -104,11 +106,19 @@ def test_a_bad_exit_that_needs_the_gpu_is_seen_even_if_no_test_does(tmp_path):
 
 def test_a_budget_reaches_each_subsystem_and_spends_the_gpu_on_its_variants(tmp_path):
     scripts = {f"s{number}": generic(500) for number in range(12)}
-    timings = dict.fromkeys(scripts, Timing(501, 0, 500, 1, 1))
-    node, suites = on_gpu_node(scripts, 64, timings=timings, topics={name: Topic(name, 100) for name in scripts})
+    known = dict.fromkeys(scripts, Timing(501, 0, 500, 1, 1))
+    node, suites = on_gpu_node(scripts, 64, timings=known, topics={name: Topic(name, 100) for name in scripts})
     results = node.run(tmp_path, suites, budget=120)
     for suite in results.suites.values():
         assert {test.rpartition("_")[2] for test in suite.tests} == {"cpu", "cuda"}
     on_gpu = [test for each in node.processes if not each.is_hidden for test in each.history]
     assert len(on_gpu) > 0.7 * 3 * 120 and all(test.endswith("_cuda") for test in on_gpu)
     assert node.clock.now < 1.1 * 120
+
+
+@pytest.mark.parametrize("seconds", range(8, 30, 3))
+def test_a_budget_never_drops_a_failure_that_was_handed_over(tmp_path, seconds):
+    tests = {**generic(100).tests, "TCPU.test_0_cpu": replace(FAILS, asked_for_gpu=True)}
+    node, suites = on_gpu_node({"s": Script(tests)}, cores=5)
+    with mock.patch.object(timings, "failures", lambda _: {"s": ["TCPU.test_0_cpu"]}):  # which puts it first
+        assert list(node.run(tmp_path, suites, budget=seconds).suites["s", None].failures()) == ["TCPU.test_0_cpu"]

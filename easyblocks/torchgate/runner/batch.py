@@ -47,7 +47,7 @@ class Orders:
     stop_at_failure: bool = False
     debug: bool = False
     trace: Callable[[str, Sequence[str]], None] | None = None  # gets the kernels that each test has called
-    hand_over: Callable[[str], None] | None = None  # if the GPUs are hidden: gets the tests that may need one
+    hand_over: Callable[[str, Outcome], None] | None = None  # if the GPUs are hidden: gets tests that may need one
 
 
 @dataclass
@@ -150,7 +150,7 @@ class BatchRun:
         else:  # this may come before the end of the current test
             self.reported = True
             if self.orders.hand_over:
-                self.orders.hand_over(test)
+                self.orders.hand_over(test, Outcome.NOT_RUN)
             else:
                 self.orders.report(test, MISSING, self.history)
         self._feed()
@@ -158,8 +158,8 @@ class BatchRun:
     def _ended(self, event: Ended) -> bool:
         self._is_failing = False
         outcome, cause = _OUTCOMES[event.outcome], _CAUSES[event.cause]
-        if self.orders.hand_over and (event.asked_for_gpu or outcome is Outcome.SKIPPED):
-            self.orders.hand_over(self.history[-1])
+        if self.orders.hand_over and _may_need_gpu(event):
+            self.orders.hand_over(self.history[-1], outcome)
             self._current, self._since, self.reported = None, CLOCK.now(), True
             return True
         if event.again:
@@ -203,6 +203,11 @@ class BatchRun:
             whose, limit = "test's", self.limit(self._current)
         exit = await self.process.stop(stacks=True)
         self._died(Outcome.TIMEOUT, f"Still running at the {whose} limit of {limit:g} s.{evidence(exit)}")
+
+
+def _may_need_gpu(event: Ended) -> bool:
+    """A test may also read the variables that hide the GPUs."""
+    return event.asked_for_gpu or event.outcome == Outcome.SKIPPED.value or "_VISIBLE_DEVICES" in event.message
 
 
 def _diagnosed(failure: Result) -> Result:

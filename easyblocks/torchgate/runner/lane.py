@@ -45,7 +45,7 @@ class Lane:
         self.time = TimeLimit(math.inf)  # past its limit, no more first attempts start
         self.is_out_of_time = False
         self.unstarted: dict[str, str] = {}  # tests without a first attempt, each with why, unless for the deadline
-        self.handed_over: list[str] | None = None  # if it hides the GPUs: the tests that turned out to need one
+        self.handed_over: dict[str, Outcome] | None = None  # if it hides the GPUs: the tests that may need one
         self._owner, self._suite, self._deadline = owner, suite, suite.suite.deadline
         self._last_result = 0.0
 
@@ -119,7 +119,7 @@ class Lane:
             new_interpreter=within.new_interpreter,
             is_retry=bool(within.retried),
             stop_at_failure=self._owner.retries.isolate_next(within, is_cheap),
-            hand_over=None if self.handed_over is None else self.handed_over.append,
+            hand_over=None if self.handed_over is None else self.handed_over.__setitem__,
         )
         with self.time.spending():
             run = await self.spawner.run(shard, grant, orders, number)

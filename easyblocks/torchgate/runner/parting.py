@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from torchgate.model.operators import is_cpu_variant
+from torchgate.model.results import Outcome
 from torchgate.model.retries import Round
 from torchgate.runner.clock import CLOCK
 from torchgate.runner.context import RuledSuite
@@ -30,7 +31,7 @@ class Parting:
         spawner = Spawner(suite, suite.suite.without_gpus, log_tag=".cpu")
         self.hidden = Lane(owner, suite, spawner, replace(suite.need, gpu_shares=0))
         self._suite, self._ordinary = suite, ordinary
-        self._handed_over = self.hidden.handed_over = list[str]()
+        self._handed_over = self.hidden.handed_over = dict[str, Outcome]()
 
     def candidates(self, tests: Sequence[str]) -> list[str]:
         """Those that may do without a GPU. Tests that share a fixture, and failures of an earlier run, stay."""
@@ -52,15 +53,22 @@ class Parting:
             tasks.start(self._run_hidden(first, candidates))
             while tasks:
                 await tasks.wait(60)
-        left = set(self._handed_over)
+        await self._run_handed_over(first, candidates)
+
+    async def _run_handed_over(self, first: Round, candidates: list[str]) -> None:
+        ordinary, outcomes = self._ordinary, self._handed_over
         for test, trouble in self.hidden.unstarted.items():
             if trouble:
-                left.add(test)
+                outcomes[test] = Outcome.NOT_RUN
             else:  # its time on the cores is over, and it gets none of the GPUs'
                 ordinary.unstarted[test] = ""
-        if rest := deque(test for test in candidates if test in left):
-            async with (ticket := ordinary.ticket(BEGUN)):
-                await ordinary.run_shards(first, rest, ticket)
+        tests = [test for test in candidates if test in outcomes]
+        # The failure may be the build's, so no deadline may keep it from being tried again.
+        failed = [test for test in tests if outcomes[test] in (Outcome.FAILED, Outcome.ERROR)]
+        for attempts, shard in ((Round(failed), failed), (first, _without(tests, failed))):
+            if shard:
+                async with (ticket := ordinary.ticket(BEGUN)):
+                    await ordinary.run_shards(attempts, deque(shard), ticket)
 
     async def _run_with_gpu(self, first: Round, tests: list[str], ticket: Ticket) -> None:
         if tests:
@@ -75,7 +83,7 @@ class Parting:
             if CLOCK.now() < deadline.last_listing:
                 listing = await lane.spawner.open(grant, deadline.end)
                 tests = _unaffected(candidates, listing) if isinstance(listing, Listed) else []
-            self._handed_over.extend(_without(candidates, tests))
+            self._handed_over.update(dict.fromkeys(_without(candidates, tests), Outcome.NOT_RUN))
             await lane.run_shards(first, deque(tests), ticket)
         await lane.spawner.close()
 
