@@ -5,6 +5,7 @@ import random
 import re
 import shutil
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import cmarkgfm
 import pytest
@@ -189,6 +190,15 @@ def test_an_interrupted_run_says_so_first_and_blames_only_the_tests_that_ran():
     for report in (whole, comment(results)):
         assert "60 tests: the run ended before they ran" in report
         assert not re.search(r"\d\d (failed|regressions)|T(CPU|CUDA)\.test_", report)
+
+
+@pytest.mark.parametrize("reason, tag", [("it got SIGTERM", "skipped"), ("", "error")])
+def test_a_ci_viewer_shows_what_an_interrupted_run_never_ran_as_skipped(tmp_path, reason, tag):
+    results = changed(interrupted(), interrupted=reason)
+    (tmp_path / "a.xml").write_text("".join(junit.render(results)))
+    assert len(ElementTree.parse(tmp_path / "a.xml").findall(f".//{tag}[@type='not-run']")) == 60
+    again = any_results.load(tmp_path / "a.xml")
+    assert (again.tally(), judge(again).reasons) == (results.tally(), judge(results).reasons)
 
 
 def test_tests_that_a_whole_run_did_not_reach_still_count():

@@ -69,6 +69,7 @@ def _document(results: Results, detail: Detail) -> Iterator[str]:
     if detail is Detail.FEW_FAILURES:
         run["baseline"] = None  # it can name every test
     once: dict[str, object] = {RUN: run}
+    tags = {**TAGS, Outcome.NOT_RUN: "skipped"} if results.interrupted else TAGS
     evidence, room = wrong.by_suite(results), FEW
     for suite in sorted(results.suites.values(), key=lambda suite: not evidence[suite.label]):
         listed = [name for name, result in suite.tests.items() if detail is Detail.ALL or result.has_failed]
@@ -79,7 +80,7 @@ def _document(results: Results, detail: Detail) -> Iterator[str]:
         properties = {**once, SUITE: _fields(suite, tests, evidence[suite.label], detail)}
         reruns = {name: commands.rerun(results, suite, name) for name in tests}
         reruns["<broken>"] = commands.rerun(results, suite)
-        yield from _suite(suite.label, _entries(suite, tests, detail), properties, reruns, evidence[suite.label])
+        yield from _suite(suite.label, _entries(suite, tests, detail), properties, reruns, evidence[suite.label], tags)
         once = {}
     if reasons:
         yield from _suite(VERDICT[0], [(VERDICT[1], Result(Outcome.ERROR, message="; ".join(reasons)))], once, {}, {})
@@ -133,29 +134,30 @@ def _suite(
     properties: dict[str, object],
     reruns: dict[str, str],
     evidence: dict[str, Evidence],
+    tags: dict[Outcome, str] = TAGS,
 ) -> Iterator[str]:
-    tags, label = Counter(_tag(result) for _, result in entries), printable(label)
+    counts, label = Counter(_tag(result, tags) for _, result in entries), printable(label)
     seconds = sum(result.seconds for _, result in entries)
     yield (
-        f'<testsuite name={quoteattr(label)} tests="{len(entries)}" failures="{tags["failure"]}" '
-        f'errors="{tags["error"]}" skipped="{tags["skipped"]}" time="{seconds:.3f}">\n'
+        f'<testsuite name={quoteattr(label)} tests="{len(entries)}" failures="{counts["failure"]}" '
+        f'errors="{counts["error"]}" skipped="{counts["skipped"]}" time="{seconds:.3f}">\n'
     )
     if properties:
         tagged = (f'<property name="{key}" value={quoteattr(json.dumps(value))}/>' for key, value in properties.items())
         yield f"<properties>{''.join(tagged)}</properties>\n"
     for name, result in entries:
-        case = _case(label, name, result, reruns.get(name, ""), evidence.get(name))
+        case = _case(label, name, result, _tag(result, tags), reruns.get(name, ""), evidence.get(name))
         yield tostring(case, encoding="unicode") + "\n"
     yield "</testsuite>\n"
 
 
-def _tag(result: Result) -> str:
-    return TAGS.get(result.outcome, "error" if result.outcome.counts else "")
+def _tag(result: Result, tags: dict[Outcome, str]) -> str:
+    return tags.get(result.outcome, "error" if result.outcome.counts else "")
 
 
-def _case(label: str, name: str, result: Result, rerun: str, evidence: Evidence | None) -> Element:
+def _case(label: str, name: str, result: Result, tag: str, rerun: str, evidence: Evidence | None) -> Element:
     case = Element("testcase", classname=label, name=printable(name), time=f"{result.seconds:.3f}")
-    if tag := _tag(result):
+    if tag:
         message = printable(causes.summary(name, result)) or result.outcome.value
         detail = SubElement(case, tag, message=f"{message}; {wrong.describe(evidence)}" if evidence else message)
         detail.set("type", result.outcome.value)
