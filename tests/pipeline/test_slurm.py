@@ -91,9 +91,10 @@ def test_a_long_suite_is_split_over_the_nodes_and_each_test_runs_once(cluster, t
     assert tree.calls() == [f"{number:02}" for number in range(20)]
     assert sorted(path.name for path in done.out.glob("logs/test_a*")) == ["test_a.part1.log", "test_a.part2.log"]
     assert json.loads(timings.read_text())["suites"] == json.loads(known)["suites"]
+    first = done.json  # before the resume replaces the file
     again = tree.resume("--slurm-tasks", 2, "--retries", 0).json
-    assert essence(again) == essence(done.json) and not tree.calls()
-    assert (done.json["reused"], again["reused"]) == (0, done.json["total"])
+    assert essence(again) == essence(first) and not tree.calls()
+    assert (first["reused"], again["reused"]) == (0, 20)
 
 
 def test_a_cancelled_task_and_a_restart_of_the_controller_lose_nothing(cluster, tree):
