@@ -121,7 +121,7 @@ def test_the_summary_counts_what_it_leaves_out_and_the_comment_folds_it():
 def test_notes_on_the_sites_own_rules_come_before_those_on_the_catalogue():
     notes = [f"test_{number} matched nothing (catalogue: core.toml, rule 1)" for number in range(60)]
     results = ended(notes=[*notes, "test_x matched nothing (site: a.toml, rule 1)"])
-    assert "Notes (1 of 61):\n  test_x matched nothing (site" in summary(results)
+    assert "Notes (1 of 61 shown):\n  test_x matched nothing (site" in summary(results)
 
 
 def test_a_cause_is_marked_if_all_its_tests_fail_on_the_reference():

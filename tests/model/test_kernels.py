@@ -86,7 +86,7 @@ def test_callers_and_tests_are_folded_beneath_the_kernel_that_they_call():
     ]
     assert groups[0].example[1] == "Kernels.test_sum_cpu_float32"
     summary = "".join(text.render(results))
-    assert "also wrong through it: the kernels mean, var; 1 test of test_a" in summary
+    assert "these call it and fail too: the kernels mean, var; 1 test of test_a" in summary
     assert "test_calls_mean" not in summary and "test_calls_none" in summary
     for report in (markdown, html, json_report):
         assert "reproducers/sum_cpu_float32.py" in "".join(report.render(results))

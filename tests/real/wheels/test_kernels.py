@@ -70,7 +70,7 @@ def test_a_wrong_kernel_is_named_once_with_its_callers_and_tests_beneath_it(tree
     assert cause["suites"] == {"torchgate/kernels": 1, "test_a": 1}
     assert (run.code, run.json["reasons"][0], run.json["failed"]) == (1, "the kernel check failed: exp for float32", 1)
     assert run.outcomes("torchgate/kernels")["Kernels.test_logsumexp_backward_cpu_float32"] == "passed"
-    assert "also wrong through it: 1 test of test_a" in run.stdout and "Failing tests" not in run.stdout
+    assert "these call it and fail too: 1 test of test_a" in run.stdout and "Failing tests" not in run.stdout
 
     (script,) = (run.out / "reproducers").iterdir()
     assert script == run.out / cause["reproducer"] and len(script.read_text().splitlines()) < 20

@@ -88,4 +88,4 @@ def _smoke_checks(results: Results) -> str:
     if results.smoke:
         return wording.smoke_counts(results.smoke)
     is_of_pytorch = results.origin.version and results.origin.kind in ("pytorch", "kernels")
-    return "none have run" if is_of_pytorch else ""
+    return "none have run; torchgate smoke runs them" if is_of_pytorch else ""

@@ -35,7 +35,7 @@ def lines(section: Section, count: int, is_whole: bool = False) -> list[str]:
     """Its first items. Unless they are to be whole, those that do not lead get one row each."""
     if not count:
         return []
-    part = f" ({count} of {len(section.items)})" if count < len(section.items) else ""
+    part = f" ({count} of {len(section.items)} shown)" if count < len(section.items) else ""
     title, start = [f"{section.title}{part}:"], "  "
     if section.title == WARNINGS:
         title, start = [], "WARNING: "

@@ -58,7 +58,7 @@ def find(results: Results) -> list[Section]:
         ),
         smoke_checks(results),
         _broken_suites(results),
-        Section(WARNINGS, _plain(judge(results).warnings)),
+        Section(WARNINGS, _plain(judge(results).warnings), head_start=2),
         Section("Tests of the baseline that no longer ran", _plain(wording.losses(results))),
         Section("Regressions, which pass in the baseline or on the reference", _plain(regressions(results))),
         Section("Why the count is not exact", _plain(results.inexact)),

@@ -73,7 +73,9 @@ def _where_the_rest_is(results: Results, found: Sequence[Section], counts: Seque
 
 def _count_line(results: Results, verdict: Verdict) -> list[str]:
     """Programs read it, so it is never cut, and its first number is always the one that is held against the limit."""
-    line = f"torchgate: {verdict.word}: {wording.against_limit(results, verdict)}"
+    lines = []
     if results.interrupted and (unrun := results.tally()[Outcome.NOT_RUN]):
-        return [f"{plural(unrun, 'test')} never ran. The next line counts them against the limit too.", line]
-    return [line]
+        lines.append(f"{plural(unrun, 'test')} never ran. The next line counts them against the limit too.")
+    elif (check := results.kernel_check) and check.failed:
+        lines.append(f"The next line does not count the kernel check's {plural(check.failed, 'failure')}.")
+    return [*lines, f"torchgate: {verdict.word}: {wording.against_limit(results, verdict)}"]

@@ -123,7 +123,7 @@ def consequences(cause: causes.Group) -> str:
     parts = [f"the kernels {some(cause.callers)}"] if cause.callers else []
     if tests:
         parts.append(f"{plural(sum(tests.values()), 'test')} of {some([label for label, _ in tests.most_common()])}")
-    return f"also wrong through it: {'; '.join(parts)}" if parts else ""
+    return f"these call it and fail too: {'; '.join(parts)}" if parts else ""
 
 
 def on_reference(suite: SuiteResult, test: str) -> str:
