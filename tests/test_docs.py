@@ -108,3 +108,12 @@ def test_the_hook_and_the_subclass_work(site):
     passed(site.eb(site.easyconfig(), f"--hooks={hooks}", f"--include-easyblocks={own}"))
     assert (site.outcomes(), site.calls()) == ({"T.test_1": "passed", "T.test_3": "failed"}, ["try"] * 5)
     assert (site.installed / "easybuild/reprod/easyblocks/pytorch.py").read_text() == own.read_text()
+
+
+def test_the_demo_runs_pip_once_for_two_prefixes(tmp_path):
+    pip = ["sh", "-c", 'echo called; mkdir -p "${0#--prefix=}/lib"; echo torch > "${0#--prefix=}/lib/name"']
+    command = [ROOT / "scripts/install-once.sh", tmp_path / "the wheel", *pip]
+    prefixes = [tmp_path / "tests", tmp_path / "module"]
+    printed = [subprocess.check_output([*command, f"--prefix={prefix}"], text=True) for prefix in prefixes]
+    assert printed == ["called\n", ""]
+    assert [(prefix / "lib/name").read_text() for prefix in prefixes] == ["torch\n", "torch\n"]
