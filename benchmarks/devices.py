@@ -13,9 +13,9 @@ from pathlib import Path
 from unittest import mock
 
 from torchgate import cli
-from torchgate.model.operators import is_cpu_variant
+from torchgate.model.operators import names_no_gpu
 from torchgate.runner.lane import Lane
-from torchgate.runner.parting import NAMES_A_GPU
+from torchgate.runner.parting import Parting
 
 from benchmarks.peers import Release
 from benchmarks.simulate import DEVICES, rows
@@ -23,25 +23,32 @@ from tests.real.conftest import Driver
 
 SUITES = 30
 HEAD = "# PyTorch 2.6.0's dearest suites, as devices.py lists them: how many tests start in which kind of process.\n"
-COLUMNS = ["suite", "without_gpu", "for_gpu", "may_need_gpu"]
+COLUMNS = ["suite", "for_cpu", "for_gpu", "may_need_gpu"]
+
+
+async def skip(lane, attempts, tests, ticket):
+    ticket.close()
 
 
 def count_tests(release, suites):
     counts = defaultdict(Counter)
 
-    async def count(lane, attempts, tests, ticket):
+    async def count(parting, attempts, tests, ticket):
+        for_cpu = set(parting.for_cpu(tests))
         for test in tests:
-            is_for_gpu = NAMES_A_GPU.search(test) and not is_cpu_variant(test)
-            place = "without_gpu" if not lane.need.gpu_shares else "for_gpu" if is_for_gpu else "may_need_gpu"
-            counts[lane._suite.suite.name][place] += 1
-        lane.unstarted.update(dict.fromkeys(tests, ""))
-        ticket.close()
-        await lane.spawner.close()
+            place = "for_cpu" if test in for_cpu else "may_need_gpu" if names_no_gpu(test) else "for_gpu"
+            counts[parting._suite.suite.name][place] += 1
+        parting._ordinary.unstarted.update(dict.fromkeys(attempts.tests, ""))
+        parting._ordinary._run_out_of_time()
 
     with tempfile.TemporaryDirectory() as scratch:
         env = {**release.env, **Driver(Path(scratch)).env, "XDG_CACHE_HOME": scratch}
         options = ["--out", f"{scratch}/out", "--jobs=4", *(f"--suite={suite}" for suite in suites)]
-        with mock.patch.dict(os.environ, env), mock.patch.object(Lane, "run_shards", count):
+        with (
+            mock.patch.dict(os.environ, env),
+            mock.patch.object(Parting, "run", count),
+            mock.patch.object(Lane, "run_shard", skip),
+        ):
             cli.main(list(map(str, release.command("run", *options)[3:])))
     return counts
 

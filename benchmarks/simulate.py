@@ -21,7 +21,7 @@ from torchgate.config import host
 from torchgate.config.request import Request
 from torchgate.config.rules import files
 from torchgate.kinds import topics
-from torchgate.model.operators import is_gpu_variant
+from torchgate.model.operators import is_cpu_variant, is_gpu_variant
 from torchgate.pipeline import gate
 from torchgate.runner import shards
 from torchgate.runner.model import with_urgency
@@ -31,7 +31,7 @@ from torchgate.worker.kernel_faults import KERNELS
 from torchgate.worker.protocol import Ended
 
 from benchmarks.peers import Release
-from tests.support.virtual import HIDING, Node, Script, launch
+from tests.support.virtual import Node, Script, launch
 
 GB = 1 << 30
 DEVICES = "devices.csv"
@@ -43,7 +43,7 @@ IMPORT_SECONDS = 4.4  # what a new interpreter takes longer than a fork
 DRIVER_SECONDS = 2.0  # a guess at what it takes to start a GPU's driver
 BUDGET = 300
 # The names of the tests in each column of devices.csv.
-NAMES = {"without_gpu": "TCPU.test_{}_cpu", "for_gpu": "TCUDA.test_{}_cuda", "may_need_gpu": "T.test_{}"}
+NAMES = {"for_cpu": "TCPU.test_{}_cpu", "for_gpu": "TCUDA.test_{}_cuda", "may_need_gpu": "T.test_{}"}
 
 
 def rows(name):
@@ -76,9 +76,8 @@ def scripts_for(machine, most_tests=MOST_TESTS):
             pieces = min(count, most_tests)
             tests |= {pattern.format(at): Ended("passed", seconds=mean * count / pieces) for at in range(pieces)}
         scripts[name] = Script(tests, listing=listing)
-        if machine.gpus:
-            start = {"listing": listing + DRIVER_SECONDS, "hidden_listing": listing + IMPORT_SECONDS}
-            scripts[name] = scripts[name]._replace(can_fork=False, asks_for_gpu=True, **start)
+        if machine.gpus:  # where most suites open the GPU, so that each of their processes imports them again
+            scripts[name] = Script(tests, listing=listing + DRIVER_SECONDS, can_fork=False)
     return scripts
 
 
@@ -149,7 +148,9 @@ def plan_for(release, cores, gpus):
     with tempfile.TemporaryDirectory() as cache, mock.patch.object(host, "cores", lambda: cores):
         request = Request(release.tree, release.python, {**os.environ, "XDG_CACHE_HOME": cache}, files.catalogue())
         plan = gate.plan(replace(request, assumed={"gpus": gpus}))
-    suites = [replace(each, start=launch(each.name), without_gpus=each.without_gpus and HIDING) for each in plan.suites]
+    suites = [
+        replace(each, start=launch(each.name), is_for_cpu=each.is_for_cpu and is_cpu_variant) for each in plan.suites
+    ]
     return Machine(cores, 4 * cores * GB, gpus), replace(plan, suites=suites)
 
 

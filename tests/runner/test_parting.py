@@ -1,27 +1,24 @@
-"""On a node with a GPU, tests for the CPU hold none, and have the outcomes that they would have with one."""
+"""On a node with a GPU, tests for the CPU hold no share of it, and keep their outcomes."""
 
 import json
 import tempfile
-from dataclasses import replace
 from pathlib import Path
-from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from torchgate.kinds.topics import Topic
-from torchgate.model.results import EXIT, Outcome
+from torchgate.model.operators import is_cpu_variant
+from torchgate.model.results import Outcome
 from torchgate.runner.model import Suite
-from torchgate.runner.schedule import Grant, Machine, Need, choose
-from torchgate.store import timings
+from torchgate.runner.schedule import GUESTS, Grant, Machine, Need, as_guest, choose
 from torchgate.store.timings import Timing
 
 from tests.support.devices import check_parted_run
-from tests.support.virtual import CRASHES, FAILS, HIDING, PASSES, SKIPS, Node, Script, launch
+from tests.support.virtual import CRASHES, FAILS, PASSES, SKIPS, Node, Script, launch
 
 GPU = {"STANDIN_GPU": "cuda"}
-WHERE = "count(os.environ['CUDA_VISIBLE_DEVICES'])"
-ASKS = replace(PASSES, asked_for_gpu=True)
+WHERE = "count(os.environ.get('NUM_PARALLEL_PROCS', 'guest'))"
 
 
 def test_each_test_has_the_outcome_of_the_plain_run(each_tree):
@@ -29,28 +26,37 @@ def test_each_test_has_the_outcome_of_the_plain_run(each_tree):
 
 
 @pytest.mark.parametrize(
-    "body, seen",
+    "name, body, seen",
     [
-        ("", "-1"),
-        ("needs_gpu = unittest.skipUnless(torch.cuda.is_available(), 'No GPU')", "-1"),
-        ("DEVICE = 'cuda' if torch.cuda.is_available() else 'cpu'", "0"),
-        ("def setUpModule(): pass", "0"),
-        ("assert torch.cuda.is_available()", "0"),
+        ("test_a", "", "guest"),
+        ("test_a", "DEVICE = 'cuda'", "3"),
+        ("test_cpu_only", "DEVICE = 'cuda'", "guest"),
+        ("test_a", "def setUpModule(): pass", "3"),
+        ("distributed/test_a", "", "guest"),  # it has the whole GPU, and so no limit on its memory
     ],
-    ids=["no question", "a skip", "a device is chosen", "a shared fixture", "no import without a GPU"],
 )
-def test_a_test_that_names_no_device_keeps_its_gpu_where_that_could_matter(tree, body, seen):
-    tree.add(body, test_1=WHERE)
-    assert (tree.run("--jobs", 4, **GPU).tally(), tree.calls()) == ({"passed": 1}, [seen])
+def test_a_test_that_names_no_device_is_a_guest_if_its_suite_is_for_the_cpu(tree, name, body, seen):
+    tree.add(body, name, test_1=WHERE)
+    run = tree.run("--jobs", 4, **GPU)
+    assert (run.tally(name), tree.calls()) == ({"passed": 1}, [seen])
+    assert (run.out / f"logs/{name}.cpu.log").exists() == (seen == "guest" and "distributed" not in name)
 
 
-def test_a_suite_keeps_its_gpu_if_it_is_distributed_or_has_a_rule_or_there_are_no_further_cores(tree):
-    for name in ("test_a", "distributed/test_b"):
-        tree.add(name=name, test_1=WHERE)
+def test_nothing_is_parted_under_a_gpus_rule_on_rocm_under_the_leak_check_or_without_further_cores(tree):
+    tree.add(test_1="pass")
     rules = tree.rules('rule = [{suite = "test_a", action = "gpus", gpus = 1, reason = "Needs it"}]')
-    for options in (["--jobs", 4, "--rules", rules], ["--jobs", 3]):
-        tree.run(*options, **GPU, CUDA_VISIBLE_DEVICES="0")
-        assert tree.calls() == ["0", "0"]
+    runs = [
+        tree.run("--jobs", 4, "--rules", rules, **GPU),
+        tree.run("--jobs", 4, STANDIN_GPU="rocm"),
+        tree.run("--jobs", 4, PYTORCH_TEST_CUDA_MEM_LEAK_CHECK="1", **GPU),
+        tree.run("--jobs", 3, **GPU),
+    ]
+    assert all(run.tally() == {"passed": 1} and not list(run.out.glob("logs/*.cpu.log")) for run in runs)
+
+
+def test_tests_whose_guest_cannot_start_run_with_a_share(tree):
+    tree.add("assert 'NUM_PARALLEL_PROCS' in os.environ", test_1=WHERE)
+    assert (tree.run("--jobs", 4, **GPU).tally(), tree.calls()) == ({"passed": 1}, ["3"])
 
 
 def test_the_next_plan_knows_how_long_a_suite_holds_a_gpu(tree):
@@ -66,8 +72,13 @@ def test_suites_that_wait_for_a_gpu_leave_the_cores_to_others():
     assert [index for index, _ in chosen] == [9]
 
 
+def test_guests_spread_over_the_gpus_up_to_their_limit():
+    chosen = choose(Machine(64, 1, gpus=2), [], [as_guest(Need(gpu_shares=1))] * 40 + [Need(gpu_shares=1)] * 9)
+    assert [grant.gpus for _, grant in chosen] == [(0,), (1,)] * (GUESTS + 3)
+
+
 def on_gpu_node(scripts, cores, **fields):
-    suites = [Suite(name, launch(name), Need(gpu_shares=1), without_gpus=HIDING) for name in scripts]
+    suites = [Suite(name, launch(name), Need(gpu_shares=1), is_for_cpu=is_cpu_variant) for name in scripts]
     return Node(scripts, Machine(cores, 1 << 40, gpus=1), **fields), suites
 
 
@@ -79,29 +90,24 @@ def generic(count, end=PASSES):
 def test_the_cores_run_the_tests_for_the_cpu_while_the_gpu_runs_its_variants(tmp_path):
     node, suites = on_gpu_node({name: generic(300) for name in "abc"}, cores=16)
     assert node.run(tmp_path, suites).tally() == {Outcome.PASSED: 1800}
-    assert all(test.endswith("_cpu") == each.is_hidden for each in node.processes for test in each.history)
+    assert all(test.endswith("_cpu") == each.is_guest for each in node.processes for test in each.history)
     assert node.clock.now < 1.05 * 300
 
 
-@given(st.lists(st.sampled_from([PASSES, ASKS, SKIPS, FAILS, CRASHES]), min_size=1, max_size=12), st.integers(0, 30))
-def test_only_a_result_that_no_gpu_can_change_is_kept_from_a_process_without_one(ends, budget):
-    tests = {f"TCPU.test_{at}_cpu": end for at, end in enumerate(ends)}
+@given(st.lists(st.sampled_from([PASSES, SKIPS, FAILS, CRASHES]), min_size=1, max_size=12), st.integers(0, 30))
+def test_a_sample_keeps_each_failure_of_either_lane_and_a_resume_has_all(ends, budget):
+    names = ("TCPU.test_{}_cpu", "TCUDA.test_{}_cuda")
+    tests = {name.format(at): end for name in names for at, end in enumerate(ends)}
     node, suites = on_gpu_node({"s": Script(tests)}, cores=5)
     with tempfile.TemporaryDirectory() as out:
         if budget:
-            node.run(Path(out), suites, budget=budget)
-        earlier = node.processes if budget else []
+            failures = node.run(Path(out), suites, budget=budget).suites["s", None].failures()
+            ended = {test for each in node.processes for test in each.history[:-1]}
+            assert {test for test in ended if tests[test] is FAILS} <= failures.keys()
+            assert all(tests[test] in (FAILS, CRASHES) for test in failures)
         results = node.run(Path(out), suites).suites["s", None].tests
-    with_gpu = {test for each in [*earlier, *node.processes] if not each.is_hidden for test in each.history}
-    assert with_gpu >= {test for test in tests if tests[test] is not PASSES}
-    assert {test: results[test].outcome.value for test in tests} == {
-        test: getattr(end, "outcome", "crashed") for test, end in tests.items()
-    }
-
-
-def test_a_bad_exit_that_needs_the_gpu_is_seen_even_if_no_test_does(tmp_path):
-    node, suites = on_gpu_node({"s": Script({"a": PASSES}, exit=lambda history: 0 if history else -6)}, cores=5)
-    assert EXIT in node.run(tmp_path, suites).suites["s", None].failures()
+    expected = {test: getattr(end, "outcome", "crashed") for test, end in tests.items()}
+    assert {test: results[test].outcome.value for test in tests} == expected
 
 
 def test_a_budget_reaches_each_subsystem_and_spends_the_gpu_on_its_variants(tmp_path):
@@ -111,14 +117,6 @@ def test_a_budget_reaches_each_subsystem_and_spends_the_gpu_on_its_variants(tmp_
     results = node.run(tmp_path, suites, budget=120)
     for suite in results.suites.values():
         assert {test.rpartition("_")[2] for test in suite.tests} == {"cpu", "cuda"}
-    on_gpu = [test for each in node.processes if not each.is_hidden for test in each.history]
+    on_gpu = [test for each in node.processes if not each.is_guest for test in each.history]
     assert len(on_gpu) > 0.7 * 3 * 120 and all(test.endswith("_cuda") for test in on_gpu)
     assert node.clock.now < 1.1 * 120
-
-
-@pytest.mark.parametrize("seconds", range(8, 30, 3))
-def test_a_budget_never_drops_a_failure_that_was_handed_over(tmp_path, seconds):
-    tests = {**generic(100).tests, "TCPU.test_0_cpu": replace(FAILS, asked_for_gpu=True)}
-    node, suites = on_gpu_node({"s": Script(tests)}, cores=5)
-    with mock.patch.object(timings, "failures", lambda _: {"s": ["TCPU.test_0_cpu"]}):  # which puts it first
-        assert list(node.run(tmp_path, suites, budget=seconds).suites["s", None].failures()) == ["TCPU.test_0_cpu"]

@@ -35,10 +35,7 @@ static int start(void) {
 }
 
 static int answer(int *place, int value) { *place = value; return start(); }
-static int count_gpus(int *count) {
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    return answer(count, !visible || strcmp(visible, "-1") != 0);
-}
+static int count_gpus(int *count) { return answer(count, 1); }
 
 /* NVML */
 int nvmlInit(void) { return start(); }

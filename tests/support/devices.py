@@ -1,14 +1,13 @@
-"""A suite whose tests depend on the GPU in different ways. Each test counts its name, and whether it saw a GPU."""
+"""A suite whose tests for the CPU depend on the GPU in different ways."""
 
 BY_DEVICE = """
+import functools
 from torch.testing._internal.common_utils import TEST_CUDA
-HAS_TWO = TEST_CUDA and False
+DEVICES = ["cpu", "cuda"] if TEST_CUDA else ["cpu"]
+device = functools.lru_cache(None)(lambda: "cuda" if torch.cuda.is_available() else "cpu")
 
 def ran(name):
-    count(f"{name}:{'cpu' if os.environ.get('CUDA_VISIBLE_DEVICES') == '-1' else 'gpu'}")
-
-def helper():
-    return "cuda" if TEST_CUDA else "cpu"
+    count(f"{name}:{'share' if 'NUM_PARALLEL_PROCS' in os.environ else 'guest'}")
 
 class GenericCPU(TestCase):
     def test_plain_cpu(self):
@@ -18,22 +17,16 @@ class GenericCPU(TestCase):
         raise OSError
     @unittest.skipIf(not TEST_CUDA, "Needs a GPU")
     def test_skips_without_cpu(self):
-        ran("skips_without")
-    @unittest.skip("Always")
-    def test_skips_cpu(self):
         pass
-    def test_asks_cpu(self):
-        assert not torch.cuda.is_available(), "broken on the GPU"
-    def test_helper_asks_cpu(self):
-        assert helper() == "cpu", "broken on the GPU"
+    @unittest.skipIf(TEST_CUDA, "Only without a GPU")
+    def test_skips_with_cpu(self):
+        raise OSError
+    def test_asks_1_cpu(self):
+        assert device() == "cpu", "broken on the GPU"
+    def test_asks_2_cpu(self):
+        assert device() == "cpu", "broken on the GPU"
     def test_constant_cpu(self):
-        if not HAS_TWO:
-            ran("constant")
-    def test_needs_cpu(self):
-        assert torch.cuda.is_available()
-    def test_child_cpu(self):
-        asks = "import os, sys; sys.exit(os.environ.get('CUDA_VISIBLE_DEVICES') != '-1')"
-        subprocess.run([sys.executable, "-c", asks], check=True)
+        assert DEVICES == ["cpu"], "broken on the GPU"
 
 class GenericCUDA(TestCase):
     def test_plain_cuda(self):
@@ -43,18 +36,17 @@ class Other(TestCase):
     def test_other(self):
         ran("other")
 """
-FAILING = ["test_asks_cpu", "test_child_cpu", "test_fails_cpu", "test_helper_asks_cpu"]
+NOT_PASSED = {
+    **dict.fromkeys(["test_asks_1_cpu", "test_asks_2_cpu", "test_constant_cpu"], "failed"),
+    "test_skips_with_cpu": "skipped",
+}
 
 
 def check_parted_run(tree, **env):
     tree.add(BY_DEVICE)
-    parted = tree.run("--jobs", 32, "--retries", 1, **env)
-    on_gpu = [f"{name}:gpu" for name in ("constant", "fails", "other", "skips_without", "variant")]
+    outcomes = tree.run("--jobs", 32, "--retries", 1, **env).outcomes()
     calls = tree.calls()
-    assert calls == sorted(["constant:cpu", "fails:cpu", "plain:cpu", *on_gpu]), calls
-    failing = [test for test, outcome in parted.outcomes().items() if outcome in ("failed", "error")]
-    assert sorted(failing) == [f"GenericCPU.{name}" for name in FAILING]
-
-    plain = tree.run("--jobs", 32, "--retries", 0, **env)
-    assert not [call for call in tree.calls() if call.endswith(":cpu")]
-    assert parted.outcomes() == plain.outcomes()
+    assert calls == ["fails:guest", "fails:share", "other:share", "plain:guest", "variant:share"], calls
+    assert outcomes.pop("GenericCPU.test_fails_cpu") in ("failed", "error")
+    not_passed = {test.partition(".")[2]: outcome for test, outcome in outcomes.items() if outcome != "passed"}
+    assert not_passed == NOT_PASSED, outcomes

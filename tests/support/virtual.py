@@ -27,7 +27,6 @@ from torchgate.runner.spawner import FORK_SECONDS
 from torchgate.store.journal import Journal
 from torchgate.worker.protocol import Command, Ended, Exit, Listed, Next, Started
 
-HIDING = {"GPUS": "hidden"}
 HANGS = None  # in place of an exit code
 PASSES, SKIPS, FAILS = Ended("passed", seconds=1), Ended("skipped", "No"), Ended("failed", "AssertionError", 1)
 TEARDOWN_FAILS = Ended("error", "OSError", 1, cause="teardown")
@@ -44,8 +43,6 @@ class Script(NamedTuple):
     listing: float = 1.0  # seconds
     can_fork: bool = True
     teardown: object = None  # how the last test of each process ends, if a shared teardown is bad
-    hidden_listing: float = 0.0  # seconds in a process that sees no GPU, if they differ
-    asks_for_gpu: bool = False  # in its imports
 
 
 def in_turn(*ends):
@@ -82,8 +79,8 @@ class Clock(selectors.SelectSelector):
 class Worker:
     """Stands for runner.process.Process, and answers as worker.session.Session does."""
 
-    def __init__(self, node, suite, forked, is_hidden):
-        self.suite, self.forked, self.is_hidden, self.history = suite, forked, is_hidden, []
+    def __init__(self, node, suite, forked, is_guest):
+        self.suite, self.forked, self.is_guest, self.history = suite, forked, is_guest, []
         self.exit, self.idle_since, self.on_exit, self.loaded = None, None, [], set()
         self.began, self.ended = node.clock.now, None
         self._node, self._script, self._inbox = node, node.scripts[suite], deque()
@@ -93,9 +90,8 @@ class Worker:
         """Gives each event with the seconds that lead up to it."""
         script, has_failed = self._script, False
         if not self.forked:
-            can_fork = self._inbox.popleft().may_fork and (script.can_fork or self.is_hidden)
-            listed = Listed(list(script.tests), script.serial, script.fixtures, can_fork, "", script.asks_for_gpu)
-            yield (self.is_hidden and script.hidden_listing) or script.listing, listed
+            can_fork = self._inbox.popleft().may_fork and script.can_fork
+            yield script.listing, Listed(list(script.tests), script.serial, script.fixtures, can_fork)
         self._inbox.popleft()  # the batch
         while (test := self._inbox.popleft().test) is not None:
             end = script.tests[test]
@@ -162,12 +158,12 @@ class Node:
     scratch = Path("unused")
 
     def start(self, launch, log):
-        self.processes.append(Worker(self, launch.command.script, forked=False, is_hidden="GPUS" in launch.command.env))
+        self.processes.append(Worker(self, launch.command.script, forked=False, is_guest=".cpu" in log.suffixes))
         return self.processes[-1]
 
     def fork(self, server, env, cwd, log):
         assert not server.exit and not server.history
-        self.processes.append(Worker(self, server.suite, forked=True, is_hidden=server.is_hidden))
+        self.processes.append(Worker(self, server.suite, forked=True, is_guest=server.is_guest))
         return self.processes[-1]
 
     def histories(self):

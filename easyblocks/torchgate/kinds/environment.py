@@ -11,7 +11,6 @@ from pathlib import Path
 from torchgate.config.host import VISIBLE_DEVICES, Facts
 from torchgate.config.settings import PREFIX, Settings
 from torchgate.runner.schedule import GPU_SHARES, Grant
-from torchgate.worker.protocol import GPUS_ARE_HIDDEN
 
 OUR_SITE = Path(__file__).resolve().parents[2]  # the folder that has this package
 HASH_SEED = "1"
@@ -91,32 +90,34 @@ def gpu_shares(facts: Facts) -> float:
     return GPU_SHARES / 2 if is_old else 1
 
 
-def without_gpus(facts: Facts, settings: Settings) -> dict[str, str]:
-    """What hides the GPUs from the tests for the CPU. Empty if suites are not parted by device.
+def may_part(facts: Facts, settings: Settings, env: Mapping[str, str]) -> bool:
+    """Whether tests for the CPU run as guests. That pays only if there are more cores than the GPUs have room for.
 
-    That pays only if there are more cores than the GPUs have room for. Like any shortcut, it needs a retry without it.
+    Like any shortcut, it needs a retry without it.
     """
+    if facts.accelerator == "rocm" or checks_leaks(env):  # neither bears a second process on a GPU
+        return False
     workers_on_gpus = (facts.gpus or 0) * GPU_SHARES / gpu_shares(facts)
-    if not (0 < workers_on_gpus < (settings.jobs or 1) and settings.shortcuts and settings.retries):
-        return {}
-    return {**dict.fromkeys(_chooser_variables(facts), "-1"), GPUS_ARE_HIDDEN: "1"}
+    return 0 < workers_on_gpus < (settings.jobs or 1) and settings.shortcuts and settings.retries > 0
 
 
-def _chooser_variables(facts: Facts) -> list[str]:
-    """ROCR_VISIBLE_DEVICES acts below HIP, whose own numbers start again at 0."""
-    return [name for name in VISIBLE_DEVICES[facts.accelerator or "cpu"] if name != "ROCR_VISIBLE_DEVICES"]
+def checks_leaks(env: Mapping[str, str]) -> bool:
+    """Whether PyTorch's tests watch the GPU's free memory."""
+    return env.get("PYTORCH_TEST_CUDA_MEM_LEAK_CHECK") == "1"
 
 
 def for_gpus(facts: Facts, inherited: Mapping[str, str], grant: Grant) -> dict[str, str]:
     """Put a worker's own GPUs first. On CUDA the others stay visible, or tests that need two would quietly skip."""
     if not grant.gpus or (grant.need.gpus > 1 and len(grant.gpus) == facts.gpus):
         return {}
-    count, variables = facts.gpus or 0, _chooser_variables(facts)
+    # ROCR_VISIBLE_DEVICES acts below HIP, whose own numbers start again at 0.
+    accelerator, count = facts.accelerator or "cpu", facts.gpus or 0
+    variables = [name for name in VISIBLE_DEVICES[accelerator] if name != "ROCR_VISIBLE_DEVICES"]
     listed = next((inherited[name].split(",") for name in variables if name in inherited), None)
     devices = [name.strip() for name in listed[:count]] if listed else [str(index) for index in range(count)]
     own, first = [devices[gpu] for gpu in grant.gpus], grant.gpus[0]
-    order = own if facts.accelerator == "rocm" else list(dict.fromkeys([*own, *devices[first:], *devices[:first]]))
+    order = own if accelerator == "rocm" else list(dict.fromkeys([*own, *devices[first:], *devices[:first]]))
     env = {name: ",".join(order) for name in variables if name in inherited or name == variables[0]}
     # PyTorch's helpers then keep the process to its share of the GPU's memory.
-    sharers = round(GPU_SHARES / grant.need.gpu_shares)
+    sharers = 1 if grant.need.is_guest else round(GPU_SHARES / grant.need.gpu_shares)
     return {**env, "NUM_PARALLEL_PROCS": str(sharers)} if sharers > 1 else env

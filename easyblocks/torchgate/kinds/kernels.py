@@ -14,6 +14,7 @@ from torchgate.config.settings import Settings
 from torchgate.kinds.environment import gpu_shares
 from torchgate.kinds.kind import Kind, Project, Timings, on_gpu_node
 from torchgate.kinds.topics import OF_KERNELS, Topic
+from torchgate.model.operators import names_no_gpu
 from torchgate.runner.model import Launch, Suite
 from torchgate.runner.schedule import Need
 from torchgate.runner.workers import BOOT
@@ -70,7 +71,9 @@ def suite(project: Project, timings: Timings, after: float = 0) -> Suite:
         seconds=seconds,
         urgency=seconds + after,
     )
-    return on_gpu_node(made, project, timings.get(KERNELS), has_variants=True) if project.facts.gpus else made
+    if not project.facts.gpus:
+        return made
+    return on_gpu_node(made, project, timings.get(KERNELS), has_variants=True, is_for_cpu=names_no_gpu)
 
 
 def own_rules(settings: Settings) -> list[Rule]:

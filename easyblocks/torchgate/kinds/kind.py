@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchgate.config.host import Facts
@@ -28,17 +28,19 @@ class Project:
     command: Command  # with their folder, environment and arguments
     scratch: Path
     facts: Facts
-    without_gpus: Mapping[str, str] = field(default_factory=dict)  # see environment.without_gpus
+    may_part: bool = False  # whether suites may be parted by device
 
 
-def on_gpu_node(suite: Suite, project: Project, timing: Timing | None, has_variants: bool) -> Suite:
+def on_gpu_node(
+    suite: Suite, project: Project, timing: Timing | None, has_variants: bool, is_for_cpu: Callable[[str], bool]
+) -> Suite:
     """Until it has been timed here, the variants for the GPU are taken to need as long as those for the CPU."""
     part = timing.gpu_part if timing else None
     if part is None and has_variants:
         suite, part = replace(suite, seconds=2 * suite.seconds), 0.5
-    if not (project.without_gpus and suite.divisible):
+    if not (project.may_part and suite.divisible):
         return suite
-    return replace(suite, without_gpus=project.without_gpus, gpu_part=1 if part is None else part)
+    return replace(suite, is_for_cpu=is_for_cpu, gpu_part=1 if part is None else part)
 
 
 class Kind(ABC):

@@ -14,8 +14,9 @@ from torchgate.config.host import Facts
 from torchgate.config.rules.conditions import release
 from torchgate.config.rules.excludes import DisabledTests
 from torchgate.kinds import distributed, kernels, run_test_options, topics
-from torchgate.kinds.environment import LEAST_THREADS, gpu_shares
+from torchgate.kinds.environment import LEAST_THREADS, checks_leaks, gpu_shares
 from torchgate.kinds.kind import Kind, Project, Timings, on_gpu_node
+from torchgate.model.operators import is_cpu_variant, names_no_gpu
 from torchgate.runner.model import Launch, Suite, with_urgency
 from torchgate.runner.schedule import GPU_SHARES, Need
 from torchgate.runner.workers import OWN_VARIABLES
@@ -186,9 +187,11 @@ def _suite(found: Table, project: Project, timing: Timing | None) -> Suite:
         in_order=in_order,
         seconds=timing.seconds if timing else 1 + len(text) / 2000,
     )
-    if not project.facts.gpus or "distributed" in suite.name:  # whose helpers choose the device as they are imported
+    if not project.facts.gpus or "distributed" in suite.name:  # whose helpers take the GPUs where there are any
         return suite
-    return on_gpu_node(suite, project, timing, has_variants=bool(_HAS_VARIANTS.search(text)))
+    # A test that names no device may choose one, unless its suite is for the CPU or never names a GPU.
+    is_for_cpu = names_no_gpu if "cpu" in suite.name or names_no_gpu(text) else is_cpu_variant
+    return on_gpu_node(suite, project, timing, bool(_HAS_VARIANTS.search(text)), is_for_cpu)
 
 
 def _need(found: Table, text: str, project: Project) -> Need:
@@ -199,8 +202,8 @@ def _need(found: Table, text: str, project: Project) -> Need:
         return Need(distributed.RANKS, 4 * GB, GPU_SHARES, gpus, lock=distributed.port_lock(text))
     builds = found["name"].startswith("cpp_extensions/") or _BUILDS_IN_TREE.search(text)
     if not found["serial"] and not builds:
-        checks_leaks = project.command.env.get("PYTORCH_TEST_CUDA_MEM_LEAK_CHECK") == "1"  # by the GPU's free memory
-        return Need(memory=GB, gpu_shares=GPU_SHARES if checks_leaks else gpu_shares(project.facts))
+        shares = GPU_SHARES if checks_leaks(project.command.env) else gpu_shares(project.facts)
+        return Need(memory=GB, gpu_shares=shares)
     need = Need(memory=2 * GB, gpu_shares=GPU_SHARES, gpus=math.inf if is_rocm else 1)  # serial suites may want several
     if found["needs_memory"] and not found["indivisible"] and not builds:
         return replace(need, memory=6 * GB)

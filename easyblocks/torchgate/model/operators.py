@@ -41,6 +41,10 @@ def is_cpu_variant(test: str) -> bool:
     return "_cpu" in test and bool(_CPU_VARIANT.match(test))
 
 
+def names_no_gpu(text: str) -> bool:
+    return not re.search("cuda|gpu", text, re.IGNORECASE)
+
+
 def half_type(test: str) -> str:
     """The half precision type that a name has anywhere, as under @parametrize."""
     words = set(re.split(r"[^a-z0-9]+", test[:LONGEST_NAME].lower()))

@@ -17,7 +17,7 @@ from torchgate.runner.clock import CLOCK
 from torchgate.runner.context import Context
 from torchgate.runner.model import Candidates, Choice, Deadline, Launch, Suite, everything
 from torchgate.runner.run import run_suites
-from torchgate.runner.schedule import Machine, part_of_gpus
+from torchgate.runner.schedule import GUESTS, Machine, as_guest, part_of_gpus
 from torchgate.store import timings
 from torchgate.store.timings import NOT_TIMED, Timing
 from torchgate.worker.kernel_faults import KERNELS
@@ -44,13 +44,13 @@ def suspects(plan: Plan, baseline: Results | None) -> Suspects:
 def share(plan: Plan, suites: Sequence[Suite], first: Suspects) -> list[Suite]:
     """The chosen suites, the most urgent last, each with its share of the time as its expected seconds. Pure.
 
-    On a node with GPUs, their time decides which suites are chosen. The tests for the CPU then share the other cores.
+    On a node with GPUs, their time decides which suites are chosen. The tests for the CPU then run beside them as guests.
     """
     places = _places(plan.machine, suites)
     times = _divide(plan, suites, first, places)
     chosen = [suite for suite in suites if times[suite.name]]
-    parted = [_without_gpu(suite) for suite in chosen if suite.without_gpus]
-    on_cores = _divide(plan, parted, first, plan.machine.cores - places)
+    parted = [replace(suite, need=as_guest(suite.need)) for suite in chosen if suite.is_for_cpu]
+    on_cores = _divide(plan, parted, first, min(plan.machine.cores - places, GUESTS * plan.machine.gpus))
 
     def rank(suite: Suite) -> tuple[bool, bool, bool, float, float]:
         """What matters most goes first, so that a slow machine loses breadth, and not a subsystem."""
@@ -121,10 +121,6 @@ def _width(machine: Machine, suite: Suite, places: float) -> float:
     return max(1, places * part_of_gpus(machine, suite.need))
 
 
-def _without_gpu(suite: Suite) -> Suite:
-    return replace(suite, need=replace(suite.need, gpu_shares=0))
-
-
 class Budget:
     def __init__(self, context: Context, plan: Plan, began: float, baseline: Results | None) -> None:
         """It began at that time on the clock for limits, which stands still while the job is suspended."""
@@ -192,18 +188,18 @@ class Budget:
             return everything(candidates)
         timing, key = self._timing(suite), candidates.record.key
         planned = suite.seconds * suite.gpu_part
-        without_gpu = suite.seconds - planned
+        as_guests = suite.seconds - planned
         if key not in self._samples:
             first = self._first.get(suite.name, ())
             # A sample has as many tests for each device, so it must be large enough for the one that has more time.
-            seconds = 2 * max(planned, without_gpu) if suite.without_gpus else planned
+            seconds = 2 * max(planned, as_guests) if suite.is_for_cpu else planned
             self._samples[key] = Sample(timing, seconds, self._plan.settings.seed, first)
         tests = self._samples[key].choose(candidates)
         if candidates.record.has_open_failures:
             return Choice(tests)
         # On a slow machine each suite gives up the end of its sample, so that the last ones get their turn.
         left = (self._last_start - CLOCK.now()) * self._places
-        return Choice(tests, max(1, planned / 2, left * planned / waiting - timing.listing), without_gpu or planned)
+        return Choice(tests, max(1, planned / 2, left * planned / waiting - timing.listing), as_guests or planned)
 
     def _next_pass(self) -> list[Suite]:
         records = self._journal.results.suites

@@ -116,8 +116,8 @@ async def make(request: Request, workers: Workers, also: Collection[str] = (), o
     excluded = _exclusions(found, wanted, policy, facts.gpus or 0)
     chosen = [suite for suite in found.suites if suite["name"] in wanted and suite["name"] not in excluded]
     timings_file = _timings_file(request, facts, Path(command.cwd))
-    hiding = environment.without_gpus(facts, settings)
-    project = Project(replace(command, env={**command.env, **extra}), workers.scratch, facts, hiding)
+    may_part = environment.may_part(facts, settings, command.env)
+    project = Project(replace(command, env={**command.env, **extra}), workers.scratch, facts, may_part)
     known = timings.load(*kind.shipped_timings, timings_file)
     suites = kind.suites(chosen, project, known)
     arguments = fingerprint.of_text(request.secrets.hide(" ".join([request.kind, *request.args])), request.temporary)

@@ -47,7 +47,6 @@ class Orders:
     stop_at_failure: bool = False
     debug: bool = False
     trace: Callable[[str, Sequence[str]], None] | None = None  # gets the kernels that each test has called
-    hand_over: Callable[[str, Outcome], None] | None = None  # if the GPUs are hidden: gets tests that may need one
 
 
 @dataclass
@@ -149,19 +148,12 @@ class BatchRun:
             self.history.append(test)
         else:  # this may come before the end of the current test
             self.reported = True
-            if self.orders.hand_over:
-                self.orders.hand_over(test, Outcome.NOT_RUN)
-            else:
-                self.orders.report(test, MISSING, self.history)
+            self.orders.report(test, MISSING, self.history)
         self._feed()
 
     def _ended(self, event: Ended) -> bool:
         self._is_failing = False
         outcome, cause = _OUTCOMES[event.outcome], _CAUSES[event.cause]
-        if self.orders.hand_over and _may_need_gpu(event):
-            self.orders.hand_over(self.history[-1], outcome)
-            self._current, self._since, self.reported = None, CLOCK.now(), True
-            return True
         if event.again:
             self._again.append(self.history[-1])
             self._current, self._since = None, CLOCK.now()
@@ -203,11 +195,6 @@ class BatchRun:
             whose, limit = "test's", self.limit(self._current)
         exit = await self.process.stop(stacks=True)
         self._died(Outcome.TIMEOUT, f"Still running at the {whose} limit of {limit:g} s.{evidence(exit)}")
-
-
-def _may_need_gpu(event: Ended) -> bool:
-    """A test may also read the variables that hide the GPUs."""
-    return event.asked_for_gpu or event.outcome == Outcome.SKIPPED.value or "_VISIBLE_DEVICES" in event.message
 
 
 def _diagnosed(failure: Result) -> Result:

@@ -105,7 +105,7 @@ class RuledSuite:
         self.need = replace(suite.need, alone=suite.need.alone or "serial" in policy.whole)
         if gpus := policy.whole.get("gpus"):
             self.need = replace(self.need, gpu_shares=GPU_SHARES, gpus=max(gpus.value, self.need.gpus))
-        self.may_be_parted = bool(suite.without_gpus) and not gpus
+        self.is_for_cpu = None if gpus else suite.is_for_cpu
         self._own_limit: float | None = policy.whole["timeout"].value if "timeout" in policy.whole else None
         self.time = TimeLimit(self._own_limit or context.settings.suite_limit(0))
         self.decisions: dict[str, Decision] = {}

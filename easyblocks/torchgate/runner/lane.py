@@ -1,6 +1,6 @@
 """Runs rounds of a suite's tests in processes that all hold the same need, within a deadline.
 
-A suite has one lane. On a node with GPUs it may have a second one, which holds no GPU.
+A suite has one lane. On a node with GPUs it may have a second one, for its tests for the CPU.
 """
 
 from __future__ import annotations
@@ -45,7 +45,6 @@ class Lane:
         self.time = TimeLimit(math.inf)  # past its limit, no more first attempts start
         self.is_out_of_time = False
         self.unstarted: dict[str, str] = {}  # tests without a first attempt, each with why, unless for the deadline
-        self.handed_over: dict[str, Outcome] | None = None  # if it hides the GPUs: the tests that may need one
         self._owner, self._suite, self._deadline = owner, suite, suite.suite.deadline
         self._last_result = 0.0
 
@@ -119,7 +118,6 @@ class Lane:
             new_interpreter=within.new_interpreter,
             is_retry=bool(within.retried),
             stop_at_failure=self._owner.retries.isolate_next(within, is_cheap),
-            hand_over=None if self.handed_over is None else self.handed_over.__setitem__,
         )
         with self.time.spending():
             run = await self.spawner.run(shard, grant, orders, number)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Callable, NamedTuple, Protocol
 
@@ -61,7 +61,7 @@ class Candidates(NamedTuple):
 class Choice(NamedTuple):
     tests: list[str]  # in the order in which they are to run
     seconds: float = math.inf  # once they have taken so long, summed over their processes, no more of them start
-    seconds_without_gpu: float = math.inf  # the same for the processes that hold no GPU, if the suite is parted
+    seconds_as_guests: float = math.inf  # the same for the tests for the CPU, if the suite is parted
 
 
 @dataclass(frozen=True)
@@ -85,9 +85,9 @@ class Suite:
     divisible: bool = True
     in_order: bool = False  # whether its tests may rely on those before them; then it is not divisible either
     may_pollute: bool = True  # whether a test may fail because of those before it
-    without_gpus: Mapping[str, str] = field(default_factory=dict)  # if it is parted by device: what hides the GPUs
+    is_for_cpu: Callable[[str], bool] | None = None  # if it is parted by device: whether a test needs no GPU
     seconds: float = 1.0  # expected
-    gpu_part: float = 1.0  # of those seconds, in which it holds the GPUs of its need
+    gpu_part: float = 1.0  # of those seconds, in which it holds its share of the GPUs
     urgency: float = 1.0  # the expected seconds of all the work that cannot start before it ends, its own included
     choose: Callable[[Candidates], Choice] = everything
     deadline: Deadline = Deadline()

@@ -8,7 +8,7 @@ from torchgate.runner.schedule import Grant, Machine, Need, choose
 
 Priority = tuple[int, float]  # one of the ranks below, then the expected seconds; the greatest goes first
 # A begun suite holds memory, so it is finished first. GPUs are scarcer than cores. Splitting only fills idle cores.
-SPARE, WITHOUT_GPU, NEW, BEGUN = range(4)
+SPARE, GUEST, NEW, BEGUN = range(4)
 
 
 class Ticket:

@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 GPU_SHARES = 3  # of a whole GPU; run_test.py puts at most this many processes on one
+# Workers without a share that a GPU has room for. PyTorch's test helpers make a context even for tests on the CPU, and
+# each context takes about half a GB of the GPU's memory.
+GUESTS = 12
 PORT = "port"  # how the locks begin that are for something of the node's, and not of the tree's
 
 
@@ -25,12 +28,17 @@ class Need:
     gpus: float = 1  # infinite for all
     lock: str | None = None  # no two holders run together
     alone: bool = False
+    is_guest: bool = False  # it has a context on one GPU, and is not expected to compute there
 
 
 @dataclass(frozen=True)
 class Grant:
     need: Need  # cut down to what the machine has
     gpus: tuple[int, ...] = ()
+
+
+def as_guest(need: Need) -> Need:
+    return replace(need, gpu_shares=0, gpus=1, is_guest=True)
 
 
 def choose(machine: Machine, running: Sequence[Grant], waiting: Iterable[Need]) -> Iterator[tuple[int, Grant]]:
@@ -59,6 +67,7 @@ class _Free:
         self.machine = machine
         self.cores, self.memory = machine.cores, machine.memory
         self.shares: list[float] = [GPU_SHARES] * machine.gpus
+        self.guests: list[float] = [GUESTS] * machine.gpus
         self.locks: set[str] = set()
 
     def place(self, need: Need) -> Grant:
@@ -68,16 +77,21 @@ class _Free:
         need = replace(need, cores=cores, memory=min(need.memory, machine.memory))
         if need.alone:
             need = replace(need, cores=machine.cores, memory=machine.memory, gpu_shares=GPU_SHARES, gpus=math.inf)
-        freest = sorted(range(machine.gpus if need.gpu_shares else 0), key=lambda gpu: -self.shares[gpu])
+        room = self._room(need)
+        freest = sorted(range(machine.gpus if need.gpu_shares or need.is_guest else 0), key=lambda gpu: -room[gpu])
         return Grant(need, tuple(sorted(freest[: int(min(need.gpus, machine.gpus))])))
+
+    def _room(self, need: Need) -> list[float]:
+        return self.guests if need.is_guest else self.shares
 
     def take_gpus(self, grant: Grant) -> bool:
         """And the lock. Returns whether the GPUs were there."""
+        room = self._room(grant.need)
         for gpu in grant.gpus:
-            self.shares[gpu] -= grant.need.gpu_shares
+            room[gpu] -= 1 if grant.need.is_guest else grant.need.gpu_shares
         if grant.need.lock:
             self.locks.add(grant.need.lock)
-        return all(self.shares[gpu] >= 0 for gpu in grant.gpus)
+        return all(room[gpu] >= 0 for gpu in grant.gpus)
 
     def take(self, need: Need) -> bool:
         """Returns whether the cores and the memory were there."""

@@ -37,7 +37,7 @@ class Spawner:
         self._suite, self._context, self._record = suite, suite.context, suite.record
         self._launch = suite.launch.with_env(dict(env or {}))
         self._shortcuts = "" if is_plain else suite.context.shortcuts
-        self._shared = None if env else suite.context.fork_server  # while it may import the suite
+        self._shared = suite.context.fork_server  # while it may import the suite
         self._server: Process | None = None  # the suite's own fork server
         self._spare: Process | None = None
         self._warm: Process | None = None  # a new interpreter, for a last retry

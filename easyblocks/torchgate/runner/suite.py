@@ -57,11 +57,11 @@ class SuiteRun:
                 await self._retry(retry)
             await self._confirm()
             self._leave_out([test for test in self._lane.unstarted if not self._record.tests[test].attempts])
-            is_out_of_time = self._lane.is_out_of_time or self._parting.hidden.is_out_of_time
+            is_out_of_time = self._lane.is_out_of_time or self._parting.guests.is_out_of_time
             self._journal.add(events.Finished(self._record.key, self._is_partial or is_out_of_time))
         finally:
             await self._spawner.close()
-            await self._parting.hidden.spawner.close()
+            await self._parting.guests.spawner.close()
 
     # The listing
 
@@ -82,8 +82,8 @@ class SuiteRun:
         for test, trouble in self._lane.unstarted.items():
             if trouble:
                 self._journal.attempt(self._record, test, Result(Outcome.NOT_RUN, message=trouble))
-        if hidden := self._parting.hidden.time.spent:
-            self._context.gpu_parts[self._record.name] = round(1 - hidden / self._time.spent, 2)
+        if as_guests := self._parting.guests.time.spent:
+            self._context.gpu_parts[self._record.name] = round(1 - as_guests / self._time.spent, 2)
         return True
 
     def _plan(self, listing: Listing) -> Round:
@@ -123,7 +123,7 @@ class SuiteRun:
         known = dict.fromkeys(tests, UNRUN) | {test: result for test, result in record.tests.items() if test != EXIT}
         due = retries.due(known, groups, skipped)
         choice = self._suite.suite.choose(Candidates(due, self.retries.exclusive, listing, self._suite.launch, record))
-        self._lane.time.limit, self._parting.hidden.time.limit = choice.seconds, choice.seconds_without_gpu
+        self._lane.time.limit, self._parting.guests.time.limit = choice.seconds, choice.seconds_as_guests
 
         passed_over = set(due).difference(choice.tests)
         self._is_partial = bool(passed_over)

@@ -13,7 +13,6 @@ from typing import Any
 
 Table = dict[str, Any]  # plain data, whose keys are a matter for the two modules that pass it
 LIKE_THE_PROGRAM = "_TORCHGATE_PYTEST_PROGRAM"  # set if pytest is run as a program, without "python -m"
-GPUS_ARE_HIDDEN = "_TORCHGATE_GPUS_HIDDEN"  # set for the processes that run a suite's tests for the CPU
 _to_json, _from_json = json.JSONEncoder().encode, json.JSONDecoder().raw_decode
 _TYPES: dict[str, type[Message]] = {}
 
@@ -147,7 +146,6 @@ class Listed(Message):
     fixtures: Sequence[Sequence[int]] = ()  # the positions of the first and last test that use each shared one
     can_fork: bool = False
     obstacle: str = ""  # why not, if it was allowed to
-    asked_for_gpu: bool = False  # whether the imports did, while the GPUs are hidden
 
 
 @dataclass
@@ -207,7 +205,6 @@ class Ended(Message):
     case: str = ""  # equal for attempts that ran the same parameters and skipped as many subtests
     again: bool = False  # whether it was skipped after a failure, and perhaps only because of that
     kernels: Sequence[str] = ()  # if it was traced: each as its name, device and dtype
-    asked_for_gpu: bool = False  # while the GPUs are hidden
 
 
 # A handler: it sends a Command for each suite that it would start, and goes on at Next

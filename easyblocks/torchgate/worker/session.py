@@ -52,7 +52,6 @@ class Session:
         self.trace: Callable[[set[str]], AbstractContextManager[None]] | None = None  # adds the kernels that are called
         self._tracing, self._kernels = contextlib.ExitStack(), set[str]()
         self.may_pollute = True  # whether a failure can make a later test skip
-        self.asked_for_gpu = False  # since the last message, while the GPUs are hidden
         self.listed = False
         self.stopped = False
         self._channel = channel
@@ -86,8 +85,7 @@ class Session:
             obstacle = obstacle or forking.obstacle()
         can_fork = self.command.may_fork and not obstacle
         self._tell_loaded()
-        self._channel.send(Listed(list(by_name), serial, _fixture_spans(tests), can_fork, obstacle, self.asked_for_gpu))
-        self.asked_for_gpu = False
+        self._channel.send(Listed(list(by_name), serial, _fixture_spans(tests), can_fork, obstacle))
         self._channel, self.batch = forking.serve(self._channel, Batch)
         if self._imports:
             self._imports.restore()
@@ -167,10 +165,8 @@ class Session:
         keeper.flush()
         if (failed and not self._has_failed) or monotonic() > self._told_at + TELL_EVERY:
             self._tell_loaded()  # in case the process does not get to its exit
-        kernels, asked = sorted(self._kernels), self.asked_for_gpu
-        self._channel.send(Ended(outcome, message, seconds, self._cause, case, again, kernels, asked))
+        self._channel.send(Ended(outcome, message, seconds, self._cause, case, again, sorted(self._kernels)))
         self._has_failed |= failed
-        self.asked_for_gpu = False
         self._current = None
 
     def decline(self, reason: str) -> None:

@@ -20,18 +20,6 @@ HELPERS = "torch.testing._internal.common_utils"
 SHARERS = "NUM_PARALLEL_PROCS"
 
 
-def counters() -> list[tuple[object, str]]:
-    """The functions below all of torch's ways to ask for the number of GPUs, each as its owner and its name."""
-    torch = sys.modules["torch"]
-    names = {
-        "_cuda_getDeviceCount": torch._C,
-        "_accelerator_deviceCount": torch._C,
-        "_device_count_nvml": torch.cuda,
-        "_device_count_amdsmi": torch.cuda,
-    }
-    return [(owner, name) for name, owner in names.items() if hasattr(owner, name)]
-
-
 @contextlib.contextmanager
 def spared(gpus: int) -> Iterator[None]:
     """Have torch count the GPUs as the probe did.
@@ -40,9 +28,15 @@ def spared(gpus: int) -> Iterator[None]:
     It also starts the driver after all for a MIG device, and in old releases.
     """
     torch = sys.modules["torch"]
+    counters = (
+        (torch._C, "_cuda_getDeviceCount"),
+        (torch.cuda, "_device_count_nvml"),
+        (torch.cuda, "_device_count_amdsmi"),
+    )
     with contextlib.ExitStack() as stack:
-        for owner, name in counters():
-            stack.enter_context(replaced(owner, name, lambda: gpus))
+        for owner, name in counters:
+            if hasattr(owner, name):
+                stack.enter_context(replaced(owner, name, lambda: gpus))
         yield
     if hasattr(torch.cuda.device_count, "cache_clear"):  # in old releases; a worker may see fewer GPUs
         torch.cuda.device_count.cache_clear()

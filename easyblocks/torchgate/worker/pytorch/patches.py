@@ -54,7 +54,6 @@ ALWAYS = (
     Patch("Meta's libraries", "ctypes", "before_imports, below"),
     Patch("ranks of a main block", "torch.multiprocessing", "ranks.follow_main_block", ["spawn"], (1, 12)),
     Patch("count of GPUs", "torch.cuda", "driver.spared, in a fork server", ["_cuda_getDeviceCount"], (1, 12)),
-    Patch("questions about GPUs", "torch.cuda", "hidden_gpus.watch", ["_cuda_getDeviceCount", "_cuda_init"], (1, 12)),
     Patch("no ranks", RANKS, _skip_without_ranks, ["def _start_processes("], (1, 12)),
 )
 FORKED_RANKS = Patch("forked ranks", RANKS, rank_client.fork_ranks, rank_client.START)
@@ -95,12 +94,6 @@ def before_imports() -> None:
         real_init(self, name, *args, **kwargs)
 
     ctypes.CDLL.__init__ = init  # type: ignore[method-assign]
-
-
-def on_import(module: str, change: Callable[[Any], None]) -> None:
-    waiting = _OnImport()
-    waiting.changes[module] = [change]
-    sys.meta_path.insert(0, waiting)
 
 
 def before_tests(folder: str, may_fork_ranks: bool) -> None:

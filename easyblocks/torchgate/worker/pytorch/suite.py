@@ -15,9 +15,9 @@ from typing import Any
 
 from .. import contents, forking, script
 from ..channel import Channel, load
-from ..protocol import GPUS_ARE_HIDDEN, Call, Command, Preload, Ready
+from ..protocol import Call, Command, Preload, Ready
 from ..session import PLAIN_FIXTURES, RESTORING, Session
-from . import driver, hidden_gpus, patches, ranks
+from . import driver, patches, ranks
 from .driver import HELPERS
 
 # What the standard library's own modules link. Nearly every process has them before torch.
@@ -36,8 +36,6 @@ def run(channel: Channel, is_preloaded: bool = False) -> None:
     RESTORING.update(["_stack", "_exit_stack", "close", "super", "tearDownClass"])  # dynamo's and inductor's
     session.trace = lambda found: load("pytorch.tracing").kernels(found)
     patches.before_imports()
-    if os.environ.pop(GPUS_ARE_HIDDEN, ""):
-        patches.on_import("torch", lambda _: hidden_gpus.watch(session))
     ranks.follow_main_block(session)
     session.before_tests.append(start.end)
     session.before_tests.append(lambda: patches.before_tests(session.command.shortcuts, not start.loads_libraries))

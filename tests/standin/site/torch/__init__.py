@@ -5,11 +5,9 @@ import sys
 import time
 from types import SimpleNamespace
 
-from .cuda import asking
-
 __version__ = os.environ.get("STANDIN_VERSION", "2.6.0+standin")
 _gpu = os.environ.get("STANDIN_GPU")
-_count = 0 if os.environ.get("CUDA_VISIBLE_DEVICES") == "-1" else int(os.environ.get("STANDIN_GPUS", "1"))
+_count = int(os.environ.get("STANDIN_GPUS", "1"))
 IMPORTED_BY = os.getpid()
 ARGV_AT_IMPORT = list(sys.argv)
 SETTING_AT_IMPORT = os.environ.get("SETTING")
@@ -22,12 +20,14 @@ class _Cuda:
     in_use = False
     broken = False
     fraction = 1
-    is_available = staticmethod(asking.is_available)
 
     def init(self):
         time.sleep(1000 * (_gpu == "hanging"))
         if _gpu == "unusable":
             raise RuntimeError("CUDA driver version is insufficient")
+
+    def is_available(self):
+        return _C._cuda_getDeviceCount() > 0
 
     def set_per_process_memory_fraction(self, fraction):
         self.in_use, self.fraction = True, fraction
