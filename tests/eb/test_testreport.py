@@ -1,6 +1,11 @@
 """The summary in EasyBuild's test reports, with the real eb against a mock of GitHub."""
 
+import re
+
 import pytest
+from easybuild.tools import testing
+from torchgate.eb import testreport
+from torchgate.model.results import Results
 
 from tests.support.eb import INCLUDE, passed
 from tests.support.github import Contributor
@@ -40,3 +45,12 @@ def test_a_changed_framework_costs_the_summary_and_not_the_installation(site):
     output = passed(site.install("", f"--dump-test-report={site.folder}/report.md", MOCK_CHANGE=change))
     assert "test report cannot take the summary" in output
     assert "**SUCCESS**" in (site.folder / "report.md").read_text()
+
+
+def test_a_path_that_looks_like_a_key_is_not_hidden(monkeypatch):
+    monkeypatch.setattr(testreport, "build_option", lambda _: None)
+    path, key = "/usr" + "/" * 33 + "bin", "A1" * 20
+    assert any(re.match(shape, path) for shape in testing.DEFAULT_EXCLUDE_FROM_TEST_REPORT_VALUE_REGEX)
+    monkeypatch.setenv("PLACE", path)
+    monkeypatch.setenv("CLOUD", key)
+    assert testreport.public(Results(notes=[f"{path} and {key} here"]), []).notes == [f"{path} and [hidden] here"]

@@ -186,7 +186,7 @@ def test_an_interrupted_run_says_so_first_and_blames_only_the_tests_that_ran():
     assert comment(results).startswith("**PyTorch's tests: interrupted, and so rejected.** 2 test failures")
     whole, count_line = "".join(text.full(results)).rsplit("torchgate: ", 1)
     assert count_line.startswith("rejected: 31 failed tests (out of 64)")
-    assert whole.endswith("60 tests never ran. The next line counts them against the limit too.\n")
+    assert whole.endswith("60 tests never ran. They count against the limits too.\n")
     for report in (whole, comment(results)):
         assert "60 tests: the run ended before they ran" in report
         assert not re.search(r"\d\d (failed|regressions)|T(CPU|CUDA)\.test_", report)

@@ -114,7 +114,7 @@ def test_forked_ranks_reduce_over_nccl(tree, needs):
     assert tree.run("--suite", "distributed/*").tally("distributed/test_b") == {"passed": 1}
 
 
-def test_tests_for_the_cpu_hold_no_gpu_and_keep_their_outcomes(tree, needs):
+def test_tests_for_the_cpu_hold_no_share_of_a_gpu_and_keep_their_outcomes(tree, needs):
     needs()
     check_parted_run(tree)
 

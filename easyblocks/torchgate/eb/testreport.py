@@ -38,7 +38,8 @@ def public(results: Results, private: Iterable[str]) -> Results:
 
     def is_hidden(name: str, value: str) -> bool:
         by_name = (names and names.search(name)) or any(word in name.upper() for word in words)
-        return bool(by_name) or any(re.match(shape, value) for shape in shapes)
+        is_path = value.startswith("/") and os.path.exists(value.partition(":")[0])  # which can look like an AWS key
+        return bool(by_name) or (not is_path and any(re.match(shape, value) for shape in shapes))
 
     variables = [*original.items(), *os.environ.items()]
     values = [*private, *(value for name, value in variables if is_hidden(name, value))]

@@ -44,7 +44,7 @@ def suspects(plan: Plan, baseline: Results | None) -> Suspects:
 def share(plan: Plan, suites: Sequence[Suite], first: Suspects) -> list[Suite]:
     """The chosen suites, the most urgent last, each with its share of the time as its expected seconds. Pure.
 
-    On a node with GPUs, their time decides which suites are chosen. The tests for the CPU then run beside them as guests.
+    On a node with GPUs, their time decides which suites are chosen. The tests for the CPU then run as guests.
     """
     places = _places(plan.machine, suites)
     times = _divide(plan, suites, first, places)

@@ -42,7 +42,7 @@ def test_workers_and_ranks_are_forked_before_the_driver_starts_and_keep_to_their
     assert (run.json["facts"]["gpus"], run.json["facts"]["gpu_arch"]) == (1, ["sm_80"])
 
 
-def test_tests_for_the_cpu_hold_no_gpu_and_keep_their_outcomes(tree, driver):
+def test_tests_for_the_cpu_hold_no_share_of_a_gpu_and_keep_their_outcomes(tree, driver):
     check_parted_run(tree, **driver.env)
 
 

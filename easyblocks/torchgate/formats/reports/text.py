@@ -75,7 +75,7 @@ def _count_line(results: Results, verdict: Verdict) -> list[str]:
     """Programs read it, so it is never cut, and its first number is always the one that is held against the limit."""
     lines = []
     if results.interrupted and (unrun := results.tally()[Outcome.NOT_RUN]):
-        lines.append(f"{plural(unrun, 'test')} never ran. The next line counts them against the limit too.")
+        lines.append(f"{plural(unrun, 'test')} never ran. They count against the limits too.")
     elif (check := results.kernel_check) and check.failed:
         lines.append(f"The next line does not count the kernel check's {plural(check.failed, 'failure')}.")
     return [*lines, f"torchgate: {verdict.word}: {wording.against_limit(results, verdict)}"]
