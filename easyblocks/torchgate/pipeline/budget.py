@@ -52,11 +52,15 @@ def share(plan: Plan, suites: Sequence[Suite], first: Suspects) -> list[Suite]:
     parted = [replace(suite, need=as_guest(suite.need)) for suite in chosen if suite.is_for_cpu]
     on_cores = _divide(plan, parted, first, min(plan.machine.cores - places, GUESTS * plan.machine.gpus))
 
-    def rank(suite: Suite) -> tuple[bool, bool, bool, float, float]:
-        """What matters most goes first, so that a slow machine loses breadth, and not a subsystem."""
+    def rank(suite: Suite) -> tuple[bool, bool, bool, float, float, float]:
+        """What matters most goes first, so that a slow machine loses breadth, and not a subsystem.
+
+        Of the rest, suites that take whole GPUs go last, since nothing behind them can start while they wait.
+        """
         topic = plan.topics.get(suite.name, Topic())
         is_brief = bool(topic.name) and times[suite.name] < BRIEF * _planned_seconds(plan) * places
-        return suite.name == KERNELS, suite.name in first, is_brief, topic.weight, -_draw(plan, suite)
+        width = _width(plan.machine, suite, places)
+        return suite.name == KERNELS, suite.name in first, is_brief, topic.weight, -width, -_draw(plan, suite)
 
     shares = []
     for urgency, suite in enumerate(sorted(chosen, key=rank)):

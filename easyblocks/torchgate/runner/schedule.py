@@ -57,6 +57,8 @@ def choose(machine: Machine, running: Sequence[Grant], waiting: Iterable[Need]) 
             return
         if need.lock in free.locks or (need.alone and free.cores < machine.cores):
             continue
+        if not free.has_room_on_a_gpu(need):  # which saves placing each of hundreds that wait for one
+            continue
         grant = free.place(need)
         if free.take_gpus(grant) and free.take(grant.need):
             yield index, grant
@@ -80,6 +82,9 @@ class _Free:
         room = self._room(need)
         freest = sorted(range(machine.gpus if need.gpu_shares or need.is_guest else 0), key=lambda gpu: -room[gpu])
         return Grant(need, tuple(sorted(freest[: int(min(need.gpus, machine.gpus))])))
+
+    def has_room_on_a_gpu(self, need: Need) -> bool:
+        return not (need.gpu_shares or need.is_guest) or max(self._room(need), default=1) > 0
 
     def _room(self, need: Need) -> list[float]:
         return self.guests if need.is_guest else self.shares
