@@ -124,7 +124,7 @@ def test_plan_finds_an_easyconfig_along_the_robots_paths_and_does_not_pass_for_c
     plan = json.loads(torchgate("plan", "Own.eb", "--json", env=site.env).stdout)
     assert (plan["settings"]["max_flaky"], plan["has_all_suites"]) == (4, False)
     done = torchgate("plan", "None.eb", env=site.env)
-    assert done.returncode == 2 and f"robot-paths: {robot.parent}, " in done.stderr
+    assert done.returncode == 2 and f"robot-paths ({robot.parent}, " in done.stderr
 
 
 def test_prune_removes_only_old_entries_that_are_not_in_use(tmp_path, capsys):

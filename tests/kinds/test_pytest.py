@@ -59,7 +59,7 @@ def test_a_project_without_torch_keeps_its_own_configuration(tmp_path):
         "TestIt.check_crash": "crashed",
         "TestIt.check_known": "xfailed",
     }
-    assert "check_answer[2]: failed: assert 42 == (42 * 2)" in done.stdout
+    assert "1 test in 1 suite: assert 42 == (42 * 2)" in done.stdout and "::check_answer[2]" in done.stdout
     assert (done.code, done.json["notes"], done.json["facts"]["pytorch"]) == (1, [], None)
     done = run(root, "--args=test/spec_mixed.py::check_answer -k 1", "--suite", "test/spec_mixed.py")
     assert (done.code, done.outcomes("test/spec_mixed")) == (0, {"check_answer[1]": "passed"})

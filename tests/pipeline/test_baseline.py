@@ -161,4 +161,4 @@ def test_a_feature_that_torch_does_not_tell_of_is_noted_and_does_not_reject(tree
     tree.add(test_1="pass")
     run = tree.run("--expect", "magma", STANDIN_GPU="cuda")
     assert run.code == 0
-    assert [note for note in run.notes if note.startswith("not checked") and "magma (asked for by" in note]
+    assert [note for note in run.notes if "were not checked" in note and "magma (asked for by" in note]

@@ -50,7 +50,7 @@ def test_a_suite_that_takes_all_gpus_goes_first_where_there_are_any():
     def order(gpus):
         return [suite.name for suite in sorted(with_urgency(suites, gpus), key=lambda suite: -suite.urgency)]
 
-    assert order(gpus=2) == ["wide", "also", "locked", "long"]
+    assert order(gpus=2) == order(gpus=1) == ["wide", "also", "locked", "long"]
     assert order(gpus=0) == ["also", "locked", "long", "wide"]
 
 

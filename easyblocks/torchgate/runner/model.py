@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Callable, NamedTuple, Protocol
 
 from torchgate.model.results import SuiteResult
-from torchgate.runner.schedule import Need
+from torchgate.runner.schedule import GPU_SHARES, Need
 from torchgate.worker.protocol import Command, Listed
 
 
@@ -96,7 +96,7 @@ class Suite:
 def with_urgency(suites: Sequence[Suite], gpus: int) -> list[Suite]:
     """Suites that exclude each other form a queue, and each of them is as urgent as the whole queue is long.
 
-    Those that take several GPUs go first, the widest ahead, or GPUs would stand idle while they wait for the last one.
+    Those that take whole GPUs go first, the widest ahead, or GPUs would stand idle while they wait for the last share.
     """
     queues: dict[str | None, float] = defaultdict(float)
     for suite in suites:
@@ -106,6 +106,7 @@ def with_urgency(suites: Sequence[Suite], gpus: int) -> list[Suite]:
     whole = sum(suite.seconds for suite in suites)
 
     def held_up(need: Need) -> float:
-        return queues[need.lock] + whole * (min(need.gpus, max(1, gpus)) - 1)
+        whole_gpus = min(need.gpus, gpus) if need.gpu_shares == GPU_SHARES else 0
+        return queues[need.lock] + whole * whole_gpus
 
     return [replace(suite, urgency=suite.seconds + held_up(suite.need)) for suite in suites]
