@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from torchgate.runner.model import Suite
-from torchgate.runner.schedule import GPU_SHARES, Grant, Machine
+from torchgate.runner.schedule import Grant, Machine, part_of_gpus
 
 START = 1.0  # seconds that a suite takes beyond its timing
 LEAST_SHARE = 0.03  # of the expected work, which must be done before there is an estimate
@@ -38,7 +38,7 @@ def seconds_left(works: Sequence[Work], machine: Machine) -> float | None:
         seconds, need = _rest(work, pace), work.grant.need
         loads["all", "cores"] += seconds * need.cores / machine.cores
         loads["all", "memory"] += seconds * need.memory / max(1, machine.memory)
-        loads["all", "GPUs"] += seconds * need.gpu_shares * len(work.grant.gpus) / (GPU_SHARES * machine.gpus or 1)
+        loads["all", "GPUs"] += seconds * part_of_gpus(machine, need)
         if need.lock:
             loads["lock", need.lock] += seconds
         loads["suite", work.suite.name] = 0 if work.suite.divisible else seconds

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchgate.formats.reports import text, wording
+from torchgate.formats.reports import wording
+from torchgate.formats.reports.sections import LONGEST_REASON
 from torchgate.model import causes
 from torchgate.model.results import LISTING, UNRUN, Outcome, Result, Results, Status, SuiteResult
 from torchgate.model.verdict import short
@@ -29,7 +30,7 @@ class Failure(NamedTuple):
         if self.test == LISTING:
             return f"{self.suite.label}: {self.state}: {wording.why_broken(self.suite)}"
         is_flaky = self.result.outcome is Outcome.FLAKY
-        why = "it passed on a retry" if is_flaky else causes.summary(self.test, self.result)[: text.LONGEST_REASON]
+        why = "it passed on a retry" if is_flaky else causes.summary(self.test, self.result)[:LONGEST_REASON]
         return f"{self.suite.label} {short(self.test)}: {self.state}: {why}"
 
 

@@ -10,8 +10,6 @@ from torchgate.model import smoke
 from torchgate.model.results import Outcome, Results, SmokeCheck, Verdict
 from torchgate.model.verdict import judge, plural
 
-LONGEST_REASON = sections.LONGEST_REASON
-
 
 def render(results: Results) -> Iterator[str]:
     """The summary."""
