@@ -25,7 +25,7 @@ from torchgate.model.operators import is_cpu_variant, is_gpu_variant
 from torchgate.pipeline import gate
 from torchgate.runner import shards
 from torchgate.runner.model import with_urgency
-from torchgate.runner.schedule import GPU_SHARES, Machine, choose, part_of_gpus
+from torchgate.runner.schedule import GPU_SHARES, Machine, cut_to, part_of_gpus
 from torchgate.slurm import shares
 from torchgate.worker.kernel_faults import KERNELS
 from torchgate.worker.protocol import Ended
@@ -116,15 +116,15 @@ def lower_bound(machine, suites, scripts):
     loads = Counter()
     for suite in suites:
         script = scripts[suite.name]
-        ((_, grant),) = choose(machine, [], [suite.need])
+        need = cut_to(machine, suite.need)
         times = [end.seconds for end in script.tests.values()]
         seconds = script.listing + sum(times)
         is_for_gpus = "distributed" in suite.name or "cuda" in suite.name
         on_gpus = sum(end.seconds for test, end in script.tests.items() if is_for_gpus or is_gpu_variant(test))
-        loads["cores"] += seconds * grant.need.cores / machine.cores
-        loads["memory"] += seconds * grant.need.memory / machine.memory
-        loads["GPUs"] += on_gpus * part_of_gpus(machine, grant.need)
-        loads[f"the lock {grant.need.lock}"] += seconds * bool(grant.need.lock)
+        loads["cores"] += seconds * need.cores / machine.cores
+        loads["memory"] += seconds * need.memory / machine.memory
+        loads["GPUs"] += on_gpus * part_of_gpus(machine, need)
+        loads[f"the lock {need.lock}"] += seconds * bool(need.lock)
         loads[suite.name] = script.listing + max(times, default=0) if suite.divisible else seconds
     return loads.most_common(1)[0]
 

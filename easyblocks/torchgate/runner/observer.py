@@ -10,7 +10,6 @@ from torchgate.runner import estimate
 from torchgate.runner.clock import CLOCK
 from torchgate.runner.context import HANDLER, Context
 from torchgate.runner.model import Suite
-from torchgate.runner.schedule import choose
 from torchgate.store.pulse import Pulse, Running
 
 LEAST_OVERDUE = 30  # seconds
@@ -20,7 +19,6 @@ class Observer:
     def __init__(self, context: Context, suites: Sequence[Suite]) -> None:
         self.finished: set[str] = set()
         self._context, self._suites = context, {suite.name: suite for suite in suites}
-        self._grants = {suite.name: next(choose(context.pool.machine, [], [suite.need]))[1] for suite in suites}
         self._began = self._due = time.monotonic()
 
     def look(self) -> None:
@@ -56,7 +54,6 @@ class Observer:
         return [
             estimate.Work(
                 suite,
-                self._grants[name],
                 spent[name],
                 1 if name in self.finished else context.progress.get(name, 0),
                 longest.get(name, 0),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -41,6 +42,16 @@ def as_guest(need: Need) -> Need:
     return replace(need, gpu_shares=0, gpus=1, is_guest=True)
 
 
+@functools.cache
+def cut_to(machine: Machine, need: Need) -> Need:
+    """What a process with this need holds on this machine."""
+    if need.alone:
+        return replace(need, cores=machine.cores, memory=machine.memory, gpu_shares=GPU_SHARES, gpus=math.inf)
+    # A quarter of the cores at most, or a small machine would stand half idle while a wide need waits.
+    cores = min(need.cores, max(1, machine.cores // 4))
+    return replace(need, cores=cores, memory=min(need.memory, machine.memory))
+
+
 def choose(machine: Machine, running: Sequence[Grant], waiting: Iterable[Need]) -> Iterator[tuple[int, Grant]]:
     """Which of the waiting needs, most urgent first, can start, and on which GPUs.
 
@@ -74,11 +85,7 @@ class _Free:
 
     def place(self, need: Need) -> Grant:
         machine = self.machine
-        # A quarter of the cores at most, or a small machine would stand half idle while a wide need waits.
-        cores = min(need.cores, max(1, machine.cores // 4))
-        need = replace(need, cores=cores, memory=min(need.memory, machine.memory))
-        if need.alone:
-            need = replace(need, cores=machine.cores, memory=machine.memory, gpu_shares=GPU_SHARES, gpus=math.inf)
+        need = cut_to(machine, need)
         room = self._room(need)
         freest = sorted(range(machine.gpus if need.gpu_shares or need.is_guest else 0), key=lambda gpu: -room[gpu])
         return Grant(need, tuple(sorted(freest[: int(min(need.gpus, machine.gpus))])))

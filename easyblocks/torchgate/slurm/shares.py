@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from torchgate.runner.model import Launch, Suite
-from torchgate.runner.schedule import PORT, Machine, choose, part_of_gpus
+from torchgate.runner.schedule import PORT, Machine, cut_to, part_of_gpus
 
 LEAST_PART = 300  # seconds of tests, for which another listing pays
 Share = dict[str, tuple[int, int]]  # for each suite: which part, of how many
@@ -22,8 +22,7 @@ class Load(NamedTuple):
 
 def load(suite: Suite, node: Machine, may_split: bool = True) -> Load:
     """A suite weighs as much as the largest part that it holds of the node's cores or GPUs."""
-    ((_, grant),) = choose(node, [], [suite.need])
-    need = grant.need
+    need = cut_to(node, suite.need)
     lock = None if (need.lock or "").startswith(PORT) else need.lock
     gpus = suite.gpu_part * part_of_gpus(node, need)
     may_split &= suite.divisible and isinstance(suite.start, Launch)

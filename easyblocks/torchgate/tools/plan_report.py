@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -19,8 +18,8 @@ from torchgate.kinds.topics import Topic
 from torchgate.model.verdict import plural
 from torchgate.pipeline import budget
 from torchgate.pipeline.plan import Plan
+from torchgate.runner.estimate import expected_seconds
 from torchgate.runner.model import Suite
-from torchgate.runner.schedule import Machine, choose, part_of_gpus
 from torchgate.store.timings import NOT_TIMED
 
 FORMAT = 1
@@ -50,18 +49,6 @@ def view(configuration: Configuration, plan: Plan | None, recipe: Recipe | None,
         "notes": plan.remarks() if plan else [],
         "has_all_suites": bool(plan),
     }
-
-
-def expected_seconds(suites: Sequence[Suite], machine: Machine) -> float:
-    """Of the cores, the GPUs, a queue for a lock or a suite that cannot be split, whichever takes longest."""
-    busy: dict[tuple[str, str], float] = defaultdict(float)
-    for suite in suites:
-        ((_, grant),) = choose(machine, [], [suite.need])
-        busy["all", "cores"] += suite.seconds * grant.need.cores / machine.cores
-        busy["all", "GPUs"] += suite.seconds * suite.gpu_part * part_of_gpus(machine, grant.need)
-        if suite.need.lock or not suite.divisible:
-            busy["queue", suite.need.lock or suite.name] += suite.seconds
-    return max(busy.values(), default=0)
 
 
 def _sample(plan: Plan) -> list[View]:
