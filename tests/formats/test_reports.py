@@ -111,6 +111,7 @@ def test_failures_that_differ_in_numbers_addresses_or_paths_are_one_cause():
         ("RuntimeError: Process 1 terminated or timed out after 300.08 seconds", "distributed timeout"),
         (f"{FRAMES}socket.gaierror: [Errno -2] Name or service not known\n", "no network"),
         (f"{FRAMES}MemoryError\n\nThe above ...\n\n{FRAMES}Exception: Caused by sample input", "out of memory"),
+        (f"{FRAMES}MemoryError\n\nThe above ...\n\n{FRAMES}Exception: \nFailure testing fft", "out of memory"),
         ("E   RuntimeError: CUDA error: device-side assert triggered", "broken CUDA context"),
     ],
 )

@@ -167,8 +167,10 @@ def _sentence(kind: Kind, operator: str, dtypes: list[str], device: str) -> str:
 
 
 def last_exception(message: str) -> str:
+    """Not one that only wraps its cause, as PyTorch's operator tests and TorchScript tests do."""
     lines = _AFTER_FRAMES.findall(message) or _EXCEPTION.findall(message)
-    return "".join(([line for line in lines if not line.startswith(WRAPPER)] or lines)[-1:])[:LONGEST_LINE]
+    telling = [line for line in lines if not line.startswith(WRAPPER) and line.strip() != "Exception:"]
+    return "".join((telling or lines)[-1:])[:LONGEST_LINE]
 
 
 @functools.lru_cache(maxsize=1024)
