@@ -59,6 +59,10 @@ CHECKS = {
             torch.manual_seed(1)
         assert not slow.called
     """,
+    "fake modes": """
+        from torch._subclasses.fake_tensor import FakeTensorMode
+        assert "left out by a shortcut" in FakeTensorMode().stack
+    """,
     "shared kernels": """
         assert compilations(torch.sin)
         assert not compilations(torch.sin)

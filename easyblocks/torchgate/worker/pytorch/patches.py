@@ -62,6 +62,7 @@ SHORTCUTS = (
     Patch("seeding", "torch.cuda", stacks.seed_cheaply, [stacks.SEED_STACK]),
     Patch("seeding", "torch.xpu", stacks.seed_cheaply, [stacks.SEED_STACK]),
     Patch("seeding", "torch.mtia", stacks.seed_cheaply, [stacks.SEED_STACK], (2, 14)),
+    Patch("fake modes", "torch._subclasses.fake_tensor", stacks.make_fake_modes_cheaply, [stacks.MODE_STACK]),
     Patch("precompiled headers", BUILDER, compiler.precompile_headers, [compiler.RUN], unexpected=["precompiling"]),
     Patch("shared headers", "torch._inductor.codecache", compiler.share_headers, ["specified_dir=_HEADER_DIR"], (2, 8)),
     Patch("shared kernels", BUILDER, compiler.share_kernels, [compiler.RUN]),

@@ -1,4 +1,4 @@
-"""For each sample input of an operator, PyTorch looks up the source of every frame on the stack, several times over."""
+"""PyTorch looks up the source of every frame on the stack, for each sample input and each traced value."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 SEED_STACK = "queue_seed_all(callable, traceback.format_stack())"
+MODE_STACK = "self._stack_trace = traceback.extract_stack()"
 NO_STACK = "(left out by a shortcut of torchgate's)\n"
 
 
@@ -37,6 +38,12 @@ def seed_cheaply(device: Any, folder: Path) -> None:
     """A seed for a device that has not started is put off, with a stack that only goes into the text of an error."""
     # Not a function of ours, which Dynamo would count among the frames of a test.
     device.traceback = copy_of(traceback, format_stack=functools.partial(list, [NO_STACK]))
+
+
+def make_fake_modes_cheaply(fake_tensor: Any, folder: Path) -> None:
+    """A FakeTensorMode keeps the stack that made it, which also only goes into the text of an error."""
+    stack = [("torchgate", 0, NO_STACK.strip(), "")]
+    fake_tensor.traceback = copy_of(traceback, extract_stack=functools.partial(list, stack))
 
 
 def copy_of(module: types.ModuleType, **changes: Any) -> types.ModuleType:
