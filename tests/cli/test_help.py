@@ -6,7 +6,6 @@ import shlex
 
 import pytest
 from torchgate import cli
-from torchgate.config.rules.excludes import DisabledTests
 from torchgate.config.rules.model import Layer, Rule
 from torchgate.config.rules.policy import Policy
 from torchgate.model import events
@@ -105,7 +104,7 @@ def test_a_rule_that_matches_nothing_gets_the_nearest_test_or_suite_if_one_is_ne
     def rule(suite, *tests):
         return Rule(Layer.SITE, "site", (suite,), "skip", "Why", tests)
 
-    policy = Policy([rule("test_nn", "T.test_cnov"), rule("test_n"), rule("zzz")], ["test_nn"], DisabledTests())
+    policy = Policy([rule("test_nn", "T.test_cnov"), rule("test_n"), rule("zzz")], ["test_nn"])
     policy.for_tests("test_nn", ["T.test_conv", "T.test_norm"])
     assert [remark.partition("valid one is ")[2] for remark in policy.dead_rules()] == [
         "'T.test_conv'",

@@ -11,7 +11,6 @@ from types import SimpleNamespace
 from typing import Callable, NamedTuple
 from unittest import mock
 
-from torchgate.config.rules.excludes import DisabledTests
 from torchgate.config.rules.policy import Policy
 from torchgate.config.settings import Settings
 from torchgate.model import events
@@ -175,7 +174,7 @@ class Node:
         self.clock, self.processes = Clock(self.longest_run), []
         suites = suites or [Suite(name, launch(name)) for name in self.scripts]
         names, settings = [suite.name for suite in suites], Settings(**{"test_timeout": 10, **settings})
-        policy = Policy(rules, names, DisabledTests())
+        policy = Policy(rules, names)
         plan = SimpleNamespace(settings=settings, policy=policy, suites=suites, names=names, excluded={})
         plan.machine, plan.timings_file = self.machine, out / "no-timings"
         plan.timings, plan.topics = self.timings, self.topics

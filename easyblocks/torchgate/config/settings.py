@@ -10,7 +10,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Callable
 
@@ -360,9 +360,9 @@ class Settings:
         path, None, "DIR", "folder for results that all nodes can write to", commands=()
     )
 
-    def suite_limit(self, tests: int) -> float:
-        """By default, more than a slow but healthy machine needs."""
-        return self.suite_timeout or max(4 * 3600, 10 * tests)
+    def suite_limit(self, tests: int, longer: Iterable[float] = ()) -> float:
+        """By default, more than a slow but healthy machine needs. The tests' limits above the usual one are added."""
+        return self.suite_timeout or max(4 * 3600, 10 * tests) + sum(longer)
 
     def limits(self) -> dict[str, Any]:
         """The settings that the verdict needs, by their names in Results."""

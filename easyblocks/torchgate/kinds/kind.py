@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchgate.config.host import Facts
-from torchgate.config.rules.excludes import DisabledTests
 from torchgate.config.rules.model import Layer, Rule
+from torchgate.config.rules.policy import RuleFor
+from torchgate.config.settings import Settings
 from torchgate.kinds import environment
 from torchgate.kinds.topics import Topic
 from torchgate.runner.model import Launch, Suite
@@ -92,5 +93,6 @@ class Kind(ABC):
         """The suites of a profile. None stands for all."""
         return None
 
-    def disabled(self, folder: Path, found: Suites) -> DisabledTests:
-        return DisabledTests()
+    def lists(self, folder: Path, found: Suites, settings: Settings) -> list[RuleFor]:
+        """What the project's own files say about single tests."""
+        return []

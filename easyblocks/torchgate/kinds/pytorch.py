@@ -11,8 +11,11 @@ from pathlib import Path
 from packaging.version import Version
 
 from torchgate.config.host import Facts
+from torchgate.config.rules import slow
 from torchgate.config.rules.conditions import release
 from torchgate.config.rules.excludes import DisabledTests
+from torchgate.config.rules.policy import RuleFor
+from torchgate.config.settings import Settings
 from torchgate.kinds import distributed, kernels, run_test_options, topics
 from torchgate.kinds.environment import LEAST_THREADS, checks_leaks, gpu_shares
 from torchgate.kinds.kind import Kind, Project, Timings, on_gpu_node
@@ -113,8 +116,8 @@ class PyTorch(Kind):
             raise UsageError("this tree's run_test.py selects no core suites; use another profile")
         return {"core": {KERNELS, *core}, "quick": {KERNELS, *QUICK}}.get(name)
 
-    def disabled(self, folder: Path, found: Suites) -> DisabledTests:
-        return DisabledTests(folder, found.modes)
+    def lists(self, folder: Path, found: Suites, settings: Settings) -> list[RuleFor]:
+        return [DisabledTests(folder, found.modes).rule_for, slow.rules(folder, settings.test_timeout).get]
 
 
 def tree_version(folder: Path) -> str | None:

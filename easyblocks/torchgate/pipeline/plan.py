@@ -165,7 +165,7 @@ def _policy(request: Request, settings: Settings, facts: host.Facts, found: Suit
     rules = kernels.own_rules(settings) if KERNELS in names else []
     rules += [each for rule in filter(kind.takes, held) for each in by_name(rule, labelled)]
     rules = rules if found.excludes_by_prefix else list(map(excludes.exact, rules))
-    return Policy(rules, names, kind.disabled(kind.folder(request.source), found))
+    return Policy(rules, names, kind.lists(kind.folder(request.source), found, settings))
 
 
 def _wanted(request: Request, settings: Settings, found: Suites, names: list[str]) -> set[str]:

@@ -112,7 +112,9 @@ class RuledSuite:
 
     def take_listing(self, tests: Sequence[str]) -> None:
         self.decisions = self.context.policy.for_tests(self.suite.name, tests)
-        self.time.limit = self._own_limit or self.context.settings.suite_limit(len(tests))
+        settings = self.context.settings
+        longer = [limit for limit in map(self.limit, self.decisions) if limit > settings.test_timeout]
+        self.time.limit = self._own_limit or settings.suite_limit(len(tests), longer)
 
     def ruled(self, action: str) -> set[str]:
         return {test for test, decision in self.decisions.items() if action in decision}

@@ -14,7 +14,7 @@ from typing import Any, Callable
 from torchgate.config.host import Facts
 from torchgate.config.recipe import Recipe
 from torchgate.config.request import Request
-from torchgate.config.rules import excludes, files, patches
+from torchgate.config.rules import excludes, files, patches, slow
 from torchgate.config.rules.conditions import Condition
 from torchgate.config.rules.model import Layer, Rule
 from torchgate.config.rules.names import Names
@@ -33,6 +33,7 @@ def before_build(recipe: Recipe, tree: Path, args: Sequence[str] = ()) -> list[s
     folder = pytorch.PyTorch().folder(tree)
     pytorch.PyTorch().check(folder, recipe.facts)
     excludes.DisabledTests(folder)
+    slow.seconds(folder)
     rules = [rule for rule in recipe.rules if rule.when.unknowns(recipe.facts) is not None]
     for problem in _unknown_suites(filter(excludes.prefix_of, rules), folder):
         raise UsageError(problem)

@@ -9,7 +9,6 @@ from typing import Any
 from torchgate.config.host import Facts
 from torchgate.config.recipe import Recipe
 from torchgate.config.rules import patches
-from torchgate.config.rules.excludes import DisabledTests
 from torchgate.config.rules.files import Configuration
 from torchgate.config.rules.model import Rule
 from torchgate.config.rules.policy import Policy
@@ -83,7 +82,7 @@ def _suites(plan: Plan) -> list[View]:
 def _named_suites(rules: list[Rule]) -> list[View]:
     """Without a tree, the only suites known are those that a rule names."""
     names = sorted({name for rule in rules for name in rule.suites})
-    policy = Policy(rules, names, DisabledTests())
+    policy = Policy(rules, names)
     return [_suite(name, str(policy.for_suite(name).skip or "")) for name in names]
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from torchgate.config.host import Facts
-from torchgate.config.rules import conditions, excludes
+from torchgate.config.rules import conditions
 from torchgate.config.rules.files import Configuration
 from torchgate.config.rules.policy import Policy
 from torchgate.kinds import environment, pytorch
@@ -65,7 +65,7 @@ class Tests:
     def selected(self, facts: Facts) -> list[str]:
         """Without any that a rule may leave out."""
         rules = [rule for rule in self._configuration.rules if rule.when.unknowns(facts) is not None]
-        policy = Policy(sorted(rules, key=lambda rule: rule.layer), self._names, excludes.DisabledTests())
+        policy = Policy(sorted(rules, key=lambda rule: rule.layer), self._names)
         profiles = {"quick": pytorch.QUICK, "core": self._core}
         wanted = set(profiles.get(self._settings.profile, self._names))
         wanted &= set(self._after("-i", "--include") or self._names)

@@ -66,10 +66,10 @@ def _condition(key: str) -> dict[str, str]:
 class DisabledTests:
     """Matches as PyTorch does. It reads this file only in its CI or after a patch, so we apply it ourselves."""
 
-    def __init__(self, folder: Path | None = None, modes: Collection[str] = ()) -> None:
+    def __init__(self, folder: Path, modes: Collection[str] = ()) -> None:
         """The modes are those that PYTORCH_TEST_WITH_* variables switch on, such as rocm."""
         self._by_method: dict[str, list[tuple[str, Rule]]] = {}
-        if folder is None or not (path := folder / DISABLED_FILE).exists():
+        if not (path := folder / DISABLED_FILE).exists():
             return
         for name, (*_, url, platforms) in _disabled_entries(path).items():
             words = name.split()

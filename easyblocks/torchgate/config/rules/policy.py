@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Callable, Optional
 
 from torchgate.config.rules import excludes
 from torchgate.config.rules.model import FOR_SUITES, Layer, Rule
@@ -14,6 +15,7 @@ from torchgate.util.errors import SIMILAR, hint
 
 MOST_HINTS = 10  # of the nearest name; each may take a second
 Decision = dict[str, Rule]  # the strongest rule for each action; a skip and a run cancel each other
+RuleFor = Callable[[str], Optional[Rule]]  # looks a test up in one of the tree's own lists
 Labels = Mapping[str, Mapping[str, Sequence[str]]]  # by suite and test
 
 
@@ -42,11 +44,11 @@ class SuitePolicy:
 
 
 class Policy:
-    def __init__(self, rules: Sequence[Rule], suites: Iterable[str], disabled: excludes.DisabledTests) -> None:
-        """The rules come weakest first. The suites are all that the tree has, selected or not."""
+    def __init__(self, rules: Sequence[Rule], suites: Iterable[str], lists: Sequence[RuleFor] = ()) -> None:
+        """The rules come weakest first, and the tree's lists are weaker still. The suites are all that the tree has."""
         self._names = list(suites)
         names = Names(self._names)
-        self._disabled = disabled
+        self._lists = lists
         self._suites = {rule: {name for pattern in rule.suites for name in names.select(pattern)} for rule in rules}
         self._unmatched = {rule: [each for each in rule.suites if not names.select(each)] for rule in rules}
         self._by_suite: dict[str, list[Rule]] = defaultdict(list)
@@ -63,9 +65,10 @@ class Policy:
         """The decision for each test that some rule names."""
         self._listed[suite] = tests
         decisions: dict[str, Decision] = defaultdict(dict)
-        for test in tests:
-            if disabled := self._disabled.rule_for(test):
-                decisions[test]["skip"] = disabled
+        for rule_for in self._lists:
+            for test in tests:
+                if listed := rule_for(test):
+                    _decide(decisions[test], listed)
         rules = self._by_suite.get(suite, [])
         names = Names(tests if rules else ())
         for rule in rules:
