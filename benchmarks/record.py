@@ -1,31 +1,38 @@
-"""Makes the shipped timings and durations.csv from surveys.
+"""Makes the shipped timings and durations.csv.
 
 Usage: python -m benchmarks.record SURVEY_OF_2.6.0 SURVEY...
-The later surveys add the suites that 2.6.0 lacks, and the tests that are slow in their builds. A suite that is in no
-survey keeps its row and its timing, and a test that is known to be slow stays so.
+       python -m benchmarks.record --even RESULTS...
+The later surveys add the suites that 2.6.0 lacks, and the tests that are slow in their builds. With --even, the results
+are of whole suites or even samples of 2.6.0, as from long_run.py and dearest.py. A suite that is not given keeps its
+row and its timing, and a test that is known to be slow stays so.
 """
 
 import csv
 import json
+import math
 import sys
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, pstdev
+from typing import NamedTuple
 
 from torchgate.kinds.pytorch import PyTorch
 from torchgate.model.results import EXIT, Status
-from torchgate.store import timings
+from torchgate.store import folder, timings
+from torchgate.worker.kernel_faults import KERNELS
 
 from benchmarks.survey import surveyed
 
 DURATIONS = Path(__file__).with_name("durations.csv")
 HEAD = """\
 # PyTorch 2.6.0, in seconds. Listings and counts of tests are measured. The tests' time is measured on the whole suite,
-# or is a figure of PyTorch's own CI, or is scaled up from the sampled tests. Rows of the first two kinds are kept when
-# record.py makes the file anew. The CI's are from .additional_ci_files/test-times.json of pytorch/pytorch at commit
-# 1f8eb33, job cuda12.1-sm86.
+# or is scaled up from an even sample, or is a figure of PyTorch's own CI, or is scaled up from a survey's few sampled
+# tests. A survey replaces only rows of the last kind, unless it ran the whole suite. The CI's figures are from
+# .additional_ci_files/test-times.json of pytorch/pytorch at commit 1f8eb33, job cuda12.1-sm86.
 """
+LEFT_OUT = "left-out.json"  # in the results of dearest.py
+COLUMNS = ["suite", "listing", "tests", "seconds", "longest", "origin"]
 LEAST_BUSY = 0.25  # a test that waits takes as long on an idle machine
 
 
@@ -52,6 +59,30 @@ def scaled_up(variants):
     return timing._replace(listing=listing), row
 
 
+class Estimate(NamedTuple):
+    tests: int
+    sample: int
+    seconds: float  # of all tests
+    error: float  # one standard error, as if the sample were random
+    from_ci: float  # the seconds of the slow tests that were left out
+    longest: float
+
+
+def estimates(results):
+    """For each suite that ran whole or as an even sample on an idle machine: its name, timing and estimate."""
+    left_out = json.loads((results / LEFT_OUT).read_text()) if (results / LEFT_OUT).exists() else {}
+    for name, variants in folder.load(results).by_name().items():
+        times = [result.seconds for each in variants for test, result in each.tests.items() if test != EXIT]
+        if name == KERNELS or not times or not all(each.done for each in variants):
+            continue
+        timing, slow = timings.measure(variants), left_out.get(name, [])
+        unseen = timing.tests - len(slow) - len(times)
+        seconds = sum(times) + unseen * fmean(times) + sum(slow)
+        error = pstdev(times) * math.sqrt(unseen * (unseen + len(times)) / len(times))
+        figures = (round(figure, 1) for figure in (seconds, error, sum(slow), max(times + slow)))
+        yield name, timing, Estimate(timing.tests, len(times), *figures)
+
+
 def read(survey):
     variants = defaultdict(list)
     for suite in surveyed(survey):
@@ -60,23 +91,39 @@ def read(survey):
     return {name: scaled_up(each) for name, each in variants.items()}
 
 
-def main(first, *later):
+def read_rows():
     with DURATIONS.open() as file:
-        earlier = {row.pop("suite"): row for row in csv.DictReader(line for line in file if not line.startswith("#"))}
-    found = read(first)
-    for name, (_, row) in found.items():
-        old = earlier.get(name, {})
-        is_kept = old.get("origin") == "ci" or (old.get("origin"), row["origin"]) == ("measured", "sampled")
-        if is_kept and float(old["seconds"]):  # the CI has a GPU, without which many tests skip
-            row.update(seconds=float(old["seconds"]), longest=float(old["longest"]), origin=old["origin"])
+        return {row.pop("suite"): row for row in csv.DictReader(line for line in file if not line.startswith("#"))}
+
+
+def write_rows(rows):
     with DURATIONS.open("w") as file:
         file.write(HEAD)
-        writer = csv.DictWriter(
-            file, ["suite", "listing", "tests", "seconds", "longest", "origin"], lineterminator="\n"
-        )
+        writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
         writer.writeheader()
-        rows = earlier | {name: row for name, (_, row) in found.items()}
         writer.writerows({"suite": name, **row} for name, row in sorted(rows.items()))
+
+
+def record_even(*folders):
+    found = {}
+    for path in folders:
+        for name, timing, whole in estimates(path):
+            row = {"listing": timing.listing, "tests": whole.tests, "seconds": whole.seconds, "longest": whole.longest}
+            found[name] = timing, row | {"origin": "even" if whole.sample < whole.tests else "measured"}
+    write_rows(read_rows() | {name: row for name, (_, row) in found.items()})
+    ship(found)
+
+
+def record_surveys(first, *later):
+    earlier, found = read_rows(), read(first)
+    for name, (_, row) in found.items():
+        old = earlier.get(name, {})
+        is_better = old.get("origin") in ("measured", "even") and row["origin"] == "sampled"
+        is_kept = is_better or old.get("origin") == "ci"  # the CI has a GPU, without which many tests skip
+        if is_kept and float(old["seconds"]):
+            row.update(seconds=float(old["seconds"]), longest=float(old["longest"]), origin=old["origin"])
+    rows = earlier | {name: row for name, (_, row) in found.items()}
+    write_rows(rows)
     shipped = timings.load(*PyTorch.shipped_timings)
     found = {name: (shipped[name], row) for name, row in rows.items() if name in shipped} | found
     for name, (timing, row) in (item for survey in later for item in read(survey).items()):
@@ -108,4 +155,7 @@ def ship(found):
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    if sys.argv[1] == "--even":
+        record_even(*map(Path, sys.argv[2:]))
+    else:
+        record_surveys(*map(Path, sys.argv[1:]))
