@@ -105,12 +105,14 @@ def write_rows(rows):
 
 
 def record_even(*folders):
-    found = {}
+    """The listings keep their times from the survey, since retries distort them here."""
+    rows, shipped, found = read_rows(), timings.load(*PyTorch.shipped_timings), {}
     for path in folders:
         for name, timing, whole in estimates(path):
-            row = {"listing": timing.listing, "tests": whole.tests, "seconds": whole.seconds, "longest": whole.longest}
-            found[name] = timing, row | {"origin": "even" if whole.sample < whole.tests else "measured"}
-    write_rows(read_rows() | {name: row for name, (_, row) in found.items()})
+            row = rows[name] | {"tests": whole.tests, "seconds": whole.seconds, "longest": whole.longest}
+            row["origin"] = "even" if whole.sample < whole.tests else "measured"
+            found[name] = timing._replace(listing=shipped[name].listing), row
+    write_rows(rows | {name: row for name, (_, row) in found.items()})
     ship(found)
 
 
