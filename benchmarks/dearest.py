@@ -6,19 +6,16 @@ The results go to a new folder in OUT, which record.py --even takes. Nothing els
 
 import functools
 import json
-import os
 import sys
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from torchgate import cli
 from torchgate.config.rules import slow
 from torchgate.kinds.pytorch import PyTorch
 from torchgate.runner.model import Choice
 
-from benchmarks.peers import RUN_ALL, Release
+from benchmarks.peers import Release
 from benchmarks.record import LEFT_OUT, estimates
 
 # Every n-th test is taken. Tests are listed by operator and then by dtype, so this spreads over both.
@@ -49,14 +46,8 @@ def run(release, results, names):
     def suites(*args):
         return [replace(each, choose=functools.partial(choose, each.name)) for each in real_suites(*args)]
 
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        mock.patch.dict(os.environ, release.env, XDG_CACHE_HOME=scratch),
-        mock.patch.object(PyTorch, "suites", suites),
-    ):
-        (rules := Path(scratch, "all.toml")).write_text(RUN_ALL)
-        options = ["--out", results, "--rules", rules, "--retries=1", *(f"--suite={name}" for name in names)]
-        cli.main(list(map(str, release.command("run", *options)[3:])))
+    with mock.patch.object(PyTorch, "suites", suites):
+        release.torchgate_here(results, "--retries=1", *(f"--suite={name}" for name in names))
     (results / LEFT_OUT).write_text(json.dumps(left_out))
 
 

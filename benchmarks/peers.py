@@ -10,6 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
+
+from torchgate import cli
 
 SHORT = [
     *["dynamo/test_subgraphs", "nn/test_init", "test_type_promotion", "test_overrides", "torch_np/test_reductions"],
@@ -70,6 +73,13 @@ class Release:
             times = timed(command, env={**self.env, "XDG_CACHE_HOME": scratch})
             results = json.loads(Path(scratch, "out/results.json").read_text())
         return Ran(outcomes_in(results), *times, results)
+
+    def torchgate_here(self, results, *args):
+        """The same in this process, so that the caller can patch how tests are chosen."""
+        with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, self.env, XDG_CACHE_HOME=scratch):
+            (rules := Path(scratch, "all.toml")).write_text(RUN_ALL)
+            command = self.command("run", "--out", results, "--rules", rules, *args)
+            cli.main(list(map(str, command[3:])))
 
     def run_test(self, suites, *args):
         """As the stock easyconfigs start it."""

@@ -28,8 +28,8 @@ DURATIONS = Path(__file__).with_name("durations.csv")
 HEAD = """\
 # PyTorch 2.6.0, in seconds. Listings and counts of tests are measured. The tests' time is measured on the whole suite,
 # or is scaled up from an even sample, or is a figure of PyTorch's own CI, or is scaled up from a survey's few sampled
-# tests. A survey replaces only rows of the last kind, unless it ran the whole suite. The CI's figures are from
-# .additional_ci_files/test-times.json of pytorch/pytorch at commit 1f8eb33, job cuda12.1-sm86.
+# tests. A survey keeps the CI's rows, and replaces the first two kinds only if it ran the whole suite. The CI's
+# figures are from .additional_ci_files/test-times.json of pytorch/pytorch at commit 1f8eb33, job cuda12.1-sm86.
 """
 LEFT_OUT = "left-out.json"  # in the results of dearest.py
 COLUMNS = ["suite", "listing", "tests", "seconds", "longest", "origin"]

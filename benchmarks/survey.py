@@ -4,15 +4,12 @@ Usage: python -m benchmarks.survey RELEASE OUT [leading] [distributed] [others] 
 It takes two hours of a core. Started again, it goes on with the suites that have not ended in OUT.
 """
 
-import os
 import sys
-import tempfile
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from torchgate import cli
 from torchgate.kinds.topics import Topic
 from torchgate.model.results import EXIT, Status
 from torchgate.pipeline import budget
@@ -21,7 +18,7 @@ from torchgate.runner.model import Choice
 from torchgate.store import folder
 from torchgate.store.timings import NOT_TIMED
 
-from benchmarks.peers import RUN_ALL, Release
+from benchmarks.peers import Release
 
 PARTS = ["leading", "distributed", "others"]
 MOST_COMPARED = 3  # failures of a suite
@@ -47,15 +44,8 @@ def run(release, out, part):
         tests = list(sample.traits)
         return Choice(candidates.tests if suite.in_order else tests[:-1] or tests, suite.seconds)
 
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        mock.patch.dict(os.environ, release.env, XDG_CACHE_HOME=scratch),
-        mock.patch.object(budget, "share", share),
-        mock.patch.object(budget.Budget, "_choose", choose),
-    ):
-        (rules := Path(scratch, "all.toml")).write_text(RUN_ALL)
-        options = ["--out", results, "--rules", rules, "--budget=24h", "--test-timeout=4m", "--retries=1"]
-        cli.main(list(map(str, release.command("run", *options)[3:])))
+    with mock.patch.object(budget, "share", share), mock.patch.object(budget.Budget, "_choose", choose):
+        release.torchgate_here(results, "--budget=24h", "--test-timeout=4m", "--retries=1")
     if why := folder.load(results).interrupted:
         sys.exit(why)
 
