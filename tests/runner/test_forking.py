@@ -6,6 +6,7 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torchgate.model.results import Outcome, Result, Span, SuiteResult
 from torchgate.store import folder, timings
 
 from tests.support.harness import Tree
@@ -114,6 +115,12 @@ def test_the_time_of_the_tests_is_learned_once_and_not_as_the_listing(tree, args
     timing = timings.load(tree.folder / "cache/torchgate/timings-cpu.json")["test_a"]
     (suite,) = folder.load(tree.out).by_name()["test_a"]
     assert timing.listing < 3 <= sum(span.cpu for span in suite.spans) < 6
+
+
+def test_the_starts_for_retries_are_not_learned_as_the_listing():
+    spans = [Span(0, 102, 100, 0), *(Span(102 + 2 * retry, 2, 2, 0) for retry in range(10))]
+    suite = SuiteResult("test_a", tests={"T.test_1": Result(Outcome.PASSED, seconds=100)}, spans=spans)
+    assert timings.measure([suite]).listing == 2
 
 
 def test_a_timings_file_of_a_later_format_is_left_alone(tree):

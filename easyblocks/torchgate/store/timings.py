@@ -73,9 +73,12 @@ def measure(variants: Sequence[SuiteResult]) -> Timing:
 
 
 def _listing(suite: SuiteResult) -> float:
-    """The time of its first process, which has run tests too unless it could fork."""
-    first, tests = min(suite.spans), sum(result.seconds for result in suite.tests.values())
-    return max(0, min(first.cpu, first.seconds, sum(span.seconds for span in suite.spans) - tests))
+    """The time of its first process, if that forked the others. If it ran tests too, each process has listed them."""
+    first = min(suite.spans)
+    outside_tests = sum(span.seconds for span in suite.spans) - sum(result.seconds for result in suite.tests.values())
+    if outside_tests < first.seconds:
+        return min(first.cpu, max(0, outside_tests) / len(suite.spans))
+    return min(first.cpu, first.seconds)
 
 
 def learn(path: Path, results: Results, gpu_parts: Mapping[str, float]) -> None:
