@@ -14,7 +14,9 @@ from torchgate.runner.schedule import GPU_SHARES, Grant
 
 OUR_SITE = Path(__file__).resolve().parents[2]  # the folder that has this package
 HASH_SEED = "1"
-LEAST_THREADS = 4  # fewer change the order of floating-point sums, and some results with it
+# Fewer change the order of floating-point sums. With 2, inductor's matrix kernels do not compile before PyTorch 2.9.
+LEAST_THREADS = 4
+THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")  # PyTorch prefers the second, even if it has no MKL
 # With these, tests take themselves for a rank of the batch job, or for a part of PyTorch's own CI.
 HIDDEN_PREFIXES = ("SLURM", "SRUN_", "SBATCH_", "PMI_", "PMIX_", PREFIX)
 HIDDEN = ("CI", "IN_CI", "PYTEST_CURRENT_TEST")
@@ -51,6 +53,16 @@ def private(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
     env.setdefault("OMP_NUM_THREADS", str(LEAST_THREADS))
     env.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     return {**env, "PYTHONHASHSEED": hash_seed(inherited)}
+
+
+def enough_threads(env: Mapping[str, str]) -> dict[str, str]:
+    """The variables to change, so that PyTorch has at least LEAST_THREADS threads."""
+    counts = {name: env[name].strip() for name in THREAD_COUNTS if name in env}
+    changes = {name: str(max(LEAST_THREADS, int(count) if count.isdecimal() else 0)) for name, count in counts.items()}
+    # MKL lowers the count to the physical cores of the whole machine, each of which may show as two CPUs.
+    if (os.cpu_count() or 1) < 2 * LEAST_THREADS:
+        changes["MKL_DYNAMIC"] = "FALSE"
+    return changes
 
 
 def without_torchgate(inherited: Mapping[str, str]) -> dict[str, str]:

@@ -17,7 +17,7 @@ from torchgate.config.rules.excludes import DisabledTests
 from torchgate.config.rules.policy import RuleFor
 from torchgate.config.settings import Settings
 from torchgate.kinds import distributed, kernels, run_test_options, topics
-from torchgate.kinds.environment import LEAST_THREADS, checks_leaks, gpu_shares
+from torchgate.kinds.environment import checks_leaks, enough_threads, gpu_shares
 from torchgate.kinds.kind import Kind, Project, Timings, on_gpu_node
 from torchgate.model.operators import is_cpu_variant, names_no_gpu
 from torchgate.runner.model import Launch, Suite, with_urgency
@@ -84,9 +84,7 @@ class PyTorch(Kind):
 
     def environment(self, inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
         env = super().environment(inherited, scratch)
-        threads = env["OMP_NUM_THREADS"].strip()
-        env["OMP_NUM_THREADS"] = str(max(LEAST_THREADS, int(threads) if threads.isdecimal() else 0))
-        return {**env, "SKIP_TEST_BOTTLENECK": "1", "PYTHONUNBUFFERED": "1"}
+        return {**env, **enough_threads(env), "SKIP_TEST_BOTTLENECK": "1", "PYTHONUNBUFFERED": "1"}
 
     def fork_server(self, command: Command) -> Launch:
         return Launch("pytorch.suite.serve", replace(command, flags=["-bb"]))  # the flag that run_test.py uses
