@@ -29,7 +29,6 @@ STEPS = {
     "inductor/test_torchinductor_dynamic_shapes": 17,
     "distributed/rpc/test_tensorpipe_agent": 17,
     "test_nestedtensor": 11,
-    "inductor/test_compiled_optimizers": 17,
     "test_meta": 29,
 }
 
