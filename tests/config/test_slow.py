@@ -28,6 +28,11 @@ def test_the_limit_grows_in_proportion_from_200_seconds(tmp_path):
     assert limits == {"T.test_1": 7800, "U.test_3_a b": 2400}
 
 
+def test_the_limit_stops_growing_at_an_hour_and_stray_spaces_do_not_matter(tmp_path):
+    (tmp_path / slow.SLOW_FILE).write_text('{" test_1  (__main__.T) ": Infinity}')
+    assert slow.rules(tmp_path, 1200)["T.test_1"].value == 6 * HOUR
+
+
 @pytest.mark.parametrize("text", ["", "[]", '{"a (b)": null}', '{"a (b)": "long"}'])
 def test_a_damaged_list_is_named(tmp_path, text):
     (tmp_path / slow.SLOW_FILE).write_text(text)

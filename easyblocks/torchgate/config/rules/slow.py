@@ -11,6 +11,7 @@ from torchgate.util.errors import UsageError
 
 SLOW_FILE = "slow_tests.json"
 LONGEST_USUAL = 200  # seconds; a slower test gets a limit that is longer in proportion
+LONGEST_SLOW = 3600  # seconds; a time above this counts as this, so that a hang still ends
 
 
 def seconds(folder: Path) -> dict[str, float]:
@@ -26,8 +27,8 @@ def seconds(folder: Path) -> dict[str, float]:
 
 
 def _test_id(name: str) -> str:
-    method, _, cls = name.rpartition(" ")
-    return f"{cls.strip('()').rpartition('.')[2]}.{method}"
+    method, _, cls = name.strip().rpartition(" ")
+    return f"{cls.strip('()').rpartition('.')[2]}.{method.strip()}"
 
 
 def rules(folder: Path, test_timeout: float) -> dict[str, Rule]:
@@ -35,6 +36,7 @@ def rules(folder: Path, test_timeout: float) -> dict[str, Rule]:
     found = {}
     for test, time in seconds(folder).items():
         if time > LONGEST_USUAL:
-            reason, limit = f"It takes {time:.0f} s in PyTorch's CI", test_timeout * time / LONGEST_USUAL
+            reason = f"It takes {time:.0f} s in PyTorch's CI"
+            limit = test_timeout * min(time, LONGEST_SLOW) / LONGEST_USUAL
             found[test] = Rule(Layer.CATALOGUE, SLOW_FILE, ("*",), "timeout", reason, value=limit)
     return found
