@@ -55,14 +55,17 @@ def private(inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
     return {**env, "PYTHONHASHSEED": hash_seed(inherited)}
 
 
-def enough_threads(env: Mapping[str, str]) -> dict[str, str]:
-    """The variables to change, so that PyTorch has at least LEAST_THREADS threads."""
-    counts = {name: env[name].strip() for name in THREAD_COUNTS if name in env}
-    changes = {name: str(max(LEAST_THREADS, int(count) if count.isdecimal() else 0)) for name, count in counts.items()}
+def with_enough_threads(inherited: Mapping[str, str]) -> dict[str, str]:
+    """An environment in which PyTorch has at least LEAST_THREADS threads."""
+    env = {name: value for name, value in inherited.items() if name != "MKL_DOMAIN_NUM_THREADS"}
+    for name in env.keys() & THREAD_COUNTS:
+        count = env[name].partition(",")[0].strip()  # further numbers are for nested loops
+        if not count.isdecimal() or int(count) < LEAST_THREADS:
+            env[name] = str(LEAST_THREADS)
     # MKL lowers the count to the physical cores of the whole machine, each of which may show as two CPUs.
     if (os.cpu_count() or 1) < 2 * LEAST_THREADS:
-        changes["MKL_DYNAMIC"] = "FALSE"
-    return changes
+        env["MKL_DYNAMIC"] = "FALSE"
+    return env
 
 
 def without_torchgate(inherited: Mapping[str, str]) -> dict[str, str]:

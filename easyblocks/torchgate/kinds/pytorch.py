@@ -17,7 +17,7 @@ from torchgate.config.rules.excludes import DisabledTests
 from torchgate.config.rules.policy import RuleFor
 from torchgate.config.settings import Settings
 from torchgate.kinds import distributed, kernels, run_test_options, topics
-from torchgate.kinds.environment import checks_leaks, enough_threads, gpu_shares
+from torchgate.kinds.environment import checks_leaks, gpu_shares, with_enough_threads
 from torchgate.kinds.kind import Kind, Project, Timings, on_gpu_node
 from torchgate.model.operators import is_cpu_variant, names_no_gpu
 from torchgate.runner.model import Launch, Suite, with_urgency
@@ -83,8 +83,8 @@ class PyTorch(Kind):
         return topics.assign(suites, gpus)
 
     def environment(self, inherited: Mapping[str, str], scratch: Path) -> dict[str, str]:
-        env = super().environment(inherited, scratch)
-        return {**env, **enough_threads(env), "SKIP_TEST_BOTTLENECK": "1", "PYTHONUNBUFFERED": "1"}
+        env = with_enough_threads(super().environment(inherited, scratch))
+        return {**env, "SKIP_TEST_BOTTLENECK": "1", "PYTHONUNBUFFERED": "1"}
 
     def fork_server(self, command: Command) -> Launch:
         return Launch("pytorch.suite.serve", replace(command, flags=["-bb"]))  # the flag that run_test.py uses
