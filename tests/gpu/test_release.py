@@ -13,7 +13,7 @@ from torchgate.worker.kernel_faults import KERNELS
 
 from tests.support.harness import Run, clean_environment, torchgate, with_all_plugins
 
-GENERIC = ["test_type_promotion", "test_shape_ops", "test_complex", "nn/test_dropout"]
+GENERIC = ["test_view_ops", "test_masked"]  # long enough to be parted by device
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from torchgate.runner.model import Suite
 from torchgate.runner.schedule import GUESTS, Grant, Machine, Need, as_guest, choose
 from torchgate.store.timings import Timing
 
-from tests.support.devices import check_parted_run
+from tests.support.devices import LONG, check_parted_run
 from tests.support.virtual import CRASHES, FAILS, PASSES, SKIPS, Node, Script, launch
 
 GPU = {"STANDIN_GPU": "cuda"}
@@ -36,34 +36,68 @@ def test_each_test_has_the_outcome_of_the_plain_run(each_tree):
     ],
 )
 def test_a_test_that_names_no_device_is_a_guest_if_its_suite_is_for_the_cpu(tree, name, body, seen):
-    tree.add(body, name, test_1=WHERE)
+    tree.add(LONG + body, name, test_1=WHERE)
     run = tree.run("--jobs", 4, **GPU)
     assert (run.tally(name), tree.calls()) == ({"passed": 1}, [seen])
     assert (run.out / f"logs/{name}.cpu.log").exists() == (seen == "guest" and "distributed" not in name)
 
 
-def test_nothing_is_parted_under_a_gpus_rule_on_rocm_under_the_leak_check_or_without_further_cores(tree):
-    tree.add(test_1="pass")
-    rules = tree.rules('rule = [{suite = "test_a", action = "gpus", gpus = 1, reason = "Needs it"}]')
-    runs = [
-        tree.run("--jobs", 4, "--rules", rules, **GPU),
-        tree.run("--jobs", 4, STANDIN_GPU="rocm"),
-        tree.run("--jobs", 4, PYTORCH_TEST_CUDA_MEM_LEAK_CHECK="1", **GPU),
-        tree.run("--jobs", 3, **GPU),
-    ]
-    assert all(run.tally() == {"passed": 1} and not list(run.out.glob("logs/*.cpu.log")) for run in runs)
+@pytest.mark.parametrize(
+    "jobs, env, rule",
+    [
+        (4, GPU, '{suite = "test_a", action = "gpus", gpus = 1, reason = "Needs it"}'),
+        (4, {"STANDIN_GPU": "rocm"}, ""),
+        (4, {**GPU, "PYTORCH_TEST_CUDA_MEM_LEAK_CHECK": "1"}, ""),
+        (3, GPU, ""),
+    ],
+    ids=["a gpus rule", "ROCm", "the leak check", "no further cores"],
+)
+def test_what_keeps_a_suite_from_being_parted(tree, jobs, env, rule):
+    tree.add(LONG, test_1="pass")
+    run = tree.run("--jobs", jobs, "--rules", tree.rules(f"rule = [{rule}]"), **env)
+    assert run.tally() == {"passed": 1}
+    assert not list(run.out.glob("logs/*.cpu.log"))
+
+
+def test_a_short_suite_runs_its_tests_for_both_devices_in_one_process(tree):
+    tree.add("""
+        EARLIER = []
+        class TCPU(TestCase):
+            def test_1_cpu(self):
+                EARLIER.append(1)
+        class TCUDA(TestCase):
+            def test_1_cuda(self):
+                assert EARLIER
+    """)
+    assert tree.run("--jobs", 4, **GPU).tally() == {"passed": 2}
+
+
+def test_fail_fast_retries_a_guests_failure_with_a_share(tree):
+    tree.add(LONG, test_1=f"{WHERE}\nassert 'NUM_PARALLEL_PROCS' in os.environ", test_2="time.sleep(3)")
+    run = tree.run("--jobs", 4, "--fail-fast", **GPU)
+    assert (run.outcomes()["T.test_1"], tree.calls()) == ("flaky", ["3", "guest"])
 
 
 def test_tests_whose_guest_cannot_start_run_with_a_share(tree):
-    tree.add("assert 'NUM_PARALLEL_PROCS' in os.environ", test_1=WHERE)
+    tree.add(LONG + "assert 'NUM_PARALLEL_PROCS' in os.environ", test_1=WHERE)
     assert (tree.run("--jobs", 4, **GPU).tally(), tree.calls()) == ({"passed": 1}, ["3"])
 
 
 def test_the_next_plan_knows_how_long_a_suite_holds_a_gpu(tree):
-    tree.add(test_1="time.sleep(3)")
+    tree.add(LONG, test_1="time.sleep(3)")
     tree.run("--jobs", 4, **GPU)
     learned = json.loads((tree.folder / "cache/torchgate/timings-cuda.json").read_text())
     assert 0 < learned["tests"]["test_a"][-1] < 1
+
+
+def test_a_budget_grows_the_sample_of_a_suite_that_hardly_held_the_gpu(tree):
+    tree.add(**{f"test_{at}": "time.sleep(0.05)\nassert False" for at in range(60)})
+    learned = {"format": 1, "suites": {"test_a": [600, 0]}, "tests": {"test_a": [60, 0.5, 10, {}, 0.0]}}
+    file = tree.folder / "cache/torchgate/timings-cuda.json"
+    file.parent.mkdir(parents=True)
+    file.write_text(json.dumps(learned))
+    run = tree.run("--jobs", 4, "--budget", 60, "--retries", 1, **GPU)
+    assert run.tally() == {"failed": 60}
 
 
 def test_suites_that_wait_for_a_gpu_leave_the_cores_to_others():

@@ -1,5 +1,6 @@
 """A suite whose tests for the CPU depend on the GPU in different ways."""
 
+LONG = "#" * 40_000 + "\n"  # a suite that was never timed is expected to take long if its file is large
 BY_DEVICE = """
 import functools
 from torch.testing._internal.common_utils import TEST_CUDA
@@ -43,7 +44,7 @@ NOT_PASSED = {
 
 
 def check_parted_run(tree, **env):
-    tree.add(BY_DEVICE)
+    tree.add(LONG + BY_DEVICE)
     outcomes = tree.run("--jobs", 32, "--retries", 1, **env).outcomes()
     calls = tree.calls()
     assert calls == ["fails:guest", "fails:share", "other:share", "plain:guest", "variant:share"], calls

@@ -20,6 +20,7 @@ from torchgate.store.timings import Timing
 from torchgate.worker.protocol import Command, Suites, Table
 
 Timings = Mapping[str, Timing]
+SHORTEST_PARTED = 20  # seconds; a shorter suite would gain little, and keeps its tests in one process
 
 
 @dataclass
@@ -39,7 +40,7 @@ def on_gpu_node(
     part = timing.gpu_part if timing else None
     if part is None and has_variants:
         suite, part = replace(suite, seconds=2 * suite.seconds), 0.5
-    if not (project.may_part and suite.divisible):
+    if not (project.may_part and suite.divisible) or suite.seconds < SHORTEST_PARTED:
         return suite
     return replace(suite, is_for_cpu=is_for_cpu, gpu_part=1 if part is None else part)
 

@@ -1,7 +1,7 @@
 """Parts a suite's first attempts by device, so that its tests for the CPU hold no share of a GPU.
 
 They run in a second lane, as guests. A guest sees the same GPUs as any worker, since hiding them would change what
-tests skip and which device they choose. So a wrong guess about a test costs time, and changes no outcome.
+tests skip and which device they choose. So a wrong guess about a test's device only costs time.
 """
 
 from __future__ import annotations

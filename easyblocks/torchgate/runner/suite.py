@@ -22,7 +22,7 @@ from torchgate.runner.lane import Lane
 from torchgate.runner.model import Candidates, Deadline
 from torchgate.runner.parting import Parting
 from torchgate.runner.pool import BEGUN, NEW
-from torchgate.runner.schedule import Grant
+from torchgate.runner.schedule import Grant, cut_to
 from torchgate.runner.spawner import CutOff, Listing, Spawner
 from torchgate.runner.tasks import Tasks
 from torchgate.worker import kernel_faults
@@ -239,6 +239,8 @@ class SuiteRun:
             tasks.start(self._settle_early(like))
 
     async def _settle_early(self, like: Grant) -> None:
+        if like.need.is_guest:  # a retry has a share of the GPU
+            like = replace(like, need=cut_to(self._context.pool.machine, self._suite.need))
         async with self._context.pool.beside(like) as grant:
             while self._time.left > 0 and (retry := self.retries.early_round(self._spawner.can_fork)):
                 await self._retry_unsplit(retry, grant)

@@ -132,4 +132,6 @@ def _details(
     tests: int, listing: float, pace: float, slow: Mapping[str, float], gpu_part: float | None = None
 ) -> tuple[Any, ...]:
     slow = {name: float(slow[name]) for name in slow}
-    return max(0, int(tests)), max(0.0, listing), max(0.001, pace), slow, gpu_part and min(1, max(0, gpu_part))
+    if gpu_part is not None:
+        gpu_part = min(1, max(0.01, gpu_part))  # every suite holds a GPU while it is listed
+    return max(0, int(tests)), max(0.0, listing), max(0.001, pace), slow, gpu_part
