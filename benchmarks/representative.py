@@ -13,21 +13,23 @@ import psutil
 from benchmarks.peers import Release, differences
 
 # The part of each suite's tests, which a hash of their names picks. The suites are among the longest of their groups,
-# and the parts aim at each group's share of a whole run's CPU time. docs/figures.rst has the shares that they reach.
+# and the parts aim at each group's share of a whole run's time. docs/figures.rst has the shares that they reach.
 SAMPLE = {
-    # inductor, 45%
-    "inductor/test_torchinductor_opinfo": 0.008,
+    # inductor, 61%
+    "inductor/test_torchinductor_opinfo": 0.016,
     "inductor/test_torchinductor": 0.018,
     "inductor/test_torchinductor_dynamic_shapes": 0.018,
-    # operators, 27%
+    # operators and the rest, 27%
+    "test_decomp": 0.015,
     "test_ops": 0.02,
     "test_meta": 0.02,
-    "functorch/test_ops": 0.006,
-    # distributed, 24%
-    "distributed/test_c10d_gloo": 0.03,
+    "functorch/test_ops": 0.012,
+    "test_nestedtensor": 0.015,
+    # distributed, 8%
+    "distributed/test_c10d_gloo": 0.06,
     "distributed/rpc/test_tensorpipe_agent": 0.007,
-    # dynamo, 4%
-    "dynamo/test_misc": 0.1,
+    # dynamo and export, 3%
+    "dynamo/test_misc": 0.25,
 }
 
 
