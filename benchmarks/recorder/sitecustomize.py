@@ -32,6 +32,7 @@ watch("addExpectedFailure", "xfailed")
 
 ROOT = []
 SPOILT = set()
+WITH_FAILED_SUBTEST = set()  # under pytest-rerunfailures, a subtest is reported before its test's setup
 
 
 def pytest_configure(config):
@@ -51,7 +52,9 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_logreport(report):
-    if report.when == "setup":
+    if report.failed and hasattr(report, "context"):
+        WITH_FAILED_SUBTEST.add(report.nodeid)
+    if report.when == "setup" and report.nodeid not in WITH_FAILED_SUBTEST:
         SPOILT.discard(report.nodeid)
     if report.failed or report.outcome == "rerun":
         SPOILT.add(report.nodeid)
