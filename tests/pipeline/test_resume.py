@@ -142,7 +142,7 @@ def test_suites_run_again_when_what_they_may_depend_on_changes(tree):
     assert after(PYTHONHASHSEED="7") == after() == ["a", "b"]
     assert after("--rules", tree.rules(rule("test_a", "env", 'env = { X = "1" }'))) == ["a"]
     tree.write("expect/data.expect", "new")
-    assert after() == after(SETTING="1") == after(SETTING="1", MKL_DYNAMIC="0") == ["a", "b"]
+    assert after() == after(SETTING="1") == after(SETTING="1", MKL_CBWR="AVX2") == ["a", "b"]
     assert "after a change to MKL_DYNAMIC" in (tree.out / "summary.txt").read_text()
 
 
