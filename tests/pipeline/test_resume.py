@@ -143,7 +143,7 @@ def test_suites_run_again_when_what_they_may_depend_on_changes(tree):
     assert after("--rules", tree.rules(rule("test_a", "env", 'env = { X = "1" }'))) == ["a"]
     tree.write("expect/data.expect", "new")
     assert after() == after(SETTING="1") == after(SETTING="1", MKL_CBWR="AVX2") == ["a", "b"]
-    assert "after a change to MKL_DYNAMIC" in (tree.out / "summary.txt").read_text()
+    assert "after a change to MKL_CBWR" in (tree.out / "summary.txt").read_text()
 
 
 def test_a_narrower_selection_loses_no_failure_and_a_wider_one_adds_suites(tree):
