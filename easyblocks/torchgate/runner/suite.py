@@ -236,12 +236,12 @@ class SuiteRun:
             return
         if any(not self._record.tests[test].is_final for test in self.retries.early_failures()):
             self._is_settling = True
-            tasks.start(self._settle_early(like))
+            tasks.start(self._settle_early(like.gpus))
 
-    async def _settle_early(self, like: Grant) -> None:
-        if like.need.is_guest:  # a retry has a share of the GPU
-            like = replace(like, need=cut_to(self._context.pool.machine, self._suite.need))
-        async with self._context.pool.beside(like) as grant:
+    async def _settle_early(self, gpus: tuple[int, ...]) -> None:
+        """On the GPUs of the first attempts, and with the suite's own need even if those run as guests."""
+        pool = self._context.pool
+        async with pool.beside(Grant(cut_to(pool.machine, self._suite.need), gpus)) as grant:
             while self._time.left > 0 and (retry := self.retries.early_round(self._spawner.can_fork)):
                 await self._retry_unsplit(retry, grant)
             exhausted, results = self.retries.exhausted(), self._record.tests
