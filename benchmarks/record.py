@@ -105,7 +105,7 @@ def write_rows(rows):
 
 
 def record_even(*folders):
-    """The listings keep their times from the survey, since retries distort them here."""
+    """The listings keep their times from the survey, since timings.measure finds too little for some suites here."""
     rows, shipped, found = read_rows(), timings.load(*PyTorch.shipped_timings), {}
     for path in folders:
         for name, timing, whole in estimates(path):
